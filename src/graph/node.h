@@ -1,0 +1,118 @@
+/* What a node consists of: an op, operands by role, flags and attributes. ops/ops.h gives their meanings. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef enum {
+    /* Ops that back ends implement. */
+    OP_MAP,
+    OP_NORMALIZE_IMAGE,
+    OP_CONV,
+    OP_CONV_DATA_GRAD,
+    OP_CONV_WEIGHT_GRAD,
+    OP_MAX_POOL,
+    OP_MAX_POOL_GRAD,
+    OP_AVG_POOL,
+    OP_AVG_POOL_GRAD,
+    OP_BIAS,
+    OP_BIAS_GRAD,
+    OP_BN_FINALIZE,
+    OP_BN_TRACK,
+    OP_BN_GRAD_FINALIZE,
+    OP_BN_GRAD_APPLY,
+    OP_BN_POOL,
+    OP_BN_COMMIT,
+    OP_LOSS,
+    OP_LOSS_GRAD,
+    OP_ZERO,
+    OP_SUM_SQUARES,
+    OP_OPTIMIZER,
+    /* Single stages of OP_MAP, with gradient rules of their own. Back ends see them as OP_MAP. */
+    OP_AFFINE,
+    OP_ADD,
+    OP_RELU,
+    OP_RELU_GRAD,
+    OP_MOMENTS,
+    OP_GRAD_SUMS,
+    /* The layout pass turns these into views or copies. */
+    OP_CONCAT,
+    OP_SLICE,
+    OP_COUNT
+} OpId;
+
+enum { OP_KERNEL_COUNT = OP_AFFINE };
+
+typedef enum {
+    /* Read. */
+    ROLE_X,
+    ROLE_X_COEF,
+    ROLE_DY,
+    ROLE_TAIL,
+    ROLE_WEIGHT,
+    ROLE_BETA,
+    ROLE_COEF,
+    ROLE_ADDEND,
+    ROLE_ADDEND_COEF,
+    ROLE_GATE,
+    ROLE_GATE_COEF,
+    ROLE_BN_INPUT,
+    ROLE_BN_MOMENTS,
+    ROLE_INDICES,
+    ROLE_CONTROL,
+    ROLE_SUMMARY,
+    /* Written. */
+    ROLE_RESULT,
+    ROLE_MOMENTS,
+    ROLE_GRAD_SUMS,
+    ROLE_ARGMAX,
+    /* State that is read and written in place. */
+    ROLE_TARGET,
+    ROLE_TARGET2,
+    ROLE_TARGET3,
+    ROLE_COUNT
+} Role;
+
+enum { ROLE_FIRST_WRITTEN = ROLE_RESULT, ROLE_FIRST_STATE = ROLE_TARGET };
+
+enum {
+    NODE_X_RELU = 1,          /* prologue */
+    NODE_RELU = 2,            /* epilogue */
+    NODE_GATE_BEFORE_ADD = 4, /* epilogue */
+};
+
+/* Output (y, x) reads input (y * stride - pad_top + r, x * stride - pad_left + s). Padding may be negative,
+ * and the bottom and right padding follow from the tensors' sizes. */
+typedef struct {
+    int32_t height, width, stride, pad_top, pad_left;
+    int32_t filter_block; /* convolutions: see cvy_filter_index */
+} Window;
+
+typedef enum { OPTIMIZER_SGD, OPTIMIZER_RMSPROP, OPTIMIZER_LARS, OPTIMIZER_ADAMW } OptimizerKind;
+
+typedef struct {
+    int32_t kind; /* OptimizerKind */
+    int32_t nesterov;
+    int32_t norm_index; /* LARS: where this tensor's two sums lie in the summary, or -1 for a trust of 1 */
+    float momentum;     /* AdamW: beta1 */
+    float alpha;        /* RMSprop: alpha; AdamW: beta2; LARS: the trust coefficient */
+    float epsilon, weight_decay;
+    float clip_norm; /* 0 for none */
+} OptimizerRule;
+
+/* Each op uses one member. No member has padding, and the rest is zero, so that bytes can be compared. */
+typedef union {
+    int32_t words[8];
+    Window window;
+    OptimizerRule optimizer;
+    struct {
+        float scale[3], shift[3];
+    } image;
+    struct {
+        float epsilon, momentum;
+        float count;  /* values per channel */
+        float factor; /* OP_BN_POOL */
+    } norm;
+    float label_smoothing;
+    int32_t first_channel; /* OP_SLICE */
+} Attributes;

@@ -1,0 +1,117 @@
+/* What every op means. Feature maps are NHWC, in fp32, bf16 or fp16; all that one node touches share a type,
+ * except where noted. Parameters, their gradients and per-channel tables are fp32. A table [k, C] is a
+ * tensor of k pixels, so row i begins at i * pixel_stride.
+ *
+ * A node is   X -> prologue -> anchor op -> epilogue -> RESULT.   Each stage is present where its operand or
+ * flag is. "x * coef" is short for x * coef[0][c] + coef[1][c].
+ *
+ *   Prologue, on the X of OP_CONV, OP_CONV_WEIGHT_GRAD and the forward pools; padding stays padding:
+ *     X_COEF        x = x * X_COEF
+ *     NODE_X_RELU   x = max(x, 0)
+ *   Epilogue, on OP_MAP, OP_CONV, OP_CONV_DATA_GRAD, OP_AVG_POOL and the pools' gradients, in this order:
+ *     COEF          v = v * COEF
+ *     ADDEND        v += ADDEND, or ADDEND * ADDEND_COEF
+ *     NODE_RELU     v = max(v, 0)
+ *     GATE          v = g > 0 ? v : 0, with g = GATE, or GATE * GATE_COEF. NODE_GATE_BEFORE_ADD moves this
+ *                   stage ahead of ADDEND.
+ *     MOMENTS       [2, C] = the mean and the biased variance of v
+ *     GRAD_SUMS     [2, C] = sum of v, sum of v * (BN_INPUT - BN_MOMENTS[0])
+ *   max(NaN, 0) is NaN, so that divergence shows in the loss. RESULT may be the same memory as ADDEND, and in
+ *   OP_MAP, OP_BIAS and OP_BN_GRAD_APPLY as X.
+ *
+ *   OP_MAP               v = X. RESULT may be absent (sums only), and with no stages may differ in type (a
+ *                        cast). Flat ranges come as one pixel of very many channels.
+ *   OP_NORMALIZE_IMAGE   RESULT = X (u8 or f32, 3 channels) * image.scale + image.shift
+ *   OP_CONV              v = X cross-correlated with WEIGHT, whose shape is (n = K, h = R, w = S, c = C).
+ * With 16-bit feature maps the weights may be rounded to that type. OP_CONV_DATA_GRAD    v = the gradient of
+ * the convolution's input, from X, the gradient of its output OP_CONV_WEIGHT_GRAD  TARGET += the gradient of
+ * WEIGHT, from the convolution's input X and from DY OP_MAX_POOL          RESULT; and, if present, ARGMAX
+ * (u8) = r * window.width + s of the first maximum OP_MAX_POOL_GRAD     v = the gradient X scattered by
+ * INDICES, the forward ARGMAX OP_AVG_POOL(_GRAD)   the divisor leaves out padding; the window may be the
+ * whole image OP_BIAS              RESULT = X + WEIGHT[c] OP_BIAS_GRAD         TARGET[c] += sum of X
+ *   OP_BN_FINALIZE       from moments X, gamma WEIGHT and BETA: RESULT [2, C] = s, BETA - mean * s, with
+ *                        s = gamma * r and r = 1 / sqrt(variance + norm.epsilon)
+ *   OP_BN_TRACK          merges moments X of norm.count values into TARGET [3, C] = count, mean, sum of
+ *                        squared deviations (Chan's rule)
+ *   OP_BN_GRAD_FINALIZE  from sums X, BN_MOMENTS and gamma WEIGHT, with n = norm.count: TARGET += X[1] * r
+ *                        (gamma's gradient), TARGET2 += X[0] (beta's), and RESULT [4, C] = a, b, d, mean,
+ * with a = gamma * r, b = -a * r * r * X[1] / n, d = -a * X[0] / n OP_BN_GRAD_APPLY     RESULT = a * X + b *
+ * (BN_INPUT - mean) + d, from that table as WEIGHT OP_BN_POOL           from a tracked X [3, C]: RESULT [2,
+ * C] = (mean, unbiased variance) * norm.factor OP_BN_COMMIT         TARGET += norm.momentum * (X - TARGET),
+ * both [2, C]; gated OP_LOSS              from fp32 scores X (n, 1, 1, classes) and i32 labels INDICES:
+ * TARGET[SUMMARY_LOSS] += the summed cross-entropy with label_smoothing; TARGET[SUMMARY_CORRECT] += the rows
+ *                        whose first maximum is their label
+ *   OP_LOSS_GRAD         RESULT = (softmax(X) - target) * CONTROL[CONTROL_LOSS_WEIGHT]
+ *   OP_ZERO              RESULT = 0 (dense)
+ *   OP_SUM_SQUARES       TARGET[0] += sum of (X * u)^2, with u = CONTROL[CONTROL_UNSCALE] if CONTROL is
+ * present OP_OPTIMIZER         updates weights TARGET from gradients X, gated; see below
+ *
+ * "Gated" ops do nothing unless SUMMARY[SUMMARY_GRAD_SQUARES] and SUMMARY[SUMMARY_LOSS] are both finite.
+ *
+ * The optimizer takes g = X * CONTROL_UNSCALE * k, where k = min(1, clip_norm / (sqrt(GRAD_SQUARES) + 1e-6))
+ * with clipping and 1 without. With rate r, decay d and momentum u, and state that starts at zero:
+ *   SGD      g += d w; b = u b + g; w -= r (nesterov ? g + u b : b).  b is TARGET2, absent where u is 0.
+ *   RMSprop  g += d w; s = alpha s + (1 - alpha) g g; q = g / (sqrt(s) + epsilon); b = u b + q; w -= r b.
+ *            s is TARGET2; b is TARGET3, absent where u is 0.
+ *   LARS     v = u v + r t (g + d w); w -= v.  v is TARGET2.  t = alpha |w| / (|g| + d |w| + epsilon), or 1
+ * if either norm is 0, with |g| = k sqrt(SUMMARY[norm_index]), |w| = sqrt(SUMMARY[norm_index + 1]). AdamW w
+ * *= 1 - r d; m = u m + (1 - u) g; s = alpha s + (1 - alpha) g g; w -= r (m / CONTROL_BIAS1) / (sqrt(s /
+ * CONTROL_BIAS2) + epsilon).  m is TARGET2, s is TARGET3. */
+#pragma once
+
+#include <stddef.h>
+
+#include "base/dtype.h"
+#include "graph/node.h"
+
+/* The fp32 tensor that the host writes before each step. */
+enum {
+    CONTROL_RATE,
+    CONTROL_LOSS_WEIGHT, /* loss scale / global batch */
+    CONTROL_UNSCALE,     /* 1 / loss scale */
+    CONTROL_BIAS1,       /* 1 - beta1^t */
+    CONTROL_BIAS2,       /* 1 - beta2^t */
+    CONTROL_COUNT
+};
+
+/* The fp32 tensor that is summed over all workers before the update. LARS's sums follow these. */
+enum { SUMMARY_LOSS, SUMMARY_CORRECT, SUMMARY_GRAD_SQUARES, SUMMARY_STOP, SUMMARY_COUNT };
+
+/* Element (n, y, x, c) lies at ((n * h + y) * w + x) * pixel_stride + c. Where pixel_stride > c, the elements
+ * between belong to other tensors and must not be written. Nothing is padded. */
+typedef struct {
+    int32_t dtype;           /* DType; DTYPE_NONE marks an absent operand */
+    int32_t alignment_bytes; /* of the first element: a power of two, at most 64 */
+    int64_t n, h, w, c, pixel_stride;
+} TensorSpec;
+
+/* A node apart from its graph: all that a back end sees. Equal nodes have equal bytes. */
+typedef struct {
+    int32_t op; /* OpId, below OP_KERNEL_COUNT */
+    uint32_t flags;
+    Attributes attributes;
+    TensorSpec operands[ROLE_COUNT];
+} NodeSpec;
+
+static inline bool cvy_spec_has(const NodeSpec *spec, Role role) {
+    return spec->operands[role].dtype != DTYPE_NONE;
+}
+
+static inline int64_t cvy_spec_pixels(const TensorSpec *tensor) {
+    return tensor->n * tensor->h * tensor->w;
+}
+
+/* Filters are stored as [K / block][R][S][C][block], where the last block is narrower if K does not divide.
+ * A block of 1 is KRSC, and one of K or more is RSCK. */
+static inline int64_t cvy_filter_index(const TensorSpec *filter, int64_t block, int64_t k, int64_t r,
+                                       int64_t s, int64_t c) {
+    int64_t first = k - k % block, width = filter->n - first < block ? filter->n - first : block;
+    return first * filter->h * filter->w * filter->c + ((r * filter->w + s) * filter->c + c) * width + k -
+           first;
+}
+
+const char *cvy_op_name(OpId op);
+/* The operations of the direct algorithm; 0 for all but convolutions. */
+int64_t cvy_spec_flops(const NodeSpec *spec);
+/* Such as "conv 3x3/1 32x56x56x64>64 +x_coef +x_relu +moments". */
+void cvy_spec_describe(const NodeSpec *spec, char *text, size_t capacity);
