@@ -1,0 +1,45 @@
+# The cpu back end: its kernel variants, and oneDNN with the OpenMP runtime that it uses.
+include(CheckCCompilerFlag)
+option(CONVOY_EMULATED_ISAS "Also build the wide kernel variants in plain C, to test them anywhere" OFF)
+
+set(convoy_isas portable)
+set(isa_flags_portable -DCVY_VEC_WIDTH=4)
+set(isa_flags_portable8 -DCVY_VEC_WIDTH=8 -Wno-psabi)
+set(isa_flags_portable16 -DCVY_VEC_WIDTH=16 -Wno-psabi)
+set(isa_flags_portable16_bf16 ${isa_flags_portable16} -DCVY_ISA_BF16)
+set(isa_flags_avx2 -DCVY_VEC_WIDTH=8 -DCVY_ISA_AVX2 -mavx2 -mfma -mf16c)
+set(isa_flags_avx512 -DCVY_VEC_WIDTH=16 -DCVY_ISA_AVX512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+set(isa_flags_avx512_bf16 ${isa_flags_avx512} -DCVY_ISA_BF16 -mavx512bf16)
+
+if(CONVOY_EMULATED_ISAS)
+  list(APPEND convoy_isas portable8 portable16 portable16_bf16)
+  target_compile_definitions(convoy_objects PUBLIC CVY_HAVE_EMULATED_ISAS)
+endif()
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND convoy_isas avx2 avx512)
+  target_compile_definitions(convoy_objects PUBLIC CVY_HAVE_X86_ISAS)
+  check_c_compiler_flag(-mavx512bf16 CONVOY_COMPILER_HAS_AVX512_BF16)
+  if(CONVOY_COMPILER_HAS_AVX512_BF16)
+    list(APPEND convoy_isas avx512_bf16)
+    target_compile_definitions(convoy_objects PUBLIC CVY_HAVE_AVX512_BF16)
+  endif()
+endif()
+
+# Compiles each of the given files (absolute paths) once per variant, through a one-line wrapper. Only these
+# objects get instruction-set flags. src/backend/cpu/isa.h lists the macros that they see.
+function(convoy_isa_sources)
+  foreach(template ${ARGN})
+    file(RELATIVE_PATH included "${PROJECT_SOURCE_DIR}/src" "${template}")
+    string(REGEX REPLACE "\\.c$" "" stem "${included}")
+    foreach(isa ${convoy_isas})
+      set(wrapper "${PROJECT_BINARY_DIR}/isa/${stem}_${isa}.c")
+      file(CONFIGURE OUTPUT "${wrapper}"
+           CONTENT "#include \"${included}\" /* NOLINT(bugprone-suspicious-include) */\n")
+      set_source_files_properties("${wrapper}" PROPERTIES COMPILE_OPTIONS "-DCVY_ISA=${isa};${isa_flags_${isa}}")
+      target_sources(convoy_objects PRIVATE "${wrapper}")
+    endforeach()
+  endforeach()
+endfunction()
+
+convoy_sources(cpu_sources backend/cpu)
+target_sources(convoy_objects PRIVATE ${cpu_sources})
