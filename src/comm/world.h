@@ -5,22 +5,26 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "base/resources.h"
+#include "convoy/cluster.h"
 
-typedef struct World World;
-
-typedef struct {
-    int rank, size;
-    int local_rank, local_size; /* among the ranks of this host */
-    int node, node_count;
-    const char *library; /* "none", or the MPI library's name and version */
-} WorldInfo;
+typedef struct convoy_cluster World;
+typedef convoy_cluster_info WorldInfo;
 
 /* Starts MPI only under a launcher. MPI starts once in a process, so trainers borrow one world. */
 convoy_status cvy_world_create(double timeout_seconds, const convoy_logger *logger, World **out,
                                convoy_error *err);
 /* This process alone, whatever launched it. */
 convoy_status cvy_world_create_single(World **out, convoy_error *err);
+/* Collective: a world of the first `ranks` ranks, and NULL on the others. Destroy it before its parent. */
+convoy_status cvy_world_split(World *world, int ranks, World **out, convoy_error *err);
+/* Collective, unless the world has failed. */
 void cvy_world_destroy(World *world);
+/* From any thread: tells the other ranks that this one has failed. Present and later calls on all ranks fail
+ * with the reason. Call it for any error that the other ranks may not share. */
+void cvy_world_abort(World *world, const convoy_error *reason);
+/* How long a rank may stay silent. A rank that is busy outside collective calls is not silent. */
+void cvy_world_set_timeout(World *world, double timeout_seconds);
 const WorldInfo *cvy_world_info(const World *world);
 
 convoy_status cvy_world_broadcast(World *world, void *data, int64_t size_bytes, int root, convoy_error *err);
@@ -28,3 +32,8 @@ convoy_status cvy_world_broadcast(World *world, void *data, int64_t size_bytes, 
 convoy_status cvy_world_all_gather(World *world, const void *mine, int64_t size_bytes, void *all,
                                    convoy_error *err);
 convoy_status cvy_world_sum(World *world, double *values, int64_t count, convoy_error *err);
+/* Returns when all ranks have called it. Waiting takes next to no processor time. */
+convoy_status cvy_world_barrier(World *world, convoy_error *err);
+
+/* Collective: this rank's share of its host's processors. Warns where it is bound to one core. */
+convoy_status cvy_world_cores(World *world, const convoy_logger *logger, Cores *out, convoy_error *err);
