@@ -1,4 +1,4 @@
-/* The machine, the build, and the processes of a job. */
+/* What this machine and this build can do. */
 #ifndef CONVOY_SYSTEM_H
 #define CONVOY_SYSTEM_H
 
@@ -47,26 +47,6 @@ typedef struct convoy_system {
 CONVOY_API void convoy_system_describe(const convoy_options *options, convoy_system *system);
 /* The most memory that this process has held, by the operating system's count. */
 CONVOY_API int64_t convoy_peak_rss_bytes(void);
-
-/* The ranks of an MPI job, or this process alone. Calls marked collective are made by all ranks together. */
-typedef struct convoy_world convoy_world;
-
-typedef struct convoy_world_info {
-    int rank, size;
-    int local_rank, local_size; /* among the ranks of this host */
-    int node, node_count;
-    const char *library; /* "none", or the MPI library's name and version */
-} convoy_world_info;
-
-/* Collective. Starts MPI if a launcher started this process; that can happen once, so trainers share one
- * world. `options` gives --timeout. It and `logger` may be NULL. */
-CONVOY_API convoy_status convoy_world_create(const convoy_options *options, const convoy_logger *logger,
-                                             convoy_world **out, convoy_error *err);
-CONVOY_API void convoy_world_destroy(convoy_world *world);
-CONVOY_API convoy_world_info convoy_world_describe(const convoy_world *world);
-/* Collective: `all` receives size_bytes from every rank, in rank order. It also serves as a barrier. */
-CONVOY_API convoy_status convoy_world_all_gather(convoy_world *world, const void *mine, int64_t size_bytes,
-                                                 void *all, convoy_error *err);
 
 #ifdef __cplusplus
 }

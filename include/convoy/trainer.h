@@ -1,7 +1,7 @@
 /* A model on its devices: single steps, whole training runs, evaluation and prediction.
  *
- * Calls on one trainer come from one thread. In a world of several ranks, every call that returns a status is
- * collective, except convoy_trainer_feed and convoy_trainer_profile. After a failed step only destroy is
+ * Calls on one trainer come from one thread. In a cluster of several ranks, every call that returns a status
+ * is collective, except convoy_trainer_feed and convoy_trainer_profile. After a failed step only destroy is
  * left. */
 #ifndef CONVOY_TRAINER_H
 #define CONVOY_TRAINER_H
@@ -10,8 +10,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "convoy/cluster.h"
 #include "convoy/plan.h"
-#include "convoy/system.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -23,7 +23,7 @@ typedef struct convoy_trainer_config {
     size_t size; /* of this struct */
     convoy_task task;
     const convoy_options *options; /* copied */
-    convoy_world *world;           /* outlives the trainer; NULL for this process alone */
+    convoy_cluster *cluster;       /* outlives the trainer; NULL for this process alone */
     const convoy_model *model;     /* outlives the trainer; NULL for the one that --model names */
     convoy_logger logger;
 } convoy_trainer_config;
