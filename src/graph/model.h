@@ -2,7 +2,22 @@
 #pragma once
 
 #include "convoy/model.h"
+#include "graph/graph.h"
 #include "graph/variable.h"
+
+typedef struct {
+    char text[NAME_CAPACITY];
+} LayerName;
+
+struct convoy_model {
+    char name[NAME_CAPACITY];
+    int image_size;
+    Graph graph;
+    CVY_ARRAY(Variable) variables;
+    CVY_ARRAY(LayerName) layers;
+    TensorId input, scores; /* scores is 0 until the model is finished */
+    convoy_error mistake;   /* the builder's first */
+};
 
 int cvy_model_variable_count(const convoy_model *model);
 const Variable *cvy_model_variable(const convoy_model *model, int index);

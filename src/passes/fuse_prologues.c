@@ -1,0 +1,75 @@
+/* Lets readers apply a batch norm's affine step and a ReLU themselves, so that the result is never stored. */
+#include "passes/passes.h"
+#include "passes/uses.h"
+
+static bool is_cheap_producer(const Graph *graph, const Node *node) {
+    const TensorId *operands = node->operands;
+    if (!cvy_op_def(node->op)->is_map || operands[ROLE_ADDEND] || operands[ROLE_GATE] ||
+        operands[ROLE_MOMENTS] || operands[ROLE_GRAD_SUMS])
+        return false;
+    return (operands[ROLE_COEF] || node->flags & NODE_RELU) &&
+           cvy_graph_tensor(graph, operands[ROLE_RESULT])->region == REGION_WORK;
+}
+
+/* Makes one operand read the producer's input, with the producer's coefficients as `coef_role`. */
+static bool bypass(Node *reader, Role role, Role coef_role, const Node *producer) {
+    if (reader->operands[coef_role])
+        return false;
+    reader->operands[role] = producer->operands[ROLE_X];
+    reader->operands[coef_role] = producer->operands[ROLE_COEF];
+    return true;
+}
+
+static bool absorb_operand(Node *reader, Role role, const Node *producer) {
+    bool has_relu = producer->flags & NODE_RELU;
+    const OpDef *def = cvy_op_def(reader->op);
+    if (role == ROLE_GATE) /* a ReLU changes no sign */
+        return bypass(reader, role, ROLE_GATE_COEF, producer);
+    if (role == ROLE_ADDEND)
+        return !has_relu && bypass(reader, role, ROLE_ADDEND_COEF, producer);
+    if (role == ROLE_X && def->is_map)
+        return !has_relu && reader->operands[ROLE_RESULT] && reader->operands[ROLE_ADDEND] &&
+               bypass(reader, role, ROLE_COEF, producer);
+    reader->flags |= has_relu ? NODE_X_RELU : 0;
+    return role == ROLE_X && def->takes_prologue && bypass(reader, role, ROLE_X_COEF, producer);
+}
+
+/* Rewrites `reader` so that it no longer needs the producer's result. */
+static bool absorb(const Graph *graph, const Backend *backend, Node *reader, const Node *producer) {
+    for (int role = 0; role < ROLE_FIRST_WRITTEN; role++)
+        if (reader->operands[role] == producer->operands[ROLE_RESULT] &&
+            !absorb_operand(reader, role, producer))
+            return false;
+    return cvy_backend_accepts(backend, graph, reader);
+}
+
+static void dissolve(Graph *graph, const Backend *backend, Uses *readers, Node *producer) {
+    TensorId result = producer->operands[ROLE_RESULT];
+    bool all_absorb = true;
+    for (int32_t use = readers->first[result]; use && all_absorb; use = readers->uses.items[use].next) {
+        Node trial = graph->nodes.items[readers->uses.items[use].node];
+        all_absorb = trial.is_removed || absorb(graph, backend, &trial, producer);
+    }
+    for (int32_t use = readers->first[result]; use; use = readers->uses.items[use].next) {
+        int32_t index = readers->uses.items[use].node;
+        Node trial = graph->nodes.items[index];
+        /* Even where the result must be stored, a gate does better to read what its sums read anyway. */
+        bool saves_a_read = trial.operands[ROLE_GATE] == result &&
+                            trial.operands[ROLE_BN_INPUT] == producer->operands[ROLE_X];
+        if (!trial.is_removed && (all_absorb || saves_a_read) && absorb(graph, backend, &trial, producer)) {
+            graph->nodes.items[index] = trial;
+            cvy_uses_add(readers, graph, producer->operands[ROLE_X], index);
+        }
+    }
+    producer->is_removed = all_absorb;
+}
+
+void cvy_pass_fuse_prologues(Graph *graph, const Backend *backend) {
+    Uses readers = cvy_uses_create(graph, ROLE_FIRST_WRITTEN);
+    /* Last first, so that a ReLU moves into its readers before the affine step that feeds it. */
+    for (int64_t i = graph->nodes.count - 1; i >= 0 && !graph->out_of_memory; i--)
+        if (is_cheap_producer(graph, &graph->nodes.items[i]))
+            dissolve(graph, backend, &readers, &graph->nodes.items[i]);
+    cvy_uses_release(&readers);
+    cvy_graph_prune(graph);
+}

@@ -1,0 +1,37 @@
+/* Rewrites that turn a model's forward graph into what one stage runs for one chunk, in the order that they
+ * apply. Each changes the graph in place and reports a lack of memory through the graph. */
+#pragma once
+
+#include "backend/backend.h"
+#include "graph/model.h"
+#include "ops/op_table.h"
+
+typedef struct {
+    int first_layer, end_layer;
+    int chunk_size;
+    bool trains; /* ends in the loss; else in the scores */
+    bool freeze_body;
+    DType image_dtype;
+    float mean[3], std[3];
+    float label_smoothing;
+} StageCut;
+
+/* Copies some layers of the model into the empty `graph`. Tensors that cross its two cuts join the ports. */
+void cvy_pass_partition(const convoy_model *model, const StageCut *cut, Graph *graph);
+/* Trained batch norms track their moments; all others read the running statistics. Fails where a trained one
+ * would see a single value. */
+convoy_status cvy_pass_statistics(Graph *graph, const convoy_model *model, convoy_error *err);
+void cvy_pass_precision(Graph *graph, DType dtype);
+void cvy_pass_autodiff(Graph *graph);
+/* Layers below `end_layer` keep only their inputs, and run forward again just before their backward. */
+void cvy_pass_recompute(Graph *graph, int end_layer);
+/* Gives each filter the back end's stored layout. */
+void cvy_pass_filter_layout(Graph *graph, const Backend *backend);
+/* Fusion: elementwise nodes join the epilogues of their producers, then the prologues of their readers. */
+void cvy_pass_fuse_epilogues(Graph *graph, const Backend *backend);
+void cvy_pass_fuse_prologues(Graph *graph, const Backend *backend);
+/* Turns concatenations and slices into views, or into copies where the back end wants dense tensors. */
+void cvy_pass_layout(Graph *graph, const Backend *backend);
+
+bool cvy_backend_accepts(const Backend *backend, const Graph *graph, const Node *node);
+int32_t cvy_filter_block(const Backend *backend, int64_t k, int64_t r, int64_t s, int64_t c);
