@@ -1,0 +1,79 @@
+/* The pieces of batch normalization that are not epilogue stages. */
+#include <math.h>
+
+#include "backend/reference/call.h"
+
+static int64_t channels(const ReferenceCall *call) {
+    return shape(call, ROLE_X)->c;
+}
+
+static double inverse_deviation(const ReferenceCall *call, Role moments, int64_t c) {
+    return 1 / sqrt(get(call, moments, 1, c) + call->spec->attributes.norm.epsilon);
+}
+
+void cvy_reference_bn_finalize(const ReferenceCall *call) {
+    for (int64_t c = 0; c < channels(call); c++) {
+        double scale = get(call, ROLE_WEIGHT, 0, c) * inverse_deviation(call, ROLE_X, c);
+        double shift = get(call, ROLE_BETA, 0, c) - get(call, ROLE_X, 0, c) * scale;
+        put(call, ROLE_RESULT, 0, c, scale);
+        put(call, ROLE_RESULT, 1, c, shift);
+    }
+}
+
+void cvy_reference_bn_track(const ReferenceCall *call) {
+    double added = call->spec->attributes.norm.count;
+    for (int64_t c = 0; c < channels(call); c++) {
+        double before = get(call, ROLE_TARGET, 0, c), total = before + added;
+        double step = get(call, ROLE_X, 0, c) - get(call, ROLE_TARGET, 1, c);
+        put(call, ROLE_TARGET, 0, c, total);
+        add_to(call, ROLE_TARGET, 1, c, step * added / total);
+        add_to(call, ROLE_TARGET, 2, c,
+               get(call, ROLE_X, 1, c) * added + step * step * before * added / total);
+    }
+}
+
+void cvy_reference_bn_grad_finalize(const ReferenceCall *call) {
+    double count = call->spec->attributes.norm.count;
+    for (int64_t c = 0; c < channels(call); c++) {
+        double r = inverse_deviation(call, ROLE_BN_MOMENTS, c), a = get(call, ROLE_WEIGHT, 0, c) * r;
+        double plain = get(call, ROLE_X, 0, c), centered = get(call, ROLE_X, 1, c);
+        if (has(call, ROLE_TARGET))
+            add_to(call, ROLE_TARGET, 0, c, centered * r);
+        if (has(call, ROLE_TARGET2))
+            add_to(call, ROLE_TARGET2, 0, c, plain);
+        put(call, ROLE_RESULT, 0, c, a);
+        put(call, ROLE_RESULT, 1, c, -a * r * r * centered / count);
+        put(call, ROLE_RESULT, 2, c, -a * plain / count);
+        put(call, ROLE_RESULT, 3, c, get(call, ROLE_BN_MOMENTS, 0, c));
+    }
+}
+
+static double input_gradient_at(const ReferenceCall *call, Position at) {
+    int64_t pixel = pixel_at(shape(call, ROLE_X), at.n, at.y, at.x), c = at.c;
+    double deviation = get(call, ROLE_BN_INPUT, pixel, c) - get(call, ROLE_WEIGHT, 3, c);
+    return get(call, ROLE_WEIGHT, 0, c) * get(call, ROLE_X, pixel, c) +
+           get(call, ROLE_WEIGHT, 1, c) * deviation + get(call, ROLE_WEIGHT, 2, c);
+}
+
+void cvy_reference_bn_grad_apply(const ReferenceCall *call) {
+    cvy_reference_produce(call, input_gradient_at);
+}
+
+void cvy_reference_bn_pool(const ReferenceCall *call) {
+    double factor = call->spec->attributes.norm.factor;
+    for (int64_t c = 0; c < channels(call); c++) {
+        double variance = get(call, ROLE_X, 2, c) / fmax(get(call, ROLE_X, 0, c) - 1, 1);
+        put(call, ROLE_RESULT, 0, c, get(call, ROLE_X, 1, c) * factor);
+        put(call, ROLE_RESULT, 1, c, variance * factor);
+    }
+}
+
+void cvy_reference_bn_commit(const ReferenceCall *call) {
+    if (!cvy_reference_step_is_finite(call))
+        return;
+    double momentum = call->spec->attributes.norm.momentum;
+    for (int row = 0; row < 2; row++)
+        for (int64_t c = 0; c < channels(call); c++)
+            add_to(call, ROLE_TARGET, row, c,
+                   momentum * (get(call, ROLE_X, row, c) - get(call, ROLE_TARGET, row, c)));
+}

@@ -1,0 +1,130 @@
+#include "backend/reference/reference.h"
+
+#include <stdlib.h>
+
+#include "backend/reference/call.h"
+
+static ReferenceKernel *const kernels[OP_KERNEL_COUNT] = {
+    [OP_MAP] = cvy_reference_map,
+    [OP_NORMALIZE_IMAGE] = cvy_reference_normalize_image,
+    [OP_CONV] = cvy_reference_conv,
+    [OP_CONV_DATA_GRAD] = cvy_reference_conv_data_grad,
+    [OP_CONV_WEIGHT_GRAD] = cvy_reference_conv_weight_grad,
+    [OP_MAX_POOL] = cvy_reference_max_pool,
+    [OP_MAX_POOL_GRAD] = cvy_reference_max_pool_grad,
+    [OP_AVG_POOL] = cvy_reference_avg_pool,
+    [OP_AVG_POOL_GRAD] = cvy_reference_avg_pool_grad,
+    [OP_BIAS] = cvy_reference_bias,
+    [OP_BIAS_GRAD] = cvy_reference_bias_grad,
+    [OP_BN_FINALIZE] = cvy_reference_bn_finalize,
+    [OP_BN_TRACK] = cvy_reference_bn_track,
+    [OP_BN_GRAD_FINALIZE] = cvy_reference_bn_grad_finalize,
+    [OP_BN_GRAD_APPLY] = cvy_reference_bn_grad_apply,
+    [OP_BN_POOL] = cvy_reference_bn_pool,
+    [OP_BN_COMMIT] = cvy_reference_bn_commit,
+    [OP_LOSS] = cvy_reference_loss,
+    [OP_LOSS_GRAD] = cvy_reference_loss_grad,
+    [OP_ZERO] = cvy_reference_zero,
+    [OP_SUM_SQUARES] = cvy_reference_sum_squares,
+    [OP_OPTIMIZER] = cvy_reference_optimizer,
+};
+
+typedef struct {
+    Backend base;
+    Device device;
+} ReferenceBackend;
+
+/* The lengths of the arrays in a ReferenceCall. */
+typedef struct {
+    int64_t sums, input, filter;
+} ScratchCounts;
+
+static ScratchCounts scratch_counts(const NodeSpec *spec) {
+    const TensorSpec *x = &spec->operands[ROLE_X], *filter = &spec->operands[ROLE_WEIGHT];
+    const Window *window = &spec->attributes.window;
+    ScratchCounts counts = {.sums = 4 * (spec->operands[ROLE_MOMENTS].c + spec->operands[ROLE_GRAD_SUMS].c)};
+    if (spec->op == OP_CONV_WEIGHT_GRAD)
+        counts.sums = x->c * window->height * window->width;
+    else if (spec->op == OP_CONV || spec->op == OP_CONV_DATA_GRAD)
+        counts.filter = cvy_spec_pixels(filter) * filter->c;
+    else
+        return counts;
+    counts.input = cvy_spec_pixels(x) * x->c;
+    return counts;
+}
+
+int64_t cvy_reference_scratch_bytes(const NodeSpec *spec) {
+    ScratchCounts counts = scratch_counts(spec);
+    return counts.sums * (int64_t)sizeof(double) + (counts.input + counts.filter) * (int64_t)sizeof(float);
+}
+
+void cvy_reference_run(const NodeSpec *spec, void *const operands[ROLE_COUNT], void *scratch) {
+    ScratchCounts counts = scratch_counts(spec);
+    ReferenceCall call = {.spec = spec, .operands = operands, .sums = scratch};
+    if (counts.input > 0) {
+        call.input = (float *)(call.sums + counts.sums);
+        call.filter = call.input + counts.input;
+    }
+    kernels[spec->op](&call);
+}
+
+static convoy_status reference_probe(const BackendConfig *config, BackendProbe *probe, convoy_error *err) {
+    (void)config, (void)err;
+    *probe = (BackendProbe){.device_count = 1};
+    return CONVOY_OK;
+}
+
+static convoy_status reference_open(const BackendConfig *config, Backend **out, convoy_error *err) {
+    (void)config;
+    *out = NULL;
+    ReferenceBackend *backend = malloc(sizeof *backend);
+    if (!backend)
+        return CVY_OUT_OF_MEMORY(err);
+    backend->device = cvy_host_device();
+    backend->base = (Backend){&cvy_reference_backend, &backend->device, "reference (plain loops, 1 thread)"};
+    *out = &backend->base;
+    return CONVOY_OK;
+}
+
+static void reference_close(Backend *backend) {
+    free(backend);
+}
+
+static int32_t reference_filter_block(const TensorSpec *filter) {
+    (void)filter;
+    return 1;
+}
+
+static KernelInfo reference_query(const Backend *backend, const NodeSpec *spec) {
+    (void)backend;
+    return (KernelInfo){true, cvy_reference_scratch_bytes(spec), "reference"};
+}
+
+static convoy_status reference_prepare(Backend *backend, const NodeSpec *spec, void **kernel,
+                                       convoy_error *err) {
+    (void)backend, (void)err;
+    *kernel = (void *)spec;
+    return CONVOY_OK;
+}
+
+static void reference_release(Backend *backend, void *kernel) {
+    (void)backend, (void)kernel;
+}
+
+static convoy_status reference_run(Backend *backend, void *kernel, void *const operands[ROLE_COUNT],
+                                   void *scratch, convoy_error *err) {
+    (void)backend, (void)err;
+    cvy_reference_run(kernel, operands, scratch);
+    return CONVOY_OK;
+}
+
+const BackendOps cvy_reference_backend = {.name = "reference",
+                                          .uses_host_memory = true,
+                                          .probe = reference_probe,
+                                          .open = reference_open,
+                                          .close = reference_close,
+                                          .filter_block = reference_filter_block,
+                                          .query = reference_query,
+                                          .prepare = reference_prepare,
+                                          .release = reference_release,
+                                          .run = reference_run};

@@ -1,0 +1,109 @@
+/* The prologue, the epilogue, and the ops that work element by element. */
+#include <string.h>
+
+#include "backend/reference/call.h"
+
+enum { SUM_MEAN, SUM_DEVIATIONS, SUM_PLAIN, SUM_CENTERED };
+
+static double scaled(const ReferenceCall *call, Role coef, int64_t c, double value) {
+    return has(call, coef) ? value * get(call, coef, 0, c) + get(call, coef, 1, c) : value;
+}
+
+static double relu(double value) {
+    return value < 0 ? 0 : value;
+}
+
+double cvy_reference_prologue(const ReferenceCall *call, int64_t pixel, int64_t c) {
+    double value = scaled(call, ROLE_X_COEF, c, get(call, ROLE_X, pixel, c));
+    return call->spec->flags & NODE_X_RELU ? relu(value) : value;
+}
+
+static double epilogue(const ReferenceCall *call, int64_t pixel, int64_t c, double value) {
+    bool shut =
+        has(call, ROLE_GATE) && !(scaled(call, ROLE_GATE_COEF, c, get(call, ROLE_GATE, pixel, c)) > 0);
+    bool gate_first = call->spec->flags & NODE_GATE_BEFORE_ADD;
+    value = scaled(call, ROLE_COEF, c, value);
+    if (shut && gate_first)
+        value = 0;
+    if (has(call, ROLE_ADDEND))
+        value += scaled(call, ROLE_ADDEND_COEF, c, get(call, ROLE_ADDEND, pixel, c));
+    if (call->spec->flags & NODE_RELU)
+        value = relu(value);
+    return shut && !gate_first ? 0 : value;
+}
+
+static void tally(const ReferenceCall *call, int64_t pixel, int64_t c, double value) {
+    double *sums = call->sums + 4 * c;
+    double step = value - sums[SUM_MEAN];
+    sums[SUM_MEAN] += step / (double)(pixel + 1);
+    sums[SUM_DEVIATIONS] += step * (value - sums[SUM_MEAN]);
+    sums[SUM_PLAIN] += value;
+    if (has(call, ROLE_GRAD_SUMS))
+        sums[SUM_CENTERED] += value * (get(call, ROLE_BN_INPUT, pixel, c) - get(call, ROLE_BN_MOMENTS, 0, c));
+}
+
+void cvy_reference_produce(const ReferenceCall *call, ReferenceAnchor *anchor) {
+    const TensorSpec *result = shape(call, has(call, ROLE_RESULT) ? ROLE_RESULT : ROLE_X);
+    int64_t pixels = cvy_spec_pixels(result);
+    bool sums = has(call, ROLE_MOMENTS) || has(call, ROLE_GRAD_SUMS);
+    if (sums)
+        memset(call->sums, 0, (size_t)result->c * 4 * sizeof(double));
+    for (int64_t pixel = 0; pixel < pixels; pixel++)
+        for (Position at = position_of(result, pixel, 0); at.c < result->c; at.c++) {
+            double value = epilogue(call, pixel, at.c, anchor(call, at));
+            if (sums)
+                tally(call, pixel, at.c, value);
+            if (has(call, ROLE_RESULT))
+                put(call, ROLE_RESULT, pixel, at.c, value);
+        }
+    for (int64_t c = 0; has(call, ROLE_MOMENTS) && c < result->c; c++) {
+        put(call, ROLE_MOMENTS, 0, c, call->sums[4 * c + SUM_MEAN]);
+        put(call, ROLE_MOMENTS, 1, c, call->sums[4 * c + SUM_DEVIATIONS] / (double)pixels);
+    }
+    for (int64_t c = 0; has(call, ROLE_GRAD_SUMS) && c < result->c; c++) {
+        put(call, ROLE_GRAD_SUMS, 0, c, call->sums[4 * c + SUM_PLAIN]);
+        put(call, ROLE_GRAD_SUMS, 1, c, call->sums[4 * c + SUM_CENTERED]);
+    }
+}
+
+static double identity_at(const ReferenceCall *call, Position at) {
+    const TensorSpec *result = shape(call, has(call, ROLE_RESULT) ? ROLE_RESULT : ROLE_X);
+    return get(call, ROLE_X, pixel_at(result, at.n, at.y, at.x), at.c);
+}
+
+void cvy_reference_map(const ReferenceCall *call) {
+    cvy_reference_produce(call, identity_at);
+}
+
+static double normalized_at(const ReferenceCall *call, Position at) {
+    const Attributes *attributes = &call->spec->attributes;
+    return identity_at(call, at) * attributes->image.scale[at.c] + attributes->image.shift[at.c];
+}
+
+void cvy_reference_normalize_image(const ReferenceCall *call) {
+    cvy_reference_produce(call, normalized_at);
+}
+
+static double biased_at(const ReferenceCall *call, Position at) {
+    return identity_at(call, at) + get(call, ROLE_WEIGHT, 0, at.c);
+}
+
+void cvy_reference_bias(const ReferenceCall *call) {
+    cvy_reference_produce(call, biased_at);
+}
+
+void cvy_reference_bias_grad(const ReferenceCall *call) {
+    const TensorSpec *x = shape(call, ROLE_X);
+    for (int64_t c = 0; c < x->c; c++) {
+        double sum = 0;
+        for (int64_t pixel = 0; pixel < cvy_spec_pixels(x); pixel++)
+            sum += get(call, ROLE_X, pixel, c);
+        add_to(call, ROLE_TARGET, 0, c, sum);
+    }
+}
+
+void cvy_reference_zero(const ReferenceCall *call) {
+    const TensorSpec *result = shape(call, ROLE_RESULT);
+    memset(call->operands[ROLE_RESULT], 0,
+           (size_t)(cvy_spec_pixels(result) * result->c * cvy_dtype_bytes(result->dtype)));
+}
