@@ -23,16 +23,19 @@ void cvy_world_destroy(World *world);
 /* From any thread: tells the other ranks that this one has failed. Present and later calls on all ranks fail
  * with the reason. Call it for any error that the other ranks may not share. */
 void cvy_world_abort(World *world, const convoy_error *reason);
-/* How long a rank may stay silent. A rank that is busy outside collective calls is not silent. */
+/* From any thread: fails once any rank has failed or fallen silent. */
+convoy_status cvy_world_check(World *world, convoy_error *err);
+/* How long a rank may stay silent, or keep the others waiting. */
 void cvy_world_set_timeout(World *world, double timeout_seconds);
 const WorldInfo *cvy_world_info(const World *world);
 
 convoy_status cvy_world_broadcast(World *world, void *data, int64_t size_bytes, int root, convoy_error *err);
-/* `all` receives size_bytes from every rank, in rank order. */
+/* `all` receives size_bytes from every rank, in rank order; it does not overlap `mine`. */
 convoy_status cvy_world_all_gather(World *world, const void *mine, int64_t size_bytes, void *all,
                                    convoy_error *err);
 convoy_status cvy_world_sum(World *world, double *values, int64_t count, convoy_error *err);
-/* Returns when all ranks have called it. Waiting takes next to no processor time. */
+convoy_status cvy_world_sum_floats(World *world, float *values, int64_t count, convoy_error *err);
+/* Returns when all ranks have called it. Waiting takes next to no processor time, and may last any time. */
 convoy_status cvy_world_barrier(World *world, convoy_error *err);
 
 /* Collective: this rank's share of its host's processors. Warns where it is bound to one core. */

@@ -1,0 +1,130 @@
+#include "comm/channel.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/sizes.h"
+
+/* A sum's piece and MPI's temporary copy of it should stay in the cache, yet each rank's share of the piece
+ * should be long enough to fill a network. */
+enum { LEAST_SUM_BYTES = 2 << 20, SUM_BYTES_PER_RANK = 512 << 10, MOST_SUM_BYTES = 64 << 20 };
+
+static int64_t wire_bytes(WireType type) {
+    return type == WIRE_BYTE ? 1 : type == WIRE_F64 ? 8 : type == WIRE_F32 ? 4 : 2;
+}
+
+static bool is_sum(const Message *message) {
+    return message->kind == CALL_REDUCE || message->kind == CALL_ALL_REDUCE;
+}
+
+static int64_t count_pieces(const Message *message, int64_t piece_bytes) {
+    return cvy_ceil_div(message->count, piece_bytes / wire_bytes(message->type));
+}
+
+static MpiCall cut_piece(const Channel *channel, const Message *message, int64_t piece_bytes, int64_t index) {
+    int64_t length = piece_bytes / wire_bytes(message->type), begin = index * length;
+    char *data = (char *)message->data + begin * wire_bytes(message->type);
+    return (MpiCall){.kind = message->kind,
+                     .communicator = channel->communicator,
+                     .in = data,
+                     .out = data,
+                     .count = (int)cvy_min(length, message->count - begin),
+                     .type = message->type,
+                     .peer = message->peer,
+                     .tag = message->tag};
+}
+
+static convoy_status run_calls(const Channel *channel, MpiCall *calls, int count, convoy_error *err) {
+    Job job = {.calls = calls, .call_count = count};
+    cvy_progress_begin(channel->progress, &job);
+    return cvy_progress_finish(channel->progress, &job, err);
+}
+
+/* The index-th piece of every message. */
+static convoy_status collect_round(Channel *channel, const Message *messages, int count, int64_t piece_bytes,
+                                   int64_t index, MpiCall *calls, convoy_error *err) {
+    int call_count = 0;
+    int64_t used_bytes = 0;
+    for (const Message *message = messages; message < messages + count; message++) {
+        if (index >= count_pieces(message, piece_bytes))
+            continue;
+        MpiCall call = cut_piece(channel, message, piece_bytes, index);
+        if (call.kind == CALL_REDUCE && call.peer != channel->rank) {
+            call.out = NULL;
+        } else if (is_sum(message)) {
+            int64_t size_bytes = call.count * wire_bytes(call.type);
+            call.in = memcpy(channel->addends.items + used_bytes, call.out, (size_t)size_bytes);
+            used_bytes += size_bytes;
+        }
+        calls[call_count++] = call;
+    }
+    return run_calls(channel, calls, call_count, err);
+}
+
+convoy_status cvy_channel_collect(Channel *channel, const Message *messages, int count, convoy_error *err) {
+    int64_t piece_bytes = channel->message_bytes, rounds = 0, addend_bytes = 0;
+    if (is_sum(messages)) {
+        int64_t round_bytes = cvy_max(LEAST_SUM_BYTES, (int64_t)SUM_BYTES_PER_RANK * channel->size);
+        piece_bytes = cvy_min(piece_bytes, cvy_round_up(cvy_min(round_bytes, MOST_SUM_BYTES) / count, 64));
+    }
+    for (const Message *message = messages; message < messages + count; message++) {
+        rounds = cvy_max(rounds, count_pieces(message, piece_bytes));
+        addend_bytes +=
+            is_sum(message) ? cvy_min(piece_bytes, message->count * wire_bytes(message->type)) : 0;
+    }
+    MpiCall *calls = malloc((size_t)count * sizeof *calls);
+    convoy_status status =
+        calls && CVY_RESERVE(channel->addends, addend_bytes + 1) ? CONVOY_OK : CVY_OUT_OF_MEMORY(err);
+    for (int64_t index = 0; status == CONVOY_OK && index < rounds; index++)
+        status = collect_round(channel, messages, count, piece_bytes, index, calls, err);
+    free(calls);
+    return status;
+}
+
+convoy_status cvy_channel_all_gather(Channel *channel, const void *mine, int64_t size_bytes, void *all,
+                                     convoy_error *err) {
+    char *place = (char *)all + channel->rank * size_bytes;
+    if (size_bytes * channel->size <= channel->message_bytes) {
+        MpiCall call = {.kind = CALL_ALL_GATHER,
+                        .communicator = channel->communicator,
+                        .in = mine,
+                        .out = all,
+                        .count = (int)size_bytes};
+        return run_calls(channel, &call, 1, err);
+    }
+    memmove(place, mine, (size_t)size_bytes);
+    for (int rank = 0; rank < channel->size; rank++) {
+        Message part = {CALL_BROADCAST, (char *)all + rank * size_bytes, size_bytes, .peer = rank};
+        CVY_TRY(cvy_channel_collect(channel, &part, 1, err));
+    }
+    return CONVOY_OK;
+}
+
+/* All pieces are posted at once, or one transfer could hold up another. */
+convoy_status cvy_channel_begin_transfers(const Channel *channel, const Message *messages, int count,
+                                          Job *job, convoy_error *err) {
+    int64_t pieces = 0;
+    for (int i = 0; i < count; i++)
+        pieces += count_pieces(&messages[i], channel->message_bytes);
+    *job = (Job){.calls = malloc((size_t)(pieces + 1) * sizeof(MpiCall))};
+    if (!job->calls)
+        return CVY_OUT_OF_MEMORY(err);
+    for (int i = 0; i < count; i++)
+        for (int64_t index = 0; index < count_pieces(&messages[i], channel->message_bytes); index++)
+            job->calls[job->call_count++] = cut_piece(channel, &messages[i], channel->message_bytes, index);
+    cvy_progress_begin(channel->progress, job);
+    return CONVOY_OK;
+}
+
+convoy_status cvy_channel_finish_transfers(const Channel *channel, Job *job, convoy_error *err) {
+    convoy_status status = cvy_progress_finish(channel->progress, job, err);
+    free(job->calls);
+    return status;
+}
+
+void cvy_channel_close(Channel *channel) {
+    if (channel->progress)
+        cvy_progress_close_group(channel->progress, channel->communicator);
+    free(channel->addends.items);
+    *channel = (Channel){0};
+}

@@ -1,0 +1,38 @@
+/* Messages of any size among some ranks, on host memory. MPI counts in `int`, so they travel in pieces. */
+#pragma once
+
+#include "base/array.h"
+#include "comm/progress.h"
+#include "comm/world.h"
+
+typedef struct {
+    Progress *progress; /* NULL while the channel is closed */
+    MpiHandle communicator;
+    int rank, size;
+    int64_t message_bytes;   /* the largest piece; the same on all ranks */
+    CVY_ARRAY(char) addends; /* MPI sums faster out of place */
+} Channel;
+
+typedef struct {
+    CallKind kind;
+    void *data;
+    int64_t count;
+    WireType type;
+    int peer, tag; /* the peer, or root, is a rank of the channel */
+} Message;
+
+/* Called by all of `ranks`, which are ranks of the world and include the caller, after a barrier. */
+convoy_status cvy_world_open_channel(World *world, const int *ranks, int count, Channel *out,
+                                     convoy_error *err);
+void cvy_channel_close(Channel *channel);
+
+/* Broadcasts and sums in place, side by side. All ranks pass the same list, from one thread at a time. */
+convoy_status cvy_channel_collect(Channel *channel, const Message *messages, int count, convoy_error *err);
+/* `all` receives size_bytes from every rank. */
+convoy_status cvy_channel_all_gather(Channel *channel, const void *mine, int64_t size_bytes, void *all,
+                                     convoy_error *err);
+
+/* Sends and receives, from any thread. Where `begin` succeeds, `finish` must follow. */
+convoy_status cvy_channel_begin_transfers(const Channel *channel, const Message *messages, int count,
+                                          Job *job, convoy_error *err);
+convoy_status cvy_channel_finish_transfers(const Channel *channel, Job *job, convoy_error *err);
