@@ -36,8 +36,8 @@ static MpiCall cut_piece(const Channel *channel, const Message *message, int64_t
 
 static convoy_status run_calls(const Channel *channel, MpiCall *calls, int count, convoy_error *err) {
     Job job = {.calls = calls, .call_count = count};
-    cvy_progress_begin(channel->progress, &job);
-    return cvy_progress_finish(channel->progress, &job, err);
+    cvy_mpi_begin(channel->mpi, &job);
+    return cvy_mpi_finish(channel->mpi, &job, err);
 }
 
 /* The index-th piece of every message. */
@@ -112,19 +112,19 @@ convoy_status cvy_channel_begin_transfers(const Channel *channel, const Message 
     for (int i = 0; i < count; i++)
         for (int64_t index = 0; index < count_pieces(&messages[i], channel->message_bytes); index++)
             job->calls[job->call_count++] = cut_piece(channel, &messages[i], channel->message_bytes, index);
-    cvy_progress_begin(channel->progress, job);
+    cvy_mpi_begin(channel->mpi, job);
     return CONVOY_OK;
 }
 
 convoy_status cvy_channel_finish_transfers(const Channel *channel, Job *job, convoy_error *err) {
-    convoy_status status = cvy_progress_finish(channel->progress, job, err);
+    convoy_status status = cvy_mpi_finish(channel->mpi, job, err);
     free(job->calls);
     return status;
 }
 
 void cvy_channel_close(Channel *channel) {
-    if (channel->progress)
-        cvy_progress_close_group(channel->progress, channel->communicator);
+    if (channel->mpi)
+        cvy_mpi_close_group(channel->mpi, channel->communicator);
     free(channel->addends.items);
     *channel = (Channel){0};
 }

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "base/array.h"
-#include "comm/progress.h"
+#include "comm/mpi_thread.h"
 #include "comm/world.h"
 
 typedef struct {
-    Progress *progress; /* NULL while the channel is closed */
+    MpiThread *mpi; /* NULL while the channel is closed */
     MpiHandle communicator;
     int rank, size;
     int64_t message_bytes;   /* the largest piece; the same on all ranks */

@@ -142,7 +142,7 @@ static convoy_status fetch_result(const Collective *c, convoy_error *err) {
 
 convoy_status cvy_courier_run_collective(Courier *courier, const CommOp *op, convoy_error *err) {
     Table *table = &courier->board->tables[op->group];
-    Collective c = {courier, op, table, .holder = table->seats, .spans_ranks = table->ranks.progress != NULL};
+    Collective c = {courier, op, table, .holder = table->seats, .spans_ranks = table->ranks.mpi != NULL};
     for (Seat *seat = table->seats; seat < table->seats + table->seat_count; seat++) {
         if (seat->courier == courier)
             c.me = seat;

@@ -1,6 +1,6 @@
 /* Finds out which rank is holding a job up. Each rank sends heartbeats to the next one round a ring, which
  * exposes a dead or frozen process. A rank that has waited too long complains to all, which exposes one that
- * lives but takes no part. Used by the progress thread alone. */
+ * lives but takes no part. Used by the MPI thread alone. */
 #pragma once
 
 #include <stdint.h>
@@ -10,7 +10,7 @@
 
 typedef struct Watch Watch;
 
-/* Times are on the progress thread's own clock, which stands still while the process is suspended. */
+/* Times are on the MPI thread's own clock, which stands still while the process is suspended. */
 typedef struct {
     int64_t now_ns, timeout_ns;
     int64_t waited_ns;   /* by the oldest pending call that can time out */

@@ -8,10 +8,10 @@
 #include "base/sizes.h"
 #include "comm/channel.h"
 
-enum { LEAST_MESSAGE_BYTES = 64, MOST_MESSAGE_BYTES = 1 << 30 };
+enum { LEAST_MESSAGE_BYTES = 64, MOST_MESSAGE_BYTES = 1 << 30, LISTED_RANKS = 16 };
 
 typedef struct {
-    int32_t host, message_bytes;
+    int32_t host, process, message_bytes;
 } RankFacts;
 
 struct convoy_cluster {
@@ -44,7 +44,7 @@ static convoy_status read_message_limit(int32_t *limit_bytes, convoy_error *err)
 
 /* Collective: learns where the ranks of `all` run. */
 static convoy_status survey_ranks(World *world, int32_t message_bytes, convoy_error *err) {
-    const MpiSession *session = cvy_progress_session(world->all.progress);
+    const MpiSession *session = cvy_mpi_session(world->all.mpi);
     WorldInfo *info = &world->info;
     *info = (WorldInfo){.rank = world->all.rank,
                         .size = world->all.size,
@@ -52,7 +52,7 @@ static convoy_status survey_ranks(World *world, int32_t message_bytes, convoy_er
                         .transport = world->transport};
     if (!(world->ranks = malloc((size_t)info->size * sizeof *world->ranks)))
         return CVY_OUT_OF_MEMORY(err);
-    RankFacts mine = {session->host, message_bytes};
+    RankFacts mine = {session->host, getpid(), message_bytes};
     CVY_TRY(cvy_world_all_gather(world, &mine, sizeof mine, world->ranks, err));
     for (int rank = 0; rank < info->size; rank++) {
         RankFacts facts = world->ranks[rank];
@@ -80,13 +80,25 @@ static convoy_status hand_over(World *world, convoy_status status, World **out, 
 static convoy_status join_ranks(World *world, const Launcher *launcher, double timeout_seconds,
                                 convoy_error *err) {
     int32_t message_bytes;
-    Progress *progress;
+    MpiThread *mpi;
     CVY_TRY(read_message_limit(&message_bytes, err));
-    CVY_TRY(cvy_progress_create(launcher, timeout_seconds, &progress, err));
-    const MpiSession *session = cvy_progress_session(progress);
+    CVY_TRY(cvy_mpi_create(launcher, timeout_seconds, &mpi, err));
+    const MpiSession *session = cvy_mpi_session(mpi);
     world->owns_mpi = true;
-    world->all = (Channel){progress, session->world, session->rank, session->size, MOST_MESSAGE_BYTES};
+    world->all = (Channel){mpi, session->world, session->rank, session->size, MOST_MESSAGE_BYTES};
     return survey_ranks(world, message_bytes, err);
+}
+
+/* When a rank is killed, MPICH's launcher ends the others at once and names only the process. */
+static void log_ranks(const World *world, const convoy_logger *logger) {
+    const WorldInfo *info = &world->info;
+    char processes[LISTED_RANKS * 12 + 1] = "";
+    for (int rank = 0, used = 0; rank < cvy_min(info->size, LISTED_RANKS); rank++)
+        used +=
+            snprintf(processes + used, sizeof processes - (size_t)used, " %d", world->ranks[rank].process);
+    cvy_log(logger, CONVOY_LOG_INFO, "%d ranks on %d host%s: %s (%s); process ids%s%s", info->size,
+            info->node_count, info->node_count == 1 ? "" : "s", info->library, info->transport, processes,
+            info->size > LISTED_RANKS ? " ..." : "");
 }
 
 convoy_status cvy_world_create(double timeout_seconds, const convoy_logger *logger, World **out,
@@ -98,20 +110,18 @@ convoy_status cvy_world_create(double timeout_seconds, const convoy_logger *logg
     if (launcher.size == 1)
         return CONVOY_OK;
     CVY_TRY(hand_over(*out, join_ranks(*out, &launcher, timeout_seconds, err), out, err));
-    const WorldInfo *info = &(*out)->info;
-    if (info->rank == 0)
-        cvy_log(logger, CONVOY_LOG_INFO, "%d ranks on %d host%s: %s (%s)", info->size, info->node_count,
-                info->node_count == 1 ? "" : "s", info->library, info->transport);
+    if ((*out)->info.rank == 0)
+        log_ranks(*out, logger);
     return CONVOY_OK;
 }
 
 convoy_status cvy_world_open_channel(World *world, const int *ranks, int count, Channel *out,
                                      convoy_error *err) {
-    Channel channel = {world->all.progress, .size = count, .message_bytes = world->all.message_bytes};
+    Channel channel = {world->all.mpi, .size = count, .message_bytes = world->all.message_bytes};
     while (ranks[channel.rank] != world->info.rank)
         channel.rank++;
-    CVY_TRY(cvy_progress_open_group(channel.progress, world->all.communicator, ranks, count,
-                                    &channel.communicator, err));
+    CVY_TRY(
+        cvy_mpi_open_group(channel.mpi, world->all.communicator, ranks, count, &channel.communicator, err));
     *out = channel;
     return CONVOY_OK;
 }
@@ -136,16 +146,15 @@ convoy_status cvy_world_split(World *world, int ranks, World **out, convoy_error
     if (world->info.rank >= ranks)
         return CONVOY_OK;
     CVY_TRY(cvy_world_create_single(out, err));
-    return world->all.progress ? hand_over(*out, join_first_ranks(*out, world, ranks, err), out, err)
-                               : CONVOY_OK;
+    return world->all.mpi ? hand_over(*out, join_first_ranks(*out, world, ranks, err), out, err) : CONVOY_OK;
 }
 
 void cvy_world_destroy(World *world) {
     if (!world)
         return;
     if (world->owns_mpi) {
-        cvy_progress_destroy(world->all.progress);
-        world->all.progress = NULL;
+        cvy_mpi_destroy(world->all.mpi);
+        world->all.mpi = NULL;
     }
     cvy_channel_close(&world->all);
     free(world->ranks);
@@ -154,17 +163,17 @@ void cvy_world_destroy(World *world) {
 
 void cvy_world_abort(World *world, const convoy_error *reason) {
     static const convoy_error unexplained = {CONVOY_ERROR_PEER, "it gave no reason"};
-    if (world && world->all.progress)
-        cvy_progress_abort(world->all.progress, reason && reason->status ? reason : &unexplained);
+    if (world && world->all.mpi)
+        cvy_mpi_abort(world->all.mpi, reason && reason->status ? reason : &unexplained);
 }
 
 convoy_status cvy_world_check(World *world, convoy_error *err) {
-    return world->all.progress ? cvy_progress_check(world->all.progress, err) : CONVOY_OK;
+    return world->all.mpi ? cvy_mpi_check(world->all.mpi, err) : CONVOY_OK;
 }
 
 void cvy_world_set_timeout(World *world, double timeout_seconds) {
-    if (world->all.progress)
-        cvy_progress_set_timeout(world->all.progress, timeout_seconds);
+    if (world->all.mpi)
+        cvy_mpi_set_timeout(world->all.mpi, timeout_seconds);
 }
 
 const WorldInfo *cvy_world_info(const World *world) {
@@ -200,8 +209,8 @@ convoy_status cvy_world_barrier(World *world, convoy_error *err) {
         return CONVOY_OK;
     MpiCall call = {.kind = CALL_BARRIER, .communicator = world->all.communicator};
     Job job = {.calls = &call, .call_count = 1, .is_patient = true};
-    cvy_progress_begin(world->all.progress, &job);
-    return cvy_progress_finish(world->all.progress, &job, err);
+    cvy_mpi_begin(world->all.mpi, &job);
+    return cvy_mpi_finish(world->all.mpi, &job, err);
 }
 
 convoy_status cvy_world_cores(World *world, const convoy_logger *logger, Cores *out, convoy_error *err) {

@@ -7,7 +7,7 @@
 
 #include "comm/launcher.h"
 
-typedef struct Progress Progress;
+typedef struct MpiThread MpiThread;
 
 /* Work for the thread. It belongs to the thread from `begin` until `finish` returns. */
 typedef struct Job {
@@ -21,23 +21,23 @@ typedef struct Job {
 } Job;
 
 /* Starts MPI. Names a rank that never starts, and refuses a launcher of another MPI. */
-convoy_status cvy_progress_create(const Launcher *launcher, double timeout_seconds, Progress **out,
-                                  convoy_error *err);
+convoy_status cvy_mpi_create(const Launcher *launcher, double timeout_seconds, MpiThread **out,
+                             convoy_error *err);
 /* Ends MPI together with the other ranks. After a failure that may be impossible, and MPI is left as it is.
  */
-void cvy_progress_destroy(Progress *progress);
-const MpiSession *cvy_progress_session(const Progress *progress);
-void cvy_progress_set_timeout(Progress *progress, double timeout_seconds);
+void cvy_mpi_destroy(MpiThread *mpi);
+const MpiSession *cvy_mpi_session(const MpiThread *mpi);
+void cvy_mpi_set_timeout(MpiThread *mpi, double timeout_seconds);
 
-void cvy_progress_begin(Progress *progress, Job *job);
+void cvy_mpi_begin(MpiThread *mpi, Job *job);
 /* After a failure too, MPI no longer touches the job's buffers. */
-convoy_status cvy_progress_finish(Progress *progress, Job *job, convoy_error *err);
+convoy_status cvy_mpi_finish(MpiThread *mpi, Job *job, convoy_error *err);
 
 /* Blocks heartbeats until all of `ranks` call it, so pass a barrier first. One at a time. */
-convoy_status cvy_progress_open_group(Progress *progress, MpiHandle parent, const int *ranks, int count,
-                                      MpiHandle *out, convoy_error *err);
-void cvy_progress_close_group(Progress *progress, MpiHandle communicator);
+convoy_status cvy_mpi_open_group(MpiThread *mpi, MpiHandle parent, const int *ranks, int count,
+                                 MpiHandle *out, convoy_error *err);
+void cvy_mpi_close_group(MpiThread *mpi, MpiHandle communicator);
 
 /* Returns when the other ranks have been told. */
-void cvy_progress_abort(Progress *progress, const convoy_error *reason);
-convoy_status cvy_progress_check(Progress *progress, convoy_error *err);
+void cvy_mpi_abort(MpiThread *mpi, const convoy_error *reason);
+convoy_status cvy_mpi_check(MpiThread *mpi, convoy_error *err);
