@@ -105,3 +105,34 @@ VEC_INLINE float vec_sum(Vec v) {
         sum += v[lane];
     return sum;
 }
+
+#if VEC_LANES == 16
+#define VEC_ZIP_ORDER(i)                                                                                     \
+    (i), (i) + 16, (i) + 1, (i) + 17, (i) + 2, (i) + 18, (i) + 3, (i) + 19, (i) + 4, (i) + 20, (i) + 5,      \
+        (i) + 21, (i) + 6, (i) + 22, (i) + 7, (i) + 23
+#elif VEC_LANES == 8
+#define VEC_ZIP_ORDER(i) (i), (i) + 8, (i) + 1, (i) + 9, (i) + 2, (i) + 10, (i) + 3, (i) + 11
+#else
+#define VEC_ZIP_ORDER(i) (i), (i) + 4, (i) + 1, (i) + 5
+#endif
+/* Interleaves half of `a` and half of `b`, from lane `first` on. */
+#ifdef __clang__
+#define VEC_ZIP(a, b, first) __builtin_shufflevector(a, b, VEC_ZIP_ORDER(first))
+#else
+#define VEC_ZIP(a, b, first) __builtin_shuffle(a, b, (VecBits){VEC_ZIP_ORDER(first)})
+#endif
+
+VEC_INLINE void vec_transpose(Vec square[VEC_LANES]) {
+    VEC_UNROLL
+    for (int round = 0; round < __builtin_ctz(VEC_LANES); round++) {
+        Vec zipped[VEC_LANES];
+        VEC_UNROLL
+        for (int i = 0; i < VEC_LANES / 2; i++) {
+            zipped[2 * i] = VEC_ZIP(square[i], square[i + VEC_LANES / 2], 0);
+            zipped[2 * i + 1] = VEC_ZIP(square[i], square[i + VEC_LANES / 2], VEC_LANES / 2);
+        }
+        VEC_UNROLL
+        for (int i = 0; i < VEC_LANES; i++)
+            square[i] = zipped[i];
+    }
+}

@@ -1,0 +1,5 @@
+# Our own convolutions. Only the division of work is the same for every variant.
+convoy_sources(conv_templates backend/cpu/conv)
+list(FILTER conv_templates EXCLUDE REGEX "/grid\\.c$")
+convoy_isa_sources(${conv_templates})
+target_sources(convoy_objects PRIVATE src/backend/cpu/conv/grid.c)

@@ -1,0 +1,308 @@
+/* The forward pass and the data gradient as patches times filters. A block of patches stays in the
+ * second-level cache while the filters pass by, a span of columns at a time. */
+#include "backend/cpu/conv/algorithms.h"
+#include "backend/cpu/conv/epilogue.h"
+#include "backend/cpu/conv/filters.h"
+
+enum {
+    BLOCK_ROWS = 96,
+    CHUNK_WORDS = 512,
+    MOST_PARTIAL_COLUMNS = 1024, /* of sums that wait for the next chunk of depth */
+    RUN_ROWS = 1536,
+    CACHED_FILTER_WORDS = 64 << 10,
+    MOST_SHARED_WORDS = 3 << 20
+};
+
+typedef enum {
+    FILTERS_IN_PLACE,
+    FILTERS_SHARED,  /* packed once, by the whole team */
+    FILTERS_PRIVATE, /* packed span by span: each is used once, or there are too many to keep */
+} FilterSource;
+
+typedef struct {
+    ConvCall call;
+    Grid grid;
+    bool paired, reads_in_place, filters_cached;
+    FilterSource source;
+    int64_t block_rows, chunk_words, span_columns, patch_stride;
+    /* Scratch, in words: the sums, the shared filters, and for each thread the last three. */
+    int64_t sums_words, shared_words, patch_words, filter_words, partial_words;
+} Plan;
+
+/* Whether the input is its own patch matrix, and copying it would cost more than its layout does. */
+static bool reads_in_place(const NodeSpec *spec, const Patches *patches, bool paired) {
+    const TensorSpec *x = patches->tensor, *result = &spec->operands[ROLE_RESULT];
+    const Window *window = &spec->attributes.window;
+    bool is_pointwise = window->height == 1 && window->width == 1 && window->stride == 1 &&
+                        window->pad_top == 0 && window->pad_left == 0 && x->h == result->h &&
+                        x->w == result->w;
+    bool has_words =
+        paired ? x->c % 2 == 0 && x->pixel_stride % 2 == 0 && x->alignment_bytes >= 4 : x->dtype == DTYPE_F32;
+    return is_pointwise && has_words && !patches->relu && !cvy_spec_has(spec, ROLE_X_COEF) &&
+           result->c <= 256;
+}
+
+static Plan make_plan(const NodeSpec *spec, int threads) {
+    const TensorSpec *result = &spec->operands[ROLE_RESULT];
+    Plan plan = {.paired = multiplies_pairs(result->dtype)};
+    int64_t rows = 0, deepest = 0, all_words = 0;
+    for (int64_t phase = 0; phase < phase_count(spec); phase++) {
+        Patches patches = cvy_conv_patches(spec, NULL, phase, plan.paired);
+        rows = cvy_max(rows, patches.rows);
+        deepest = cvy_max(deepest, word_count(patches.depth, plan.paired));
+        all_words += word_count(patches.depth, plan.paired);
+        plan.reads_in_place = reads_in_place(spec, &patches, plan.paired);
+    }
+    plan.grid = cvy_conv_grid((Extent){rows, result->c, all_words}, 1, 1, threads);
+    cvy_conv_grid_refine(&plan.grid, RUN_ROWS);
+    plan.chunk_words = cvy_conv_even_step(deepest, CHUNK_WORDS, BLOCK);
+    bool has_chunks = deepest > plan.chunk_words;
+    if (has_chunks)
+        plan.grid.parts.columns *=
+            cvy_ceil_div(cvy_conv_largest_piece(&plan.grid).columns, MOST_PARTIAL_COLUMNS);
+    Extent piece = cvy_conv_largest_piece(&plan.grid);
+
+    int64_t filter_words = all_words * cvy_round_up(result->c, BLOCK);
+    plan.filters_cached = deepest * piece.columns <= CACHED_FILTER_WORDS;
+    if (spec->op == OP_CONV && !plan.paired && result->c % BLOCK == 0)
+        plan.source = FILTERS_IN_PLACE;
+    else if (piece.rows > MOST_GATHERED_ROWS - TILE_ROWS && filter_words <= MOST_SHARED_WORDS)
+        plan.source = FILTERS_SHARED;
+    else
+        plan.source = FILTERS_PRIVATE;
+    int64_t most_rows = plan.source == FILTERS_PRIVATE ? MOST_GATHERED_ROWS - TILE_ROWS
+                        : plan.filters_cached          ? BLOCK_ROWS / 2
+                                                       : BLOCK_ROWS;
+    plan.block_rows = cvy_conv_even_step(piece.rows, most_rows, TILE_ROWS);
+    plan.span_columns = LOOKAHEAD_ENTRY_BYTES / cvy_dtype_bytes(result->dtype);
+    plan.patch_stride = padded_stride(plan.chunk_words);
+
+    plan.sums_words = sums_words(spec, &plan.grid);
+    plan.shared_words = plan.source == FILTERS_SHARED ? filter_words : 0;
+    plan.patch_words = plan.block_rows * plan.patch_stride;
+    plan.filter_words = plan.source == FILTERS_PRIVATE ? plan.chunk_words * plan.span_columns : 0;
+    plan.partial_words = has_chunks ? plan.block_rows * cvy_round_up(piece.columns, TILE_COLUMNS) : 0;
+    return plan;
+}
+
+static int64_t scratch_before_thread(const Plan *plan, int thread) {
+    return plan->sums_words + plan->shared_words +
+           thread * (plan->patch_words + plan->filter_words + plan->partial_words);
+}
+
+/* One thread's work on one phase of a piece. */
+typedef struct {
+    const Plan *plan;
+    const Epilogue *epilogue;
+    Patches patches;
+    Filters filters;
+    Range rows, columns;
+    int64_t chunk_depth;
+    const float *packed; /* all of the phase's filters, unless they are private */
+    float *patch_buffer, *filter_buffer, *partials;
+} Sweep;
+
+typedef struct {
+    Range rows, depth, columns;
+} Step;
+
+static Step step_at(const Sweep *sweep, int64_t row, int64_t depth, int64_t column) {
+    return (Step){cvy_range_from(row, sweep->plan->block_rows, sweep->rows.end),
+                  cvy_range_from(depth, sweep->chunk_depth, sweep->patches.depth),
+                  cvy_range_from(column, sweep->plan->span_columns, sweep->columns.end)};
+}
+
+/* The first step that needs other patches. After the last, there are no rows. */
+static Step next_chunk(const Sweep *sweep, Step step) {
+    if (step.depth.end < sweep->patches.depth)
+        return step_at(sweep, step.rows.begin, step.depth.end, sweep->columns.begin);
+    return step_at(sweep, step.rows.end, 0, sweep->columns.begin);
+}
+
+static Step next_step(const Sweep *sweep, Step step) {
+    if (step.columns.end < sweep->columns.end)
+        return step_at(sweep, step.rows.begin, step.depth.begin, step.columns.end);
+    return next_chunk(sweep, step);
+}
+
+static void find_output_pixels(const Sweep *sweep, Range rows, int64_t *pixels) {
+    const TensorSpec *result = &sweep->plan->call.spec->operands[ROLE_RESULT];
+    const Axis down = sweep->patches.y, across = sweep->patches.x;
+    for (int64_t row = rows.begin; row < rows.end;) {
+        int64_t line = row / across.places, y = line % down.places * down.output_step + down.output_first;
+        int64_t first = (line / down.places * result->h + y) * result->w + across.output_first;
+        for (int64_t x = row % across.places; x < across.places && row < rows.end; x++, row++)
+            *pixels++ = first + x * across.output_step;
+    }
+}
+
+/* Points the product at a step's filters, unless they are private. */
+static void locate_filters(const Sweep *sweep, Step step, Product *product) {
+    product->b_block = word_count(sweep->patches.depth, sweep->plan->paired) * BLOCK;
+    product->b = sweep->packed + step.columns.begin / BLOCK * product->b_block +
+                 word_count(step.depth.begin, sweep->plan->paired) * BLOCK;
+}
+
+static void list_filters(const Sweep *sweep, Step step, Lookahead *ahead) {
+    if (sweep->plan->source == FILTERS_PRIVATE) {
+        cvy_conv_filters_ahead(&sweep->filters, step.depth, step.columns, ahead);
+        return;
+    }
+    Product product;
+    locate_filters(sweep, step, &product);
+    int64_t bytes = word_count(cvy_range_size(step.depth), sweep->plan->paired) * BLOCK * 4;
+    for (int64_t column = 0; column < cvy_range_size(step.columns); column += BLOCK)
+        lookahead_add(ahead, product.b + column / BLOCK * product.b_block, bytes);
+}
+
+/* `pixels` are those of the step's rows, followed by those of the next block. */
+static void look_ahead(const Sweep *sweep, Step step, const int64_t *pixels, Lookahead *ahead) {
+    const Plan *plan = sweep->plan;
+    lookahead_clear(ahead);
+    Step next = next_step(sweep, step), chunk = next_chunk(sweep, step);
+    int64_t spans = cvy_ceil_div(cvy_range_size(sweep->columns), plan->span_columns);
+    int64_t span = (step.columns.begin - sweep->columns.begin) / plan->span_columns;
+    Range share = cvy_conv_share(cvy_range_size(chunk.rows), 1, spans, span);
+    if (cvy_range_size(next.rows) > 0 && (!plan->filters_cached || step.rows.begin == sweep->rows.begin))
+        list_filters(sweep, next, ahead);
+    if (next.depth.end == sweep->patches.depth)
+        cvy_conv_finish_ahead(sweep->epilogue, pixels + next.rows.begin - step.rows.begin,
+                              cvy_range_size(next.rows), next.columns, ahead);
+    cvy_conv_gather_ahead(&sweep->patches,
+                          (Range){chunk.rows.begin + share.begin, chunk.rows.begin + share.end}, chunk.depth,
+                          ahead);
+    lookahead_spread(ahead, tile_count(cvy_range_size(step.rows), cvy_range_size(step.columns)));
+}
+
+static Product pack_operands(const Sweep *sweep, Step step) {
+    const Plan *plan = sweep->plan;
+    Product product = {.a = sweep->patch_buffer,
+                       .a_row = plan->patch_stride,
+                       .a_step = 1,
+                       .c_row = TILE_COLUMNS,
+                       .c_block = BLOCK,
+                       .depth = word_count(cvy_range_size(step.depth), plan->paired),
+                       .paired = plan->paired,
+                       .accumulate = step.depth.begin > 0};
+    if (plan->reads_in_place) {
+        product.a_row = word_count(sweep->patches.tensor->pixel_stride, plan->paired);
+        product.a = (const float *)sweep->patches.data + step.rows.begin * product.a_row +
+                    word_count(step.depth.begin, plan->paired);
+    } else if (step.columns.begin == sweep->columns.begin) {
+        cvy_conv_gather(&sweep->patches, step.rows, step.depth,
+                        plan->paired ? GATHER_DEPTH_PAIRS : GATHER_FLOATS, sweep->patch_buffer,
+                        plan->patch_stride);
+    }
+    if (plan->source == FILTERS_PRIVATE) {
+        product.b = sweep->filter_buffer;
+        product.b_block = product.depth * BLOCK;
+        cvy_conv_pack_filters(&sweep->filters, step.depth, step.columns, sweep->filter_buffer,
+                              product.b_block);
+    } else {
+        locate_filters(sweep, step, &product);
+    }
+    return product;
+}
+
+static void run_step(const Sweep *sweep, Step step, const int64_t *pixels, Lookahead *ahead) {
+    _Alignas(LINE_BYTES) float tile[TILE_ROWS * TILE_COLUMNS];
+    Product product = pack_operands(sweep, step);
+    look_ahead(sweep, step, pixels, ahead);
+    int64_t rows = cvy_range_size(step.rows), columns = cvy_range_size(step.columns);
+    bool is_last = step.depth.end == sweep->patches.depth, is_only = is_last && step.depth.begin == 0;
+    for (int64_t column = 0; column < columns; column += TILE_COLUMNS) {
+        Range channels = cvy_range_from(step.columns.begin + column, TILE_COLUMNS, step.columns.end);
+        int64_t panel = (channels.begin - sweep->columns.begin) * sweep->plan->block_rows;
+        for (int64_t row = 0; row < rows; row += TILE_ROWS) {
+            float *values = is_only ? tile : sweep->partials + panel + row * TILE_COLUMNS;
+            cvy_conv_multiply_tile(&product, row, column, rows, columns, values, ahead);
+            if (is_last)
+                cvy_conv_finish(sweep->epilogue, values, TILE_COLUMNS, pixels + row,
+                                cvy_min(rows - row, TILE_ROWS), channels);
+        }
+    }
+}
+
+static void run_sweep(const Sweep *sweep) {
+    Lookahead ahead;
+    int64_t pixels[2 * MOST_GATHERED_ROWS];
+    Step step = step_at(sweep, sweep->rows.begin, 0, sweep->columns.begin);
+    for (; cvy_range_size(step.rows) > 0; step = next_step(sweep, step)) {
+        if (step.depth.begin == 0 && step.columns.begin == sweep->columns.begin)
+            find_output_pixels(
+                sweep, cvy_range_from(step.rows.begin, 2 * sweep->plan->block_rows, sweep->rows.end), pixels);
+        run_step(sweep, step, pixels, &ahead);
+    }
+}
+
+/* Whether the epilogue does nothing but add to the result in place. */
+static bool only_accumulates(const Epilogue *epilogue) {
+    return epilogue->addend.data == epilogue->result.data && !epilogue->coef.data &&
+           !epilogue->addend_coef.data && !epilogue->relu && !epilogue->sums &&
+           (!epilogue->gate.data || epilogue->gate_first);
+}
+
+static void run_piece(const Plan *plan, const Piece *piece, int thread) {
+    const ConvCall call = plan->call;
+    Epilogue epilogue = cvy_conv_epilogue(call.spec, call.operands, call.scratch, piece);
+    Sweep sweep = {.plan = plan,
+                   .epilogue = &epilogue,
+                   .columns = piece->columns,
+                   .chunk_depth = plan->chunk_words * (plan->paired ? 2 : 1),
+                   .packed = plan->source == FILTERS_IN_PLACE ? call.operands[ROLE_WEIGHT]
+                                                              : call.scratch + plan->sums_words,
+                   .patch_buffer = call.scratch + scratch_before_thread(plan, thread)};
+    sweep.filter_buffer = sweep.patch_buffer + plan->patch_words;
+    sweep.partials = sweep.filter_buffer + plan->filter_words;
+    for (int64_t phase = 0; phase < phase_count(call.spec); phase++) {
+        sweep.patches = cvy_conv_patches(call.spec, call.operands, phase, plan->paired);
+        sweep.filters = filters_of(call.spec, call.operands, &sweep.patches, plan->paired);
+        sweep.rows = cvy_conv_share(sweep.patches.rows, 1, plan->grid.parts.rows, piece->row_part);
+        if (sweep.patches.depth > 0 || !only_accumulates(&epilogue))
+            run_sweep(&sweep);
+        if (plan->source == FILTERS_SHARED)
+            sweep.packed +=
+                word_count(sweep.patches.depth, plan->paired) * cvy_round_up(plan->grid.size.columns, BLOCK);
+    }
+}
+
+static void pack_shared_filters(const Plan *plan, const TeamMember *member) {
+    const ConvCall call = plan->call;
+    const Range columns = {0, plan->grid.size.columns};
+    float *to = call.scratch + plan->sums_words;
+    for (int64_t phase = 0; phase < phase_count(call.spec); phase++) {
+        Patches patches = cvy_conv_patches(call.spec, call.operands, phase, plan->paired);
+        Filters filters = filters_of(call.spec, call.operands, &patches, plan->paired);
+        int64_t words = word_count(patches.depth, plan->paired);
+        Range depth = cvy_conv_share(patches.depth, BLOCK, member->count, member->index);
+        if (cvy_range_size(depth) > 0)
+            cvy_conv_pack_filters(&filters, depth, columns,
+                                  to + word_count(depth.begin, plan->paired) * BLOCK, words * BLOCK);
+        to += words * cvy_round_up(columns.end, BLOCK);
+    }
+    cvy_team_barrier(member);
+}
+
+static void work(void *context, const TeamMember *member) {
+    const Plan *plan = context;
+    if (plan->source == FILTERS_SHARED)
+        pack_shared_filters(plan, member);
+    for (int64_t index; (index = cvy_team_claim(member)) < cvy_conv_piece_count(&plan->grid);) {
+        Piece piece = cvy_conv_piece(&plan->grid, index);
+        run_piece(plan, &piece, member->index);
+    }
+    cvy_conv_merge_sums(plan->call.spec, plan->call.operands, plan->call.scratch, &plan->grid, member);
+}
+
+static int64_t scratch_words(const NodeSpec *spec, int threads) {
+    Plan plan = make_plan(spec, threads);
+    return scratch_before_thread(&plan, plan.grid.threads);
+}
+
+static void run(ConvCall call, Team *team, int threads) {
+    Plan plan = make_plan(call.spec, threads);
+    plan.call = call;
+    cvy_team_run(team, plan.grid.threads, work, &plan);
+}
+
+const ConvAlgorithm cvy_conv_direct = {"direct", scratch_words, run};

@@ -1,0 +1,175 @@
+/* The weight gradient as transposed patches times DY. A block of the gradient stays in the second-level cache
+ * while the pixels pass by. In this product, rows are a filter's (r, s, c) and depth is pixels. */
+#include "backend/cpu/conv/partial_grads.h"
+#include "backend/cpu/conv/patches.h"
+
+enum { BLOCK_ROWS = 288, BLOCK_COLUMNS = 256, CHUNK_WORDS = 96 };
+
+typedef struct {
+    ConvCall call;
+    Grid grid;
+    Patches patches;
+    bool paired;
+    Extent block;
+    int64_t patch_stride, patch_words, dy_block, dy_words, narrow_words;
+} Plan;
+
+static Plan make_plan(const NodeSpec *spec, void *const *operands, int threads) {
+    Plan plan = {.patches = cvy_conv_patches(spec, operands, 0, false),
+                 .paired = multiplies_pairs(spec->operands[ROLE_X].dtype)};
+    Extent size = {plan.patches.depth, spec->operands[ROLE_DY].c, plan.patches.rows};
+    plan.grid = cvy_conv_grid(size, 1, most_gradient_parts(spec), threads);
+    Extent piece = cvy_conv_largest_piece(&plan.grid);
+    plan.block.rows = cvy_conv_even_step(piece.rows, BLOCK_ROWS, BLOCK);
+    plan.block.columns = cvy_conv_even_step(piece.columns, BLOCK_COLUMNS, cvy_max(TILE_COLUMNS, BLOCK));
+    plan.block.depth = cvy_conv_even_step(piece.depth, CHUNK_WORDS * (plan.paired ? 2 : 1), 2);
+    int64_t words = word_count(plan.block.depth, plan.paired);
+    plan.patch_stride = padded_stride(plan.block.rows);
+    plan.patch_words = words * plan.patch_stride;
+    plan.dy_block = (words | 1) * BLOCK;
+    plan.dy_words = plan.dy_block * plan.block.columns / BLOCK;
+    plan.narrow_words = plan.block.rows * BLOCK;
+    return plan;
+}
+
+static int64_t scratch_before_thread(const Plan *plan, const NodeSpec *spec, int thread) {
+    return partial_words(spec, plan->grid.parts.depth) +
+           thread * (plan->patch_words + plan->dy_words + plan->narrow_words);
+}
+
+VEC_INLINE void pack_dy_as(DType dtype, bool paired, const Plan *plan, const Piece *step, float *to) {
+    const void *dy = plan->call.operands[ROLE_DY];
+    const int64_t stride = plan->call.spec->operands[ROLE_DY].pixel_stride, block = plan->dy_block;
+    const int64_t columns = cvy_range_size(step->columns), first = step->columns.begin, end = step->depth.end;
+    for (int64_t pixel = step->depth.begin; pixel < end; pixel += paired ? 2 : 1, to += BLOCK) {
+        for (int64_t column = 0; column < columns; column += VEC_LANES) {
+            VecMask mask = vec_mask(columns - column);
+            int64_t index = pixel * stride + first + column;
+            Vec v = vec_load_as(dtype, dy, index, mask);
+#if VEC_HAS_BF16_DOT
+            if (paired && pixel + 1 < end)
+                v = (Vec)((VecBits)v >> 16 | (VecBits)vec_load_as(dtype, dy, index + stride, mask));
+            else if (paired)
+                v = (Vec)((VecBits)v >> 16);
+#endif
+            vec_store(to + (uint64_t)column / BLOCK * block + (uint64_t)column % BLOCK, v);
+        }
+    }
+}
+
+static void pack_dy(const Plan *plan, const Piece *step, float *to) {
+    DType dtype = plan->call.spec->operands[ROLE_DY].dtype;
+    if (multiplies_pairs(dtype))
+        pack_dy_as(DTYPE_BF16, true, plan, step, to);
+    else if (dtype == DTYPE_F32)
+        pack_dy_as(DTYPE_F32, false, plan, step, to);
+    else
+        pack_dy_as(dtype, false, plan, step, to);
+}
+
+static Piece step_at(const Plan *plan, const Piece *piece, int64_t row, int64_t column, int64_t pixel) {
+    return (Piece){cvy_range_from(row, plan->block.rows, piece->rows.end),
+                   cvy_range_from(column, plan->block.columns, piece->columns.end),
+                   cvy_range_from(pixel, plan->block.depth, piece->depth.end), 0, piece->depth_part};
+}
+
+/* After the last, there are no rows. */
+static Piece next_step(const Plan *plan, const Piece *piece, const Piece *step) {
+    if (step->depth.end < piece->depth.end)
+        return step_at(plan, piece, step->rows.begin, step->columns.begin, step->depth.end);
+    if (step->columns.end < piece->columns.end)
+        return step_at(plan, piece, step->rows.begin, step->columns.end, piece->depth.begin);
+    return step_at(plan, piece, step->rows.end, piece->columns.begin, piece->depth.begin);
+}
+
+static void look_ahead(const Plan *plan, const Piece *piece, const Piece *next, Lookahead *ahead) {
+    const ConvCall call = plan->call;
+    if (cvy_range_size(next->rows) == 0)
+        return;
+    cvy_conv_gather_ahead(&plan->patches, next->depth, next->rows, ahead);
+    lookahead_add_pixels(ahead, &call.spec->operands[ROLE_DY], call.operands[ROLE_DY], next->depth,
+                         next->columns);
+    if (next->depth.begin != piece->depth.begin)
+        return;
+    const float *gradient = gradient_of_part(call, piece->depth_part) + next->rows.begin * BLOCK;
+    for (int64_t k = next->columns.begin; k + BLOCK <= next->columns.end; k += BLOCK)
+        lookahead_add(ahead, gradient + k * plan->grid.size.rows, cvy_range_size(next->rows) * BLOCK * 4);
+}
+
+/* The last block of filters is stored without padding, so its product goes through a buffer. */
+static void add_narrow_block(Product product, int64_t rows, int64_t width, float *buffer, float *gradient,
+                             Lookahead *ahead) {
+    product.c = buffer;
+    product.accumulate = false;
+    cvy_conv_multiply(&product, rows, width, ahead);
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t k = 0; k < width; k++)
+            gradient[row * width + k] += buffer[row * BLOCK + k];
+}
+
+static void run_piece(const Plan *plan, const Piece *piece, float *scratch) {
+    float *patches = scratch, *dy = patches + plan->patch_words, *narrow = dy + plan->dy_words;
+    float *gradient = gradient_of_part(plan->call, piece->depth_part);
+    const int64_t all_rows = plan->grid.size.rows;
+    const bool keeps_patches = cvy_range_size(piece->depth) <= plan->block.depth;
+    Lookahead ahead;
+    Piece step = step_at(plan, piece, piece->rows.begin, piece->columns.begin, piece->depth.begin);
+    while (cvy_range_size(step.rows) > 0) {
+        int64_t rows = cvy_range_size(step.rows), columns = cvy_range_size(step.columns);
+        if (!keeps_patches || step.columns.begin == piece->columns.begin)
+            cvy_conv_gather(&plan->patches, step.depth, step.rows,
+                            plan->paired ? GATHER_ROW_PAIRS : GATHER_FLOATS, patches, plan->patch_stride);
+        pack_dy(plan, &step, dy);
+        Piece next = next_step(plan, piece, &step);
+        lookahead_clear(&ahead);
+        look_ahead(plan, piece, &next, &ahead);
+        lookahead_spread(&ahead, tile_count(rows, columns));
+
+        int64_t width = columns % BLOCK, whole = columns - width;
+        Product product = {.a = patches,
+                           .a_row = 1,
+                           .a_step = plan->patch_stride,
+                           .b = dy,
+                           .b_block = plan->dy_block,
+                           .c_row = BLOCK,
+                           .c_block = all_rows * BLOCK,
+                           .depth = word_count(cvy_range_size(step.depth), plan->paired),
+                           .paired = plan->paired,
+                           .accumulate = true};
+        if (whole > 0) {
+            product.c = gradient + step.columns.begin * all_rows + step.rows.begin * BLOCK;
+            cvy_conv_multiply(&product, rows, whole, &ahead);
+        }
+        if (width > 0) {
+            product.b += whole / BLOCK * plan->dy_block;
+            add_narrow_block(product, rows, width, narrow,
+                             gradient + (step.columns.begin + whole) * all_rows + step.rows.begin * width,
+                             &ahead);
+        }
+        step = next;
+    }
+}
+
+static void work(void *context, const TeamMember *member) {
+    const Plan *plan = context;
+    clear_partials(plan->call, &plan->grid, member);
+    for (int64_t index = member->index; index < cvy_conv_piece_count(&plan->grid); index += member->count) {
+        Piece piece = cvy_conv_piece(&plan->grid, index);
+        run_piece(plan, &piece,
+                  plan->call.scratch + scratch_before_thread(plan, plan->call.spec, member->index));
+    }
+    merge_partials(plan->call, &plan->grid, member);
+}
+
+static int64_t scratch_words(const NodeSpec *spec, int threads) {
+    Plan plan = make_plan(spec, NULL, threads);
+    return scratch_before_thread(&plan, spec, plan.grid.threads);
+}
+
+static void run(ConvCall call, Team *team, int threads) {
+    Plan plan = make_plan(call.spec, call.operands, threads);
+    plan.call = call;
+    cvy_team_run(team, plan.grid.threads, work, &plan);
+}
+
+const ConvAlgorithm cvy_conv_direct_weight_grad = {"direct", scratch_words, run};

@@ -1,0 +1,42 @@
+/* A list of memory that the next step will touch. The multiplication prefetches it a little at a time, so
+ * that memory traffic runs beside arithmetic rather than between it. */
+#pragma once
+
+#include "backend/cpu/conv/grid.h"
+#include "base/sizes.h"
+#include "ops/ops.h"
+
+enum { LINE_BYTES = 64, LOOKAHEAD_ENTRY_BYTES = 256, LOOKAHEAD_CAPACITY = 3072 };
+
+typedef struct {
+    int64_t count, next, per_tile;
+    const char *entries[LOOKAHEAD_CAPACITY];
+} Lookahead;
+
+static inline void lookahead_clear(Lookahead *ahead) {
+    ahead->count = ahead->next = ahead->per_tile = 0;
+}
+
+/* What does not fit is left to the hardware. */
+static inline void lookahead_add(Lookahead *ahead, const void *memory, int64_t size_bytes) {
+    int64_t count = ahead->count;
+    for (int64_t at = 0; at < size_bytes && count < LOOKAHEAD_CAPACITY; at += LOOKAHEAD_ENTRY_BYTES)
+        ahead->entries[count++] = (const char *)memory + at;
+    ahead->count = count;
+}
+
+static inline void lookahead_add_pixels(Lookahead *ahead, const TensorSpec *tensor, const void *data,
+                                        Range pixels, Range channels) {
+    int64_t bytes = cvy_dtype_bytes(tensor->dtype), stride = tensor->pixel_stride * bytes;
+    const char *first = (const char *)data + channels.begin * bytes;
+    if (cvy_range_size(channels) == tensor->pixel_stride)
+        lookahead_add(ahead, first + pixels.begin * stride, cvy_range_size(pixels) * stride);
+    else
+        for (int64_t pixel = pixels.begin; pixel < pixels.end; pixel++)
+            lookahead_add(ahead, first + pixel * stride, cvy_range_size(channels) * bytes);
+}
+
+/* Shares the list out among the next `tiles` tiles. */
+static inline void lookahead_spread(Lookahead *ahead, int64_t tiles) {
+    ahead->per_tile = cvy_ceil_div(ahead->count, cvy_max(tiles, 1));
+}

@@ -1,0 +1,223 @@
+#include "backend/cpu/conv/patches.h"
+
+#include <assert.h>
+
+static Axis forward_axis(int64_t outputs, int64_t taps, int64_t stride, int64_t padding) {
+    return (Axis){outputs, taps, stride, -padding, 0, 1, 0, 1};
+}
+
+static Axis backward_axis(int64_t outputs, int64_t taps, int64_t stride, int64_t padding, int64_t phase) {
+    int64_t first = ((phase + padding) % stride + stride) % stride;
+    int64_t count = cvy_ceil_div(taps - first, stride), last = first + (count - 1) * stride;
+    return (Axis){cvy_ceil_div(outputs - phase, stride),
+                  count,
+                  1,
+                  (phase + padding - last) / stride,
+                  last,
+                  -stride,
+                  phase,
+                  stride};
+}
+
+Patches cvy_conv_patches(const NodeSpec *spec, void *const *operands, int64_t phase, bool paired) {
+    const Window *window = &spec->attributes.window;
+    const TensorSpec *input = &spec->operands[ROLE_X];
+    const TensorSpec *output = &spec->operands[spec->op == OP_CONV_WEIGHT_GRAD ? ROLE_DY : ROLE_RESULT];
+    Patches patches = {.tensor = input, .relu = spec->flags & NODE_X_RELU, .tap_depth = input->c};
+    if (spec->op == OP_CONV_DATA_GRAD) {
+        patches.y =
+            backward_axis(output->h, window->height, window->stride, window->pad_top, phase / window->stride);
+        patches.x =
+            backward_axis(output->w, window->width, window->stride, window->pad_left, phase % window->stride);
+        patches.tap_depth += paired && input->c % 2;
+    } else {
+        patches.y = forward_axis(output->h, window->height, window->stride, window->pad_top);
+        patches.x = forward_axis(output->w, window->width, window->stride, window->pad_left);
+    }
+    patches.rows = input->n * patches.y.places * patches.x.places;
+    patches.depth = patches.y.taps * patches.x.taps * patches.tap_depth;
+    if (operands) {
+        patches.data = operands[ROLE_X];
+        if (cvy_spec_has(spec, ROLE_X_COEF)) {
+            patches.scale = operands[ROLE_X_COEF];
+            patches.shift = patches.scale + spec->operands[ROLE_X_COEF].pixel_stride;
+        }
+    }
+    return patches;
+}
+
+/* Where a row's first tap falls, which may be in the padding. */
+typedef struct {
+    int64_t pixel;
+    int32_t y, x;
+} Place;
+
+static void find_places(const Patches *patches, Range rows, Place *places) {
+    const Axis down = patches->y, across = patches->x;
+    const int64_t height = patches->tensor->h, width = patches->tensor->w;
+    int64_t x = rows.begin % across.places, y = rows.begin / across.places % down.places;
+    int64_t image = rows.begin / across.places / down.places;
+    for (int64_t row = rows.begin; row < rows.end; row++) {
+        int64_t top = y * down.step + down.origin, left = x * across.step + across.origin;
+        *places++ = (Place){(image * height + top) * width + left, (int32_t)top, (int32_t)left};
+        if (++x == across.places) {
+            x = 0;
+            if (++y == down.places) {
+                y = 0;
+                image++;
+            }
+        }
+    }
+}
+
+/* Elements that follow each other both in the input and in a row: channels of one tap, or several whole taps.
+ */
+typedef struct {
+    int64_t r, s, taps, channel, length;
+    int64_t position; /* in the row */
+} Run;
+
+typedef struct {
+    const void *data;
+    const float *scale, *shift;
+    bool relu;
+} Source;
+
+VEC_INLINE Vec read_input(DType dtype, Source source, int64_t index, int64_t offset, VecMask mask) {
+    if (index < 0)
+        return vec_zero();
+    Vec v = vec_load_as(dtype, source.data, index + offset, mask);
+    if (source.scale)
+        v = vec_fma(v, vec_load_f32(source.scale + offset, mask), vec_load_f32(source.shift + offset, mask));
+    return source.relu ? vec_relu(v) : v;
+}
+
+/* An index below 0 stands for padding. Stores are whole vectors, whose excess the next run overwrites. */
+VEC_INLINE void copy_vector(DType dtype, GatherFormat format, Source source, const int64_t index[2],
+                            int64_t offset, VecMask mask, float *row, int64_t position) {
+    Vec v = read_input(dtype, source, index[0], offset, mask);
+#if VEC_HAS_BF16_DOT
+    if (format == GATHER_ROW_PAIRS)
+        v = vec_pair_bf16(v, read_input(dtype, source, index[1], offset, mask));
+#endif
+    vec_store_as(format == GATHER_DEPTH_PAIRS ? DTYPE_BF16 : DTYPE_F32, row, position + offset, v, VEC_ALL);
+}
+
+VEC_INLINE void copy_elements(DType dtype, GatherFormat format, Source source, const int64_t index[2],
+                              int64_t length, float *row, int64_t position) {
+    int64_t offset = 0;
+    if (format == GATHER_DEPTH_PAIRS && index[0] >= 0 && !source.scale && !source.relu)
+        for (; offset + 2 * VEC_LANES <= length; offset += 2 * VEC_LANES)
+            memcpy((uint16_t *)row + position + offset, (const uint16_t *)source.data + index[0] + offset,
+                   sizeof(Vec));
+    for (; offset + VEC_LANES <= length; offset += VEC_LANES)
+        copy_vector(dtype, format, source, index, offset, VEC_ALL, row, position);
+    if (offset < length)
+        copy_vector(dtype, format, source, index, offset, vec_mask(length - offset), row, position);
+}
+
+/* Leaves out the rows in which only some of the run's taps are padding, and lists them in `ragged`. */
+VEC_INLINE int64_t copy_run(DType dtype, GatherFormat format, const Patches *patches, const Run *whole,
+                            const Place *places, Range rows, float *to, int64_t stride, int32_t *ragged) {
+    const int together = format == GATHER_ROW_PAIRS ? 2 : 1;
+    const Run run = *whole;
+    const int64_t height = patches->tensor->h, width = patches->tensor->w,
+                  pixel_stride = patches->tensor->pixel_stride;
+    const int64_t offset = (run.r * width + run.s) * pixel_stride + run.channel;
+    Source source = {patches->data, NULL, NULL, patches->relu};
+    if (patches->scale)
+        source = (Source){patches->data, patches->scale + run.channel, patches->shift + run.channel,
+                          patches->relu};
+    int64_t ragged_count = 0;
+    for (int64_t row = rows.begin; row < rows.end; row += together) {
+        int64_t index[2] = {-1, -1};
+        bool is_ragged = false;
+        VEC_UNROLL
+        for (int i = 0; i < together; i++) {
+            if (row + i == rows.end)
+                break;
+            Place place = places[row + i];
+            int64_t y = place.y + run.r, x = place.x + run.s;
+            if (y >= 0 && y < height && x >= 0 && x + run.taps <= width)
+                index[i] = place.pixel * pixel_stride + offset;
+            else
+                is_ragged |= run.taps > 1 && y >= 0 && y < height;
+        }
+        if (is_ragged)
+            ragged[ragged_count++] = (int32_t)row;
+        else
+            copy_elements(dtype, format, source, index, run.length, to + row / together * stride,
+                          run.position);
+    }
+    return ragged_count;
+}
+
+static int64_t copy_run_as(GatherFormat format, const Patches *patches, const Run *run, const Place *places,
+                           Range rows, float *to, int64_t stride, int32_t *ragged) {
+    if (VEC_HAS_BF16_DOT && format == GATHER_DEPTH_PAIRS)
+        return copy_run(DTYPE_BF16, GATHER_DEPTH_PAIRS, patches, run, places, rows, to, stride, ragged);
+    if (VEC_HAS_BF16_DOT && format == GATHER_ROW_PAIRS)
+        return copy_run(DTYPE_BF16, GATHER_ROW_PAIRS, patches, run, places, rows, to, stride, ragged);
+    (void)format;
+    if (patches->tensor->dtype == DTYPE_F32)
+        return copy_run(DTYPE_F32, GATHER_FLOATS, patches, run, places, rows, to, stride, ragged);
+    return copy_run(patches->tensor->dtype, GATHER_FLOATS, patches, run, places, rows, to, stride, ragged);
+}
+
+void cvy_conv_gather(const Patches *patches, Range rows, Range depth, GatherFormat format, float *to,
+                     int64_t stride) {
+    const int64_t count = cvy_range_size(rows), channels = patches->tensor->c, tap_depth = patches->tap_depth;
+    assert(count <= MOST_GATHERED_ROWS);
+    Place places[MOST_GATHERED_ROWS];
+    int32_t ragged[MOST_GATHERED_ROWS];
+    find_places(patches, rows, places);
+    /* A stem's taps are too short to copy one by one. */
+    const bool joins_taps = channels < BLOCK && channels == tap_depth &&
+                            channels == patches->tensor->pixel_stride && !patches->scale;
+    for (int64_t at = depth.begin; at < depth.end;) {
+        int64_t tap = at / tap_depth;
+        Run run = {tap / patches->x.taps, tap % patches->x.taps, 1, at % tap_depth, 0, at - depth.begin};
+        if (joins_taps && run.channel == 0)
+            run.taps = cvy_max(1, cvy_min(patches->x.taps - run.s, (depth.end - at) / channels));
+        run.length = cvy_min(run.taps * channels - run.channel, depth.end - at);
+        int64_t ragged_count =
+            copy_run_as(format, patches, &run, places, (Range){0, count}, to, stride, ragged);
+        for (int64_t i = 0; i < ragged_count; i++) {
+            Range few = {ragged[i], cvy_min(ragged[i] + (format == GATHER_ROW_PAIRS ? 2 : 1), count)};
+            for (int64_t s = 0; s < run.taps; s++) {
+                Run single = {run.r, run.s + s, 1, 0, channels, run.position + s * channels};
+                copy_run_as(format, patches, &single, places, few, to, stride, ragged);
+            }
+        }
+        at += run.taps * tap_depth - run.channel;
+    }
+    if (format == GATHER_DEPTH_PAIRS && cvy_range_size(depth) % 2)
+        for (int64_t row = 0; row < count; row++)
+            memset((uint16_t *)(to + row * stride) + cvy_range_size(depth), 0, sizeof(uint16_t));
+}
+
+void cvy_conv_gather_ahead(const Patches *patches, Range rows, Range depth, Lookahead *ahead) {
+    const TensorSpec *tensor = patches->tensor;
+    int64_t count = cvy_range_size(rows), pixels = cvy_spec_pixels(tensor);
+    if (count <= 0 || patches->depth == 0)
+        return;
+    Place places[MOST_GATHERED_ROWS];
+    if (patches->depth == patches->tap_depth && patches->x.step > 1) {
+        find_places(patches, rows, places);
+        for (int64_t i = 0; i < count; i++)
+            if (places[i].pixel >= 0 && places[i].pixel < pixels)
+                lookahead_add_pixels(ahead, tensor, patches->data,
+                                     (Range){places[i].pixel, places[i].pixel + 1}, depth);
+        return;
+    }
+    find_places(patches, (Range){rows.begin, rows.begin + 1}, places);
+    find_places(patches, (Range){rows.end - 1, rows.end}, places + 1);
+    /* Earlier taps have fetched most of what later ones read, so only the last one's pixels are new. */
+    int64_t tap = (depth.end - 1) / patches->tap_depth;
+    int64_t offset = tap / patches->x.taps * tensor->w + tap % patches->x.taps;
+    Range touched = {cvy_max(places[0].pixel + offset, 0), cvy_min(places[1].pixel + offset + 1, pixels)};
+    Range channels = {cvy_max(depth.begin - tap * patches->tap_depth, 0),
+                      cvy_min(depth.end - tap * patches->tap_depth, tensor->c)};
+    if (touched.begin < touched.end)
+        lookahead_add_pixels(ahead, tensor, patches->data, touched, channels);
+}

@@ -1,0 +1,51 @@
+/* A convolution's input as a matrix with a row for each place of the window. Rows are gathered a block at a
+ * time, and the prologue is applied on the way. */
+#pragma once
+
+#include "backend/cpu/conv/multiply.h"
+
+#define cvy_conv_patches CVY_ISA_SYMBOL(cvy_conv_patches)
+#define cvy_conv_gather CVY_ISA_SYMBOL(cvy_conv_gather)
+#define cvy_conv_gather_ahead CVY_ISA_SYMBOL(cvy_conv_gather_ahead)
+
+enum { MOST_GATHERED_ROWS = 256 };
+
+/* One of the two directions of an image. At place p, tap t reads the input at p * step + origin + t, meets
+ * the filter at filter_first + t * filter_step, and counts towards the output at p * output_step +
+ * output_first. */
+typedef struct {
+    int64_t places, taps, step, origin;
+    int64_t filter_first, filter_step;
+    int64_t output_first, output_step;
+} Axis;
+
+/* Row (n * y.places + place_y) * x.places + place_x holds channel c of tap (r, s) at depth
+ * (r * x.taps + s) * tap_depth + c. */
+typedef struct {
+    const TensorSpec *tensor;
+    const void *data;
+    const float *scale, *shift; /* or NULL */
+    bool relu;
+    Axis y, x;
+    int64_t tap_depth; /* the channels, or one more so that no bf16 pair straddles two taps */
+    int64_t rows, depth;
+} Patches;
+
+typedef enum {
+    GATHER_FLOATS,
+    GATHER_DEPTH_PAIRS, /* bf16 */
+    GATHER_ROW_PAIRS    /* bf16, with rows 2i and 2i + 1 interleaved */
+} GatherFormat;
+
+/* The data gradient of a strided convolution is stride^2 dense ones, each for a lattice of its pixels. */
+static inline int64_t phase_count(const NodeSpec *spec) {
+    int64_t stride = spec->attributes.window.stride;
+    return spec->op == OP_CONV_DATA_GRAD ? stride * stride : 1;
+}
+
+/* `operands` may be NULL while planning. */
+Patches cvy_conv_patches(const NodeSpec *spec, void *const *operands, int64_t phase, bool paired);
+/* Rows lie `stride` words apart, which must leave a vector to spare after each. */
+void cvy_conv_gather(const Patches *patches, Range rows, Range depth, GatherFormat format, float *to,
+                     int64_t stride);
+void cvy_conv_gather_ahead(const Patches *patches, Range rows, Range depth, Lookahead *ahead);
