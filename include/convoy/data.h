@@ -122,6 +122,7 @@ typedef struct convoy_loader_options {
     convoy_transform transform;
     bool training;        /* false */
     bool shuffle;         /* true; only training shuffles */
+    bool wrap_around;     /* false; for timing: a training set smaller than the batch repeats to fill it */
     uint64_t seed;        /* 0 */
     int64_t global_batch; /* 32: images a step, over all ranks */
     int64_t slice_begin;  /* 0: the first row of each global batch that this loader gives */

@@ -1,0 +1,79 @@
+/* Image files to RGB pixels and back. A fault of the file is CONVOY_ERROR_INPUT, with a message that leaves
+ * the naming of the file to the caller. */
+#pragma once
+
+#include "base/array.h"
+#include "base/error.h"
+
+enum {
+    IMAGE_MAX_PIXELS = 180 * 1000 * 1000,
+    IMAGE_MAX_FILE_BYTES = 1 << 30,
+    IMAGE_SIGNATURE_BYTES = 32, /* enough to tell the format */
+    IMAGE_SLACK_BYTES = 32      /* readable after the last pixel, for vector loads */
+};
+
+typedef CVY_ARRAY(uint8_t) Bytes;
+
+typedef struct {
+    int left, top, width, height;
+} Box;
+
+typedef struct {
+    uint8_t *data; /* RGB, rows without padding */
+    Box box;       /* the part of the picture that is held */
+} Pixels;
+
+typedef struct ImageCodec ImageCodec;
+
+typedef struct {
+    const uint8_t *data;
+    int64_t size_bytes;
+    const ImageCodec *codec;
+    int width, height;
+    int orientation; /* EXIF's 1 to 8 */
+} ImageFile;
+
+typedef struct {
+    int shrink;  /* 1, 2, 4 or 8, up to the codec's max_shrink; sizes are divided by it, rounding up */
+    Box box;     /* the least that is wanted, in shrunk pixels */
+    bool verify; /* also look for damage outside the box */
+} DecodeRequest;
+
+struct ImageCodec {
+    int max_shrink;
+    convoy_status (*read_header)(ImageFile *file, convoy_error *err);
+    convoy_status (*decode)(const ImageFile *file, const DecodeRequest *request, Bytes *storage, Pixels *out,
+                            convoy_error *err);
+};
+extern const ImageCodec cvy_jpeg_codec, cvy_png_codec, cvy_webp_codec, cvy_bmp_codec;
+
+/* Both also know the formats that cannot be decoded, so that such files are reported rather than missed. */
+bool cvy_image_has_extension(const char *name);
+bool cvy_image_has_signature(const uint8_t *data, int64_t size_bytes);
+
+/* Reads the header and enforces the pixel limit. `data` must outlive `file`. */
+convoy_status cvy_image_open(const uint8_t *data, int64_t size_bytes, ImageFile *file, convoy_error *err);
+/* Points `out` at room for `box` in `storage`. */
+convoy_status cvy_pixels_reserve(Bytes *storage, Box box, Pixels *out, convoy_error *err);
+
+/* The orientation in an EXIF block; 1 where it has none or is broken. */
+int cvy_exif_orientation(const uint8_t *data, int64_t size_bytes);
+/* Turns a whole picture upright. */
+convoy_status cvy_pixels_orient(const Pixels *in, int orientation, Bytes *storage, Pixels *out,
+                                convoy_error *err);
+
+/* Both replace the contents of `out`. */
+convoy_status cvy_jpeg_encode(const Pixels *in, int quality, Bytes *out, convoy_error *err);
+convoy_status cvy_png_encode(const Pixels *in, Bytes *out, convoy_error *err);
+
+/* An unsigned number of up to four bytes. */
+static inline uint32_t cvy_read_unsigned(const uint8_t *data, int size_bytes, bool big_endian) {
+    uint32_t value = 0;
+    for (int i = 0; i < size_bytes; i++)
+        value = value << 8 | data[big_endian ? i : size_bytes - 1 - i];
+    return value;
+}
+
+#define CVY_LACKS_LIBRARY(err, format, library)                                                              \
+    CVY_FAIL(err, CONVOY_ERROR_UNSUPPORTED,                                                                  \
+             format " needs " library ", which this build lacks; run `make deps` and `make`")

@@ -1,0 +1,89 @@
+/* Everything below a path that may be an image, and every folder, sorted by name. A listing knows nothing of
+ * splits and classes, so one scan or one cached index serves both the training and the validation set. */
+#pragma once
+
+#include <limits.h>
+#include <sys/stat.h>
+
+#include "data/tar.h"
+
+/* An entry's offset, where it has no contents. */
+enum { OFFSET_BROKEN_LINK = -1, OFFSET_SPARSE = -2, OFFSET_NO_LABEL = -3 };
+enum { LOOSE_FILE = -1, NO_LABEL = -1, MAX_CLASSES = 1 << 20 };
+
+typedef struct {
+    int64_t offset;
+    uint32_t size_bytes;
+    uint32_t name;   /* in Listing.names. A folder's ends in a slash. */
+    int32_t archive; /* its stamp, or LOOSE_FILE */
+    int32_t label;
+} Entry;
+typedef CVY_ARRAY(Entry) Entries;
+typedef CVY_ARRAY(char) Strings; /* one after another, each with its NUL */
+
+/* A folder or archive that was read, as it was then. */
+typedef struct {
+    int64_t size_bytes, modified_ns, changed_ns;
+    uint32_t path;         /* in Listing.paths */
+    uint32_t prefix_bytes; /* how much the names of its entries have before the names of its members */
+} Stamp;
+
+typedef struct {
+    char *root; /* names and paths are relative to it */
+    Entries entries;
+    Strings names, paths;
+    CVY_ARRAY(Stamp) stamps;
+    bool in_archives;
+    bool numbered;  /* labels came with the images, as numbers */
+    bool has_doubt; /* the scan gave a warning, which a cached copy would lose */
+    struct {
+        Bytes pixels; /* IDX only; offsets point into it */
+        int width, height, channels;
+    } raw;
+} Listing;
+
+/* Lists a folder, a tar or a pattern of tars, through the cache. */
+convoy_status cvy_listing_open(const char *path, const convoy_logger *logger, Listing *listing,
+                               convoy_error *err);
+/* Also after a failed open. */
+void cvy_listing_release(Listing *listing);
+
+static inline const char *cvy_entry_name(const Listing *listing, const Entry *entry) {
+    return listing->names.items + entry->name;
+}
+
+/* The root joined with `relative`; either may be empty. */
+const char *cvy_listing_path(const Listing *listing, const char *relative, char path[PATH_MAX]);
+
+/* For the scanners. */
+convoy_status cvy_strings_add(Strings *strings, const char *first, const char *second, uint32_t *position,
+                              convoy_error *err);
+convoy_status cvy_listing_add(Listing *listing, const char *prefix, const char *name, Entry entry,
+                              convoy_error *err);
+Stamp cvy_stamp_of(const struct stat *status);
+convoy_status cvy_listing_stamp(Listing *listing, const char *relative, const struct stat *status,
+                                convoy_error *err);
+/* Sorts the entries from `first` on by name, and then by where they lie. */
+void cvy_listing_sort(Listing *listing, int64_t first);
+/* Dot files and macOS's resource folders. */
+bool cvy_is_hidden(const char *component);
+bool cvy_ends_with(const char *text, const char *suffix); /* in either case */
+/* "train" or "val" for an archive whose name says that it is one of them, else NULL. */
+const char *cvy_split_of_archive(const char *stem);
+
+/* Adds the images and folders below the root's subfolder `relative`. The paths of archives met go to
+ * `archives`, if that is given. */
+convoy_status cvy_scan_folder(Listing *listing, const char *relative, Strings *archives,
+                              const convoy_logger *logger, convoy_error *err);
+/* Adds a tar's members. Their names go below `shard_name`, less its extension, unless they bring class
+ * folders of their own; NULL leaves them as they are. */
+convoy_status cvy_scan_archive(Listing *listing, const char *relative, const char *shard_name,
+                               const convoy_logger *logger, convoy_error *err);
+/* The same for an open archive, whose stamp is the listing's last. */
+convoy_status cvy_scan_members(Listing *listing, TarReader *reader, const char *shard_name,
+                               const convoy_logger *logger, convoy_error *err);
+
+/* The index cache. Loading gives false, and adds nothing, unless a whole and current index is there. */
+bool cvy_index_load(uint64_t key, Listing *listing);
+void cvy_index_store(uint64_t key, const Listing *listing, int64_t scan_began_ns,
+                     const convoy_logger *logger);

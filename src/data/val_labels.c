@@ -1,0 +1,256 @@
+#include "data/val_labels.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/sizes.h"
+#include "data/inflate.h"
+#include "io/text.h"
+
+#define GROUND_TRUTH "ILSVRC2012_validation_ground_truth.txt"
+#define META "meta.mat"
+
+void cvy_val_labels_release(ValLabels *labels) {
+    for (int64_t i = 0; i < labels->rows.count; i++)
+        free(labels->rows.items[i].image);
+    free(labels->rows.items);
+    cvy_class_names_release(&labels->classes);
+}
+
+static size_t stem_length(const char *file_name) {
+    return cvy_image_has_extension(file_name) ? (size_t)(strrchr(file_name, '.') - file_name)
+                                              : strlen(file_name);
+}
+
+static int compare_rows(const void *a, const void *b) {
+    return strcmp(((const ValRow *)a)->image, ((const ValRow *)b)->image);
+}
+
+int cvy_val_labels_find(const ValLabels *labels, const char *file_name) {
+    char stem[NAME_MAX + 1];
+    snprintf(stem, sizeof stem, "%.*s", (int)stem_length(file_name), file_name);
+    if (labels->rows.items[0].image) {
+        const ValRow *row = bsearch(&(ValRow){stem}, labels->rows.items, (size_t)labels->rows.count,
+                                    sizeof(ValRow), compare_rows);
+        return row ? row->label : NO_LABEL;
+    }
+    const char *digits = stem + strlen(stem);
+    while (digits > stem && digits[-1] >= '0' && digits[-1] <= '9')
+        digits--;
+    long long number = strtoll(digits, NULL, 10);
+    return number >= 1 && number <= labels->rows.count ? labels->rows.items[number - 1].label : NO_LABEL;
+}
+
+static int compare_synsets(const void *a, const void *b) {
+    int64_t left = ((const Synset *)a)->id, right = ((const Synset *)b)->id;
+    return (left > right) - (left < right);
+}
+
+/* The devkit's IDs are in an order of their own: each goes to its WordNet ID, and that to its sorted place.
+ */
+static convoy_status label_by_synset(const char *path, const TextTable *truth, Synsets *synsets,
+                                     ValLabels *labels, convoy_error *err) {
+    qsort(synsets->items, (size_t)synsets->count, sizeof(Synset), compare_synsets);
+    for (int64_t i = 0; i < synsets->count; i++)
+        CVY_TRY(cvy_class_names_add(&labels->classes, synsets->items[i].wnid, strlen(synsets->items[i].wnid),
+                                    err));
+    cvy_class_names_sort(&labels->classes);
+    for (int64_t i = 0; i < truth->rows.count; i++) {
+        char *end, *line = truth->rows.items[i].fields[0];
+        Synset key = {strtoll(line, &end, 10)};
+        const Synset *synset =
+            bsearch(&key, synsets->items, (size_t)synsets->count, sizeof key, compare_synsets);
+        if (*end || !synset)
+            return CVY_FAIL(err, CONVOY_ERROR_INPUT,
+                            "%s: line %" PRId64 " of " GROUND_TRUTH
+                            " is '%.40s', which is no class ID in " META,
+                            path, truth->rows.items[i].line, line);
+        if (!CVY_PUSH(labels->rows, (ValRow){NULL, cvy_class_names_find(&labels->classes, synset->wnid,
+                                                                        strlen(synset->wnid))}))
+            return CVY_OUT_OF_MEMORY(err);
+    }
+    return CONVOY_OK;
+}
+
+static convoy_status read_devkit(const char *path, const Bytes *meta, const Bytes *truth, ValLabels *labels,
+                                 convoy_error *err) {
+    Synsets synsets = {0};
+    TextTable table = {0};
+    convoy_status status = cvy_meta_mat_parse(path, meta->items, meta->count, &synsets, err);
+    if (status == CONVOY_OK)
+        status = cvy_text_parse(path, truth->items, truth->count, TEXT_LINES, &table, err);
+    if (status == CONVOY_OK)
+        status = label_by_synset(path, &table, &synsets, labels, err);
+    cvy_text_release(&table);
+    free(synsets.items);
+    return status;
+}
+
+static convoy_status read_devkit_archive(const char *path, const Bytes *archive, ValLabels *labels,
+                                         convoy_error *err) {
+    TarReader reader = {.path = path, .memory = archive->items, .end = archive->count};
+    TarMember member;
+    Bytes meta = {0}, truth = {0}; /* views into the archive */
+    do {
+        CVY_TRY(cvy_tar_next(&reader, &member, err));
+        if (member.kind == MEMBER_FILE && strcmp(basename(member.name), META) == 0)
+            meta = (Bytes){archive->items + member.offset, member.size_bytes};
+        if (member.kind == MEMBER_FILE && strcmp(basename(member.name), GROUND_TRUTH) == 0)
+            truth = (Bytes){archive->items + member.offset, member.size_bytes};
+    } while (member.kind != MEMBER_END);
+    if (!meta.items || !truth.items)
+        return CVY_FAIL(err, CONVOY_ERROR_INPUT, "%s holds no %s; give ILSVRC2012_devkit_t12.tar.gz", path,
+                        meta.items ? GROUND_TRUTH : META);
+    return read_devkit(path, &meta, &truth, labels, err);
+}
+
+static convoy_status read_devkit_folder(const char *folder, ValLabels *labels, convoy_error *err) {
+    static const char *const places[] = {"", "/data", "/ILSVRC2012_devkit_t12/data"};
+    char meta_path[PATH_MAX], truth_path[PATH_MAX];
+    for (int i = 0; i < CVY_COUNT_OF(places); i++) {
+        snprintf(meta_path, sizeof meta_path, "%s%s/" META, folder, places[i]);
+        snprintf(truth_path, sizeof truth_path, "%s%s/" GROUND_TRUTH, folder, places[i]);
+        if (access(meta_path, F_OK) != 0)
+            continue;
+        Bytes meta = {0}, truth = {0};
+        convoy_status status = cvy_read_unpacked(meta_path, CVY_TEXT_LIMIT_BYTES, &meta, err);
+        if (status == CONVOY_OK)
+            status = cvy_read_unpacked(truth_path, CVY_TEXT_LIMIT_BYTES, &truth, err);
+        if (status == CONVOY_OK)
+            status = read_devkit(meta_path, &meta, &truth, labels, err);
+        free(meta.items);
+        free(truth.items);
+        return status;
+    }
+    return CVY_FAIL(
+        err, CONVOY_ERROR_INPUT,
+        "%s has no " META ", without which the devkit's IDs cannot be named; give the whole devkit", folder);
+}
+
+typedef struct {
+    const char *image, *class_name;
+    size_t class_bytes;
+} Pair;
+
+static bool is_wordnet_id(const char *text) {
+    return text[0] == 'n' && strspn(text + 1, "0123456789") == 8 && (!text[9] || text[9] == ' ');
+}
+
+/* Kaggle follows the class with its boxes. Lists without commas have "IMAGE CLASS", or the class alone. */
+static Pair split_row(TextRow *row, bool is_kaggle) {
+    Pair pair = {NULL, row->fields[0]};
+    char *space = strrchr(row->fields[0], ' ');
+    if (row->field_count > 1) {
+        pair = (Pair){row->fields[0], row->fields[1]};
+    } else if (space && !is_wordnet_id(row->fields[0])) {
+        *space = 0;
+        if (cvy_image_has_extension(row->fields[0]) || is_wordnet_id(space + 1))
+            pair = (Pair){row->fields[0], space + 1};
+        else
+            *space = ' ';
+    }
+    pair.class_bytes =
+        is_kaggle || is_wordnet_id(pair.class_name) ? strcspn(pair.class_name, " ") : strlen(pair.class_name);
+    return pair;
+}
+
+static bool is_heading(const TextRow *row) {
+    static const char *const headings[] = {"PredictionString", "label", "labels", "class",
+                                           "category",         "wnid",  "synset"};
+    for (int i = 0; row->field_count > 1 && i < CVY_COUNT_OF(headings); i++)
+        if (strcasecmp(row->fields[1], headings[i]) == 0)
+            return true;
+    return false;
+}
+
+static convoy_status label_by_rows(const char *path, TextTable *table, Pair *pairs, ValLabels *labels,
+                                   convoy_error *err) {
+    int64_t first = table->rows.count > 0 && is_heading(&table->rows.items[0]);
+    bool is_kaggle = first && strcasecmp(table->rows.items[0].fields[1], "PredictionString") == 0;
+    for (int64_t i = first; i < table->rows.count; i++) {
+        pairs[i] = split_row(&table->rows.items[i], is_kaggle);
+        if (!pairs[i].image != !(first || pairs[first].image) || pairs[i].class_bytes == 0)
+            return CVY_FAIL(err, CONVOY_ERROR_INPUT,
+                            "%s line %" PRId64 ": expected an image and its class on every line", path,
+                            table->rows.items[i].line);
+        CVY_TRY(cvy_class_names_add(&labels->classes, pairs[i].class_name, pairs[i].class_bytes, err));
+    }
+    cvy_class_names_sort(&labels->classes);
+    if (!CVY_RESERVE(labels->rows, table->rows.count))
+        return CVY_OUT_OF_MEMORY(err);
+    for (int64_t i = first; i < table->rows.count; i++) {
+        ValRow *row = &labels->rows.items[labels->rows.count++];
+        *row =
+            (ValRow){NULL, cvy_class_names_find(&labels->classes, pairs[i].class_name, pairs[i].class_bytes)};
+        if (!pairs[i].image)
+            continue;
+        const char *name = basename(pairs[i].image), *backslash = strrchr(name, '\\');
+        name = backslash ? backslash + 1 : name;
+        row->image = strndup(name, stem_length(name));
+        if (!row->image)
+            return CVY_OUT_OF_MEMORY(err);
+    }
+    return CONVOY_OK;
+}
+
+static convoy_status sort_rows(const char *path, ValLabels *labels, convoy_error *err) {
+    ValRow *rows = labels->rows.items;
+    if (labels->rows.count == 0 || !rows[0].image)
+        return CONVOY_OK;
+    qsort(rows, (size_t)labels->rows.count, sizeof *rows, compare_rows);
+    for (int64_t i = 1; i < labels->rows.count; i++)
+        if (compare_rows(&rows[i - 1], &rows[i]) == 0 && rows[i - 1].label != rows[i].label)
+            return CVY_FAIL(err, CONVOY_ERROR_INPUT, "%s gives %s two classes; keep one", path,
+                            rows[i].image);
+    int64_t kept = 1;
+    for (int64_t i = 1; i < labels->rows.count; i++)
+        if (compare_rows(&rows[kept - 1], &rows[i]) == 0)
+            free(rows[i].image);
+        else
+            rows[kept++] = rows[i];
+    labels->rows.count = kept;
+    return CONVOY_OK;
+}
+
+static convoy_status read_table(const char *path, const Bytes *text, ValLabels *labels, convoy_error *err) {
+    TextTable table;
+    CVY_TRY(cvy_text_parse(path, text->items, text->count, TEXT_CSV, &table, err));
+    Pair *pairs = calloc((size_t)table.rows.count + 1, sizeof *pairs);
+    convoy_status status = pairs ? label_by_rows(path, &table, pairs, labels, err) : CVY_OUT_OF_MEMORY(err);
+    free(pairs);
+    cvy_text_release(&table);
+    return status == CONVOY_OK ? sort_rows(path, labels, err) : status;
+}
+
+static convoy_status read_any(const char *path, ValLabels *labels, convoy_error *err) {
+    struct stat file;
+    if (stat(path, &file) == 0 && S_ISDIR(file.st_mode))
+        return read_devkit_folder(path, labels, err);
+    const char *name = basename(path);
+    if (strcmp(name, META) == 0 || strcmp(name, GROUND_TRUTH) == 0) {
+        char folder[PATH_MAX];
+        snprintf(folder, sizeof folder, "%.*s", name > path ? (int)(name - path - 1) : 1,
+                 name > path ? path : ".");
+        return read_devkit_folder(folder, labels, err);
+    }
+    Bytes contents = {0};
+    convoy_status status = cvy_read_unpacked(path, CVY_TEXT_LIMIT_BYTES, &contents, err);
+    if (status == CONVOY_OK)
+        status = contents.count >= TAR_BLOCK_BYTES && cvy_tar_is_header(contents.items)
+                     ? read_devkit_archive(path, &contents, labels, err)
+                     : read_table(path, &contents, labels, err);
+    free(contents.items);
+    return status;
+}
+
+convoy_status cvy_val_labels_read(const char *path, ValLabels *labels, convoy_error *err) {
+    *labels = (ValLabels){0};
+    CVY_TRY(read_any(path, labels, err));
+    if (labels->rows.count == 0)
+        return CVY_FAIL(err, CONVOY_ERROR_INPUT,
+                        "%s holds no labels; give the devkit or LOC_val_solution.csv", path);
+    return CONVOY_OK;
+}

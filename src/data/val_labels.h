@@ -1,0 +1,31 @@
+/* Labels for images that lie in no class folder. */
+#pragma once
+
+#include "data/dataset.h"
+
+typedef struct {
+    char *image; /* its name without folder or extension; NULL where row k is for the image numbered k + 1 */
+    int label;
+} ValRow;
+
+typedef struct {
+    ClassNames classes; /* sorted, which gives ImageNet the numbers that everyone trains with */
+    CVY_ARRAY(ValRow) rows;
+} ValLabels;
+
+/* Reads the ILSVRC devkit (its archive, its folder, or a file in its data/), a table of image and class such
+ * as Kaggle's, or a list of one class a line. Release it after a failure too. */
+convoy_status cvy_val_labels_read(const char *path, ValLabels *labels, convoy_error *err);
+/* NO_LABEL if it has none. */
+int cvy_val_labels_find(const ValLabels *labels, const char *file_name);
+void cvy_val_labels_release(ValLabels *labels);
+
+typedef struct {
+    int64_t id;
+    char wnid[32];
+} Synset;
+typedef CVY_ARRAY(Synset) Synsets;
+
+/* Adds the leaves among the synsets of the devkit's meta.mat, a MATLAB 5 file. */
+convoy_status cvy_meta_mat_parse(const char *name, const uint8_t *data, int64_t size_bytes, Synsets *synsets,
+                                 convoy_error *err);
