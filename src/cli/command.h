@@ -58,6 +58,13 @@ convoy_status cvy_invocation_join(Invocation *call, convoy_error *err);
 convoy_status cvy_invocation_trainer(Invocation *call, convoy_task task, convoy_trainer **out,
                                      convoy_error *err);
 
+typedef struct {
+    char text[160];
+} LayoutText;
+
+/* "2 replicas of 1 stage in 2 processes, ...". Use as cvy_layout_text(layout).text within one expression. */
+LayoutText cvy_layout_text(const convoy_layout *layout);
+
 /* From here on SIGINT, SIGTERM, SIGHUP, SIGUSR1 and SIGUSR2 only ask for a stop; a second SIGINT ends the
  * process. A command that has saved its work returns CONVOY_STOPPED, which is exit status 75. */
 void cvy_signals_catch(void);

@@ -32,3 +32,5 @@ BenchRequest cvy_bench_request(const convoy_trainer *trainer);
 /* Collective. Also writes the file that --trace names. */
 convoy_status cvy_bench_run(convoy_trainer *trainer, const BenchRequest *request, BenchResult *result,
                             convoy_error *err);
+/* Over all ranks: the means of the times, the highest peak of memory, and the sum of skipped images. */
+convoy_rank_times cvy_bench_overall(const convoy_times *times);

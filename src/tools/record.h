@@ -2,6 +2,7 @@
 #pragma once
 
 #include "convoy/cluster.h"
+#include "convoy/system.h"
 #include "io/json.h"
 #include "tools/bench.h"
 
@@ -29,3 +30,6 @@ convoy_status cvy_record_prepare_folder(const char *folder, convoy_error *err);
  * record stays open. */
 convoy_status cvy_record_save(const JsonWriter *record, const char *folder, const char *name,
                               convoy_error *err);
+/* The same for a record that was parsed. */
+convoy_status cvy_record_write(const JsonValue *record, const char *folder, const char *name,
+                               convoy_error *err);
