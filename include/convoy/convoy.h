@@ -6,7 +6,14 @@
 #ifndef CONVOY_H
 #define CONVOY_H
 
+#include "convoy/cluster.h"
+#include "convoy/data.h"
 #include "convoy/model.h"
+#include "convoy/options.h"
+#include "convoy/plan.h"
+#include "convoy/sender.h"
 #include "convoy/status.h"
+#include "convoy/system.h"
+#include "convoy/trainer.h"
 
 #endif

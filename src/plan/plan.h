@@ -67,6 +67,8 @@ convoy_status cvy_plan_create(const PlanRequest *request, Plan **out, convoy_err
 void cvy_plan_destroy(Plan *plan);
 const PlanReport *cvy_plan_report(const Plan *plan);
 
+/* Only asks whether a request fits, which is quicker: CONVOY_ERROR_MEMORY comes without advice. */
+convoy_status cvy_plan_check_fit(const PlanRequest *request, convoy_error *err);
 /* The largest batch that fits the request's memory limit. */
 convoy_status cvy_plan_largest_batch(const PlanRequest *request, int *batch, convoy_error *err);
 

@@ -1,0 +1,153 @@
+/* Where the time of the steps went: totals, a profile by node, and a timeline. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/sizes.h"
+#include "exec/worker.h"
+
+void cvy_engine_reset_times(Engine *engine) {
+    engine->trace_origin_ns = cvy_now_ns();
+    for (Worker *worker = engine->workers; worker < engine->workers + engine->worker_count; worker++) {
+        worker->times = (EngineTimes){0};
+        worker->trace.count = 0;
+        for (Machine *machine = worker->machines; machine < worker->machines + SIDE_COUNT; machine++)
+            for (int64_t i = 0; i < machine->signatures.count; i++)
+                machine->kernels[i].calls = machine->kernels[i].elapsed_ns = 0;
+    }
+}
+
+EngineTimes cvy_engine_times(const Engine *engine) {
+    EngineTimes mean = {0};
+    for (int i = 0; i < engine->worker_count; i++) {
+        mean.compute_ns += engine->workers[i].times.compute_ns / engine->worker_count;
+        mean.communication_ns += engine->workers[i].times.communication_ns / engine->worker_count;
+    }
+    return mean;
+}
+
+typedef CVY_ARRAY(ProfileRow) ProfileRows;
+
+static bool add_to_profile(ProfileRows *rows, const Signature *signature, const Kernel *kernel) {
+    ProfileRow fresh = {cvy_op_name(signature->spec.op),
+                        signature->info.kernel ? signature->info.kernel : ""};
+    cvy_spec_describe(&signature->spec, fresh.description, sizeof fresh.description);
+    int64_t at = 0;
+    while (at < rows->count && (strcmp(rows->items[at].description, fresh.description) != 0 ||
+                                rows->items[at].kernel != fresh.kernel))
+        at++;
+    if (at == rows->count && !CVY_PUSH(*rows, fresh))
+        return false;
+    rows->items[at].calls += kernel->calls;
+    rows->items[at].elapsed_ns += kernel->elapsed_ns;
+    rows->items[at].flops += kernel->calls * cvy_spec_flops(&signature->spec);
+    return true;
+}
+
+static int slowest_first(const void *left, const void *right) {
+    int64_t a = ((const ProfileRow *)left)->elapsed_ns, b = ((const ProfileRow *)right)->elapsed_ns;
+    return (a < b) - (a > b);
+}
+
+convoy_status cvy_engine_profile(const Engine *engine, ProfileRow **rows, int *count, convoy_error *err) {
+    ProfileRows all = {0};
+    for (const Worker *worker = engine->workers; worker < engine->workers + engine->worker_count; worker++)
+        for (const Machine *machine = worker->machines; machine < worker->machines + SIDE_COUNT; machine++)
+            for (int64_t i = 0; i < machine->signatures.count; i++)
+                if (machine->kernels[i].calls > 0 &&
+                    !add_to_profile(&all, &machine->signatures.items[i], &machine->kernels[i])) {
+                    free(all.items);
+                    return CVY_OUT_OF_MEMORY(err);
+                }
+    if (all.count > 0)
+        qsort(all.items, (size_t)all.count, sizeof *all.items, slowest_first);
+    *rows = all.items;
+    *count = (int)all.count;
+    return CONVOY_OK;
+}
+
+static convoy_status measure_peak(Worker *worker, convoy_error *err) {
+    (void)err;
+    Backend *backend = worker->machines[SIDE_DEVICE].backend;
+    worker->peak_flops = backend->ops->measure_peak_flops ? backend->ops->measure_peak_flops(backend) : 0;
+    return CONVOY_OK;
+}
+
+convoy_status cvy_engine_measure_peak_flops(Engine *engine, double *flops, convoy_error *err) {
+    CVY_TRY(cvy_workers_run(engine, measure_peak, err));
+    *flops = 0;
+    for (int i = 0; i < engine->worker_count; i++)
+        *flops += engine->workers[i].peak_flops;
+    return CONVOY_OK;
+}
+
+/* Every event begins with a comma. All text comes from our own labels, so nothing needs escaping. */
+static void print_events(const Engine *engine, FILE *out) {
+    int rank = cvy_world_info(engine->config.world)->rank;
+    for (const Worker *worker = engine->workers; worker < engine->workers + engine->worker_count; worker++) {
+        fprintf(out,
+                ",\n{\"ph\":\"M\",\"name\":\"thread_name\",\"pid\":%d,\"tid\":%d,\"args\":{\"name\":"
+                "\"replica %d, stage %d\"}}",
+                rank, worker->number + 1, worker->replica, worker->stage);
+        for (const TraceEvent *event = worker->trace.items; event < worker->trace.items + worker->trace.count;
+             event++) {
+            const Instruction *instruction = event->instruction;
+            long long begin_us = (event->begin_ns - engine->trace_origin_ns) / 1000;
+            fprintf(out, ",\n{\"ph\":\"X\",\"name\":\"%s", instruction->label);
+            if (instruction->chunk >= 0)
+                fprintf(out, " %d", instruction->chunk);
+            fprintf(out, "\",\"cat\":\"%s\",\"pid\":%d,\"tid\":%d,\"ts\":%lld,\"dur\":%lld}",
+                    instruction->kind == INSTRUCTION_RUN ? "compute" : "communication", rank,
+                    worker->number + 1, begin_us,
+                    (event->end_ns - engine->trace_origin_ns) / 1000 - begin_us);
+        }
+    }
+}
+
+/* Appends the events of one rank, which are `mine` on that rank. */
+static convoy_status append_rank(World *world, int rank, char *mine, size_t my_length, FILE *out,
+                                 convoy_error *err) {
+    bool is_mine = rank == cvy_world_info(world)->rank;
+    int64_t length = (int64_t)my_length;
+    CVY_TRY(cvy_world_broadcast(world, &length, sizeof length, rank, err));
+    char *text = is_mine ? mine : malloc((size_t)length);
+    convoy_status status =
+        text ? cvy_world_broadcast(world, text, length, rank, err) : CVY_OUT_OF_MEMORY(err);
+    if (status == CONVOY_OK)
+        fwrite(text, 1, (size_t)length, out);
+    if (!is_mine)
+        free(text);
+    return status;
+}
+
+convoy_status cvy_engine_trace(Engine *engine, char **json, convoy_error *err) {
+    char *mine = NULL;
+    size_t my_length = 0, length = 0;
+    FILE *events = open_memstream(&mine, &my_length);
+    if (!events)
+        return CVY_OUT_OF_MEMORY(err);
+    print_events(engine, events);
+    FILE *out = fclose(events) == 0 ? open_memstream(json, &length) : NULL;
+    if (!out) {
+        free(mine);
+        return CVY_OUT_OF_MEMORY(err);
+    }
+    convoy_status status = CONVOY_OK;
+    fputs("{\"traceEvents\":[", out);
+    for (int rank = 0; rank < cvy_world_info(engine->config.world)->size && status == CONVOY_OK; rank++) {
+        fprintf(out,
+                "%s\n{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":%d,\"args\":{\"name\":\"rank %d\"}}",
+                rank ? "," : "", rank, rank);
+        status = append_rank(engine->config.world, rank, mine, my_length, out, err);
+    }
+    fputs("\n]}\n", out);
+    free(mine);
+    if (fclose(out) != 0 && status == CONVOY_OK)
+        status = CVY_OUT_OF_MEMORY(err);
+    if (status != CONVOY_OK) {
+        free(*json);
+        *json = NULL;
+    }
+    return status;
+}

@@ -1,0 +1,189 @@
+/* Moves variables between PyTorch's order on the host and the workers' flat blocks. */
+#include <stdlib.h>
+
+#include "base/random.h"
+#include "base/sizes.h"
+#include "exec/worker.h"
+#include "graph/model.h"
+#include "plan/strategy.h"
+
+enum { FINGERPRINT_BLOCK_BYTES = 1 << 20 };
+
+typedef struct {
+    const Variable *variable;
+    const Stage *stage;
+    int32_t filter_block;
+    Region region;
+    Range range; /* in the region's floats */
+} Location;
+
+static Location locate(const Engine *engine, int index, VariableSlot slot) {
+    static const Region regions[] = {REGION_WEIGHTS, REGION_OPTIMIZER0, REGION_OPTIMIZER1, REGION_GRADIENTS};
+    const Variable *variable = cvy_model_variable(engine->request->model, index);
+    const Stage *stage = engine->config.plan->stages;
+    while (index >= stage->state.end_variable)
+        stage++;
+    const Placement *placement = cvy_state_placement(&stage->state, index);
+    int64_t begin = placement->offset +
+                    (variable->kind == VARIABLE_RUNNING_VARIANCE ? stage->state.statistic_channels : 0);
+    return (Location){variable,
+                      stage,
+                      placement->filter_block,
+                      cvy_variable_is_parameter(variable) ? regions[slot] : REGION_RUNNING,
+                      {begin, begin + variable->count}};
+}
+
+static bool is_optimizer_state(Region region) {
+    return region == REGION_OPTIMIZER0 || region == REGION_OPTIMIZER1;
+}
+
+bool cvy_engine_has_slot(const Engine *engine, int variable, VariableSlot slot) {
+    if (slot == SLOT_VALUE)
+        return true;
+    return cvy_state_placement(&locate(engine, variable, slot).stage->state, variable)->is_trained &&
+           (slot == SLOT_GRADIENT ||
+            (int)slot - SLOT_OPTIMIZER0 < cvy_optimizer_slots(&engine->request->optimizer));
+}
+
+bool cvy_engine_holds(const Engine *engine, int variable) {
+    int stage = locate(engine, variable, SLOT_VALUE).stage->index;
+    return stage >= engine->workers[0].stage &&
+           stage < engine->workers[0].stage + engine->config.stages_per_rank;
+}
+
+/* Copies between PyTorch's order and the stored one, in either direction. */
+static void reorder(const Location *at, const float *from, float *to, bool stores) {
+    const int64_t *shape = at->variable->shape;
+    TensorSpec filter = {.n = shape[0], .h = shape[2], .w = shape[3], .c = shape[1]};
+    int64_t taps = filter.h * filter.w;
+    for (int64_t first = 0; first < filter.n; first += at->filter_block) {
+        int64_t width = cvy_min(at->filter_block, filter.n - first);
+        for (int64_t c = 0; c < filter.c; c++)
+            for (int64_t tap = 0; tap < taps; tap++) {
+                int64_t stored = cvy_filter_index(&filter, at->filter_block, first, 0, tap, c);
+                int64_t logical = (first * filter.c + c) * taps + tap;
+                for (int64_t k = 0; k < width; k++, stored++, logical += filter.c * taps)
+                    to[stores ? stored : logical] = from[stores ? logical : stored];
+            }
+    }
+}
+
+static Range intersect(Range a, Range b) {
+    return (Range){cvy_max(a.begin, b.begin), cvy_min(a.end, b.end)};
+}
+
+static convoy_status copy_piece(const Worker *worker, Side side, const Location *at, Range piece,
+                                float *stored, bool writes, convoy_error *err) {
+    if (piece.begin >= piece.end)
+        return CONVOY_OK;
+    void *block = cvy_worker_region(worker, side, at->region, piece.begin * (int64_t)sizeof(float));
+    void *host = stored + (piece.begin - at->range.begin);
+    return cvy_worker_copy(worker, side, writes ? block : host, writes ? host : block,
+                           (piece.end - piece.begin) * (int64_t)sizeof(float), err);
+}
+
+static convoy_status write_to_worker(const Worker *worker, const Location *at, float *stored,
+                                     convoy_error *err) {
+    const WorkerPlan *plan = worker->plan;
+    if (is_optimizer_state(at->region) || (at->region == REGION_WEIGHTS && plan->update_side == SIDE_HOST))
+        CVY_TRY(copy_piece(worker, plan->update_side, at, intersect(at->range, plan->applied), stored, true,
+                           err));
+    return is_optimizer_state(at->region) ? CONVOY_OK
+                                          : copy_piece(worker, SIDE_DEVICE, at, at->range, stored, true, err);
+}
+
+convoy_status cvy_engine_write(Engine *engine, int variable, VariableSlot slot, const float *values,
+                               convoy_error *err) {
+    if (!cvy_engine_holds(engine, variable) || !cvy_engine_has_slot(engine, variable, slot))
+        return CONVOY_OK;
+    Location at = locate(engine, variable, slot);
+    float *stored = malloc((size_t)at.variable->count * sizeof *stored);
+    if (!stored)
+        return CVY_OUT_OF_MEMORY(err);
+    reorder(&at, values, stored, true);
+    convoy_status status = CONVOY_OK;
+    for (int i = 0; i < engine->worker_count && status == CONVOY_OK; i++)
+        if (engine->workers[i].stage == at.stage->index)
+            status = write_to_worker(&engine->workers[i], &at, stored, err);
+    free(stored);
+    return status;
+}
+
+/* One replica's part goes from its rank to all. */
+static convoy_status read_piece(Engine *engine, const Location *at, int replica, Range piece, float *stored,
+                                convoy_error *err) {
+    int number = replica * engine->request->stages + at->stage->index;
+    if (piece.begin >= piece.end)
+        return CONVOY_OK;
+    for (const Worker *worker = engine->workers; worker < engine->workers + engine->worker_count; worker++)
+        if (worker->number == number)
+            CVY_TRY(copy_piece(worker,
+                               is_optimizer_state(at->region) ? worker->plan->update_side : SIDE_DEVICE, at,
+                               piece, stored, false, err));
+    return cvy_world_broadcast(engine->config.world, stored + (piece.begin - at->range.begin),
+                               (piece.end - piece.begin) * (int64_t)sizeof(float),
+                               engine->rank_of_worker[number], err);
+}
+
+convoy_status cvy_engine_read(Engine *engine, int variable, VariableSlot slot, float *values,
+                              convoy_error *err) {
+    Location at = locate(engine, variable, slot);
+    if (!cvy_engine_has_slot(engine, variable, slot))
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                        "%s has no gradient or optimizer state here; ask for its value", at.variable->name);
+    float *stored = calloc((size_t)at.variable->count, sizeof *stored);
+    if (!stored)
+        return CVY_OUT_OF_MEMORY(err);
+    bool is_divided = slot != SLOT_VALUE && cvy_strategy(engine->request->strategy)->updates_own_share;
+    convoy_status status = CONVOY_OK;
+    for (int replica = 0; replica < (is_divided ? engine->request->replicas : 1) && status == CONVOY_OK;
+         replica++)
+        status = read_piece(engine, &at, replica,
+                            is_divided ? intersect(at.range, cvy_state_share(&at.stage->state, replica))
+                                       : at.range,
+                            stored, err);
+    if (status == CONVOY_OK)
+        reorder(&at, stored, values, false);
+    free(stored);
+    return status;
+}
+
+static convoy_status hash_region(Worker *worker, Region region, int64_t count, char *block,
+                                 convoy_error *err) {
+    int64_t size_bytes = count * (int64_t)sizeof(float);
+    for (int64_t offset = 0; offset < size_bytes; offset += FINGERPRINT_BLOCK_BYTES) {
+        int64_t length = cvy_min(FINGERPRINT_BLOCK_BYTES, size_bytes - offset);
+        CVY_TRY(cvy_worker_copy(worker, SIDE_DEVICE, block,
+                                cvy_worker_region(worker, SIDE_DEVICE, region, offset), length, err));
+        worker->fingerprint = cvy_hash(worker->fingerprint, block, (size_t)length);
+    }
+    return CONVOY_OK;
+}
+
+static convoy_status take_fingerprint(Worker *worker, convoy_error *err) {
+    const StateTable *state = &worker->plan->stage->state;
+    char *block = malloc(FINGERPRINT_BLOCK_BYTES);
+    worker->fingerprint = 0;
+    convoy_status status =
+        block ? hash_region(worker, REGION_WEIGHTS, state->weight_count, block, err) : CVY_OUT_OF_MEMORY(err);
+    if (status == CONVOY_OK)
+        status = hash_region(worker, REGION_RUNNING, 2 * state->statistic_channels, block, err);
+    free(block);
+    return status;
+}
+
+convoy_status cvy_engine_replicas_agree(Engine *engine, bool *agree, convoy_error *err) {
+    CVY_TRY(cvy_workers_run(engine, take_fingerprint, err));
+    int stages = engine->request->stages, total = engine->groups[GROUP_ALL].size;
+    double *fingerprints = calloc((size_t)total, sizeof *fingerprints);
+    if (!fingerprints)
+        return CVY_OUT_OF_MEMORY(err);
+    for (int i = 0; i < engine->worker_count; i++) /* 52 bits pass through a sum of doubles unchanged */
+        fingerprints[engine->workers[i].number] = (double)(engine->workers[i].fingerprint >> 12);
+    convoy_status status = cvy_world_sum(engine->config.world, fingerprints, total, err);
+    *agree = true;
+    for (int number = stages; number < total; number++)
+        *agree &= fingerprints[number] == fingerprints[number % stages];
+    free(fingerprints);
+    return status;
+}
