@@ -6,6 +6,6 @@
 
 extern const BackendOps cvy_reference_backend;
 
-/* Its kernels need no instance, so another host back end can fall back on them. */
+/* Its kernels need no instance, so tests call them directly. */
 int64_t cvy_reference_scratch_bytes(const NodeSpec *spec);
 void cvy_reference_run(const NodeSpec *spec, void *const operands[ROLE_COUNT], void *scratch);

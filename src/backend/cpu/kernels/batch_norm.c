@@ -1,0 +1,106 @@
+/* The pieces of batch normalization that are not epilogue stages. */
+#include "backend/cpu/kernels/strip.h"
+
+/* One vector of channels, in all the tables of a node. */
+typedef struct {
+    const VectorCall *call;
+    int64_t channel;
+    VecMask mask;
+} Column;
+
+VEC_INLINE Vec get(Column at, Role role, int row) {
+    return vec_load_f32(table_row(view_of(at.call, role), row) + at.channel, at.mask);
+}
+
+VEC_INLINE void put(Column at, Role role, int row, Vec value) {
+    vec_store_f32(table_row(view_of(at.call, role), row) + at.channel, value, at.mask);
+}
+
+VEC_INLINE void add_to(Column at, Role role, int row, Vec value) {
+    if (cvy_spec_has(at.call->spec, role))
+        put(at, role, row, get(at, role, row) + value);
+}
+
+VEC_INLINE Vec inverse_deviation(Column at, Role moments) {
+    return 1 / vec_sqrt(get(at, moments, 1) + at.call->spec->attributes.norm.epsilon);
+}
+
+static void finalize(Column at) {
+    Vec scale = get(at, ROLE_WEIGHT, 0) * inverse_deviation(at, ROLE_X);
+    put(at, ROLE_RESULT, 1, vec_fma(-get(at, ROLE_X, 0), scale, get(at, ROLE_BETA, 0)));
+    put(at, ROLE_RESULT, 0, scale);
+}
+
+static void track(Column at) {
+    float added = at.call->spec->attributes.norm.count;
+    Vec before = get(at, ROLE_TARGET, 0), share = added / (before + added);
+    Vec step = get(at, ROLE_X, 0) - get(at, ROLE_TARGET, 1);
+    put(at, ROLE_TARGET, 0, before + added);
+    add_to(at, ROLE_TARGET, 1, step * share);
+    add_to(at, ROLE_TARGET, 2, get(at, ROLE_X, 1) * added + step * (step * before * share));
+}
+
+static void finalize_gradient(Column at) {
+    float count = at.call->spec->attributes.norm.count;
+    Vec r = inverse_deviation(at, ROLE_BN_MOMENTS), a = get(at, ROLE_WEIGHT, 0) * r;
+    Vec plain = get(at, ROLE_X, 0), gamma_gradient = get(at, ROLE_X, 1) * r;
+    add_to(at, ROLE_TARGET, 0, gamma_gradient);
+    add_to(at, ROLE_TARGET2, 0, plain);
+    put(at, ROLE_RESULT, 0, a);
+    put(at, ROLE_RESULT, 1, -a * r * (gamma_gradient / count));
+    put(at, ROLE_RESULT, 2, -a * (plain / count));
+    put(at, ROLE_RESULT, 3, get(at, ROLE_BN_MOMENTS, 0));
+}
+
+static void pool(Column at) {
+    float factor = at.call->spec->attributes.norm.factor;
+    Vec freedom = vec_relu(get(at, ROLE_X, 0) - 2) + 1;
+    put(at, ROLE_RESULT, 0, get(at, ROLE_X, 1) * factor);
+    put(at, ROLE_RESULT, 1, get(at, ROLE_X, 2) / freedom * factor);
+}
+
+static void commit(Column at) {
+    float momentum = at.call->spec->attributes.norm.momentum;
+    for (int row = 0; row < 2; row++)
+        add_to(at, ROLE_TARGET, row, (get(at, ROLE_X, row) - get(at, ROLE_TARGET, row)) * momentum);
+}
+
+void TASK(bn_table)(void *context, const TeamMember *member) {
+    (void)member;
+    static void (*const rules[OP_KERNEL_COUNT])(Column) = {[OP_BN_FINALIZE] = finalize,
+                                                           [OP_BN_TRACK] = track,
+                                                           [OP_BN_GRAD_FINALIZE] = finalize_gradient,
+                                                           [OP_BN_POOL] = pool,
+                                                           [OP_BN_COMMIT] = commit};
+    const VectorCall *call = context;
+    if (call->spec->op == OP_BN_COMMIT && !step_is_finite(call))
+        return;
+    int64_t channels = call->spec->operands[ROLE_X].c;
+    for (int64_t c = 0; c < channels; c += VEC_LANES)
+        rules[call->spec->op]((Column){call, c, vec_mask(channels - c)});
+}
+
+typedef struct {
+    View gradient, input, table, result;
+} GradientViews;
+
+VEC_INLINE void apply_gradient(const void *context, Strip at) {
+    const GradientViews *views = context;
+    Vec values[STRIP], inputs[STRIP];
+    Vec a = strip_coefficient(&views->table, 0, at), b = strip_coefficient(&views->table, 1, at);
+    Vec d = strip_coefficient(&views->table, 2, at), mean = strip_coefficient(&views->table, 3, at);
+    strip_load(&views->gradient, at, values);
+    strip_load(&views->input, at, inputs);
+    FOR_PIXELS(i, at) values[i] = vec_fma(a, values[i], vec_fma(b, inputs[i] - mean, d));
+    strip_store(&views->result, at, values);
+}
+
+void TASK(bn_grad_apply)(void *context, const TeamMember *member) {
+    const VectorCall *call = context;
+    const TensorSpec *x = &call->spec->operands[ROLE_X];
+    GradientViews views = {view_of(call, ROLE_X), view_of(call, ROLE_BN_INPUT), view_of(call, ROLE_WEIGHT),
+                           result_view(call)};
+    for_each_strip(share_of(cvy_spec_pixels(x), member), x->c, apply_gradient, &views);
+    if (views.result.streams)
+        vec_stream_fence();
+}

@@ -1,0 +1,81 @@
+/* Cross-entropy and its gradient. */
+#include "backend/cpu/kernels/strip.h"
+
+/* e^x for x <= 0, as 2^n e^f with |f| <= ln(2) / 2. It keeps NaN, and is 0 where the result is not normal. */
+VEC_INLINE Vec exponential(Vec x) {
+    const float rounder = 0x1.8p23f, ln2_high = 0x1.62e4p-1f, ln2_low = 0x1.7f7d1cp-20f;
+    Vec shifted = x * (float)M_LOG2E + rounder, n = shifted - rounder;
+    Vec f = x - n * ln2_high - n * ln2_low, series = vec_splat(1);
+    VEC_UNROLL
+    for (int term = 7; term > 0; term--)
+        series = vec_fma(series, f * (1.0f / (float)term), vec_splat(1));
+    Vec power = (Vec)(((VecBits)shifted + 127u) << 23);
+    return vec_select((VecBits)(x < -87.0f), vec_zero(), series * power);
+}
+
+typedef struct {
+    const float *scores;
+    int64_t classes, first_maximum;
+    float top;
+    double exponentials, offsets; /* summed over the classes, of score - top */
+} Row;
+
+static Row read_row(const VectorCall *call, int64_t index) {
+    Row row = {table_row(view_of(call, ROLE_X), index), call->spec->operands[ROLE_X].c};
+    row.top = row.scores[0];
+    for (int64_t c = 1; c < row.classes; c++)
+        if (row.scores[c] > row.top)
+            row.top = row.scores[c], row.first_maximum = c;
+    Vec exponentials = vec_zero(), offsets = vec_zero();
+    int64_t c = 0;
+    for (; c + VEC_LANES <= row.classes; c += VEC_LANES) {
+        Vec offset = vec_load(row.scores + c) - row.top;
+        exponentials += exponential(offset);
+        offsets += offset;
+    }
+    row.exponentials = vec_sum(exponentials);
+    row.offsets = vec_sum(offsets);
+    for (; c < row.classes; c++) {
+        row.exponentials += expf(row.scores[c] - row.top);
+        row.offsets += row.scores[c] - row.top;
+    }
+    return row;
+}
+
+void TASK(loss)(void *context, const TeamMember *member) {
+    (void)member;
+    const VectorCall *call = context;
+    const int32_t *labels = call->operands[ROLE_INDICES];
+    double smoothing = call->spec->attributes.label_smoothing, loss = 0, correct = 0;
+    for (int64_t i = 0; i < call->spec->operands[ROLE_X].n; i++) {
+        Row row = read_row(call, i);
+        double normalizer = log(row.exponentials);
+        loss += smoothing * (normalizer - row.offsets / (double)row.classes);
+        if (labels[i] >= 0 && labels[i] < row.classes)
+            loss += (1 - smoothing) * (normalizer - (row.scores[labels[i]] - row.top));
+        correct += row.first_maximum == labels[i];
+    }
+    float *summary = call->operands[ROLE_TARGET];
+    summary[SUMMARY_LOSS] += loss;
+    summary[SUMMARY_CORRECT] += correct;
+}
+
+void TASK(loss_grad)(void *context, const TeamMember *member) {
+    (void)member;
+    const VectorCall *call = context;
+    const int32_t *labels = call->operands[ROLE_INDICES];
+    float smoothing = call->spec->attributes.label_smoothing;
+    float weight = ((const float *)call->operands[ROLE_CONTROL])[CONTROL_LOSS_WEIGHT];
+    View result = view_of(call, ROLE_RESULT);
+    for (int64_t i = 0; i < call->spec->operands[ROLE_X].n; i++) {
+        Row row = read_row(call, i);
+        for (int64_t c = 0; c < row.classes; c += VEC_LANES) {
+            VecMask mask = vec_mask(row.classes - c);
+            Vec target = vec_splat(smoothing / (float)row.classes);
+            if (labels[i] >= c && labels[i] < c + VEC_LANES)
+                target[labels[i] - c] += 1 - smoothing;
+            Vec softmax = exponential(vec_load_f32(row.scores + c, mask) - row.top) / (float)row.exponentials;
+            vec_store_as(result.dtype, result.data, i * result.stride + c, (softmax - target) * weight, mask);
+        }
+    }
+}

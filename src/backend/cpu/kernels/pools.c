@@ -1,0 +1,214 @@
+/* Pools and their gradients. Threads share out the rows of the result, and every kernel gathers, so that no
+ * two write the same element. */
+#include "backend/cpu/kernels/epilogue.h"
+
+/* The window along one dimension, between the forward op's input and output. */
+typedef struct {
+    int window, stride, pad, inputs, outputs;
+} Axis;
+
+typedef struct {
+    const TensorSpec *x_shape, *result_shape;
+    View x, x_coef, indices;
+    bool x_relu, is_backward;
+    Axis rows, columns;
+    int64_t row_floats;
+    float *strip, *column_sums;
+
+    int64_t y;           /* the row of the result at hand, */
+    Range source_rows;   /* the rows of X that it depends on, */
+    int64_t first_pixel; /* and where their image begins in X */
+} Pool;
+
+static Range inputs_of(Axis axis, int64_t output) {
+    int64_t first = output * axis.stride - axis.pad;
+    return (Range){cvy_max(first, 0), cvy_min(first + axis.window, axis.inputs)};
+}
+
+static int64_t strides_in(Axis axis, int64_t length) {
+    return axis.stride == 1   ? length
+           : axis.stride == 2 ? (length + 1) / 2
+                              : cvy_ceil_div(length, axis.stride);
+}
+
+static Range outputs_of(Axis axis, int64_t input) {
+    int64_t end = input + axis.pad + 1;
+    return (Range){strides_in(axis, cvy_max(end - axis.window, 0)),
+                   cvy_min(strides_in(axis, cvy_max(end, 0)), axis.outputs)};
+}
+
+static Range sources_of(const Pool *pool, Axis axis, int64_t position) {
+    return pool->is_backward ? outputs_of(axis, position) : inputs_of(axis, position);
+}
+
+/* Which of its window's taps an output reads an input through. */
+static int64_t tap_between(const Pool *pool, int64_t output_y, int64_t output_x, int64_t y, int64_t x) {
+    return (y + pool->rows.pad - output_y * pool->rows.stride) * pool->columns.window + x +
+           pool->columns.pad - output_x * pool->columns.stride;
+}
+
+static Pool pool_of(const VectorCall *call, const TeamMember *member) {
+    const NodeSpec *spec = call->spec;
+    const Window *window = &spec->attributes.window;
+    bool is_backward = spec->op == OP_MAX_POOL_GRAD || spec->op == OP_AVG_POOL_GRAD;
+    const TensorSpec *input = &spec->operands[is_backward ? ROLE_RESULT : ROLE_X];
+    const TensorSpec *output = &spec->operands[is_backward ? ROLE_X : ROLE_RESULT];
+    return (Pool){.x_shape = &spec->operands[ROLE_X],
+                  .result_shape = &spec->operands[ROLE_RESULT],
+                  .x = view_of(call, ROLE_X),
+                  .x_coef = view_of(call, ROLE_X_COEF),
+                  .indices = view_of(call, is_backward ? ROLE_INDICES : ROLE_ARGMAX),
+                  .x_relu = spec->flags & NODE_X_RELU,
+                  .is_backward = is_backward,
+                  .rows = {window->height, window->stride, window->pad_top, (int)input->h, (int)output->h},
+                  .columns = {window->width, window->stride, window->pad_left, (int)input->w, (int)output->w},
+                  .row_floats = call->plan.row_floats,
+                  .strip = scratch_row(call, member->index, SUM_ROWS),
+                  .column_sums = scratch_row(call, member->index, SUM_ROWS + STRIP)};
+}
+
+VEC_INLINE void load_input(const Pool *pool, Strip at, Vec values[STRIP]) {
+    strip_load(&pool->x, at, values);
+    strip_scale(&pool->x_coef, at, values);
+    if (pool->x_relu)
+        strip_relu(at, values);
+}
+
+typedef void RowSetup(const Pool *pool);
+/* Computes column x of the row at hand, which is the result's `pixel`, into `values`. */
+typedef void PixelKernel(const Pool *pool, int64_t x, int64_t pixel, float *values);
+
+VEC_INLINE void run_pool(const VectorCall *call, const TeamMember *member, RowSetup *setup,
+                         PixelKernel *kernel) {
+    Pool pool = pool_of(call, member);
+    Epilogue epilogue = cvy_epilogue_begin(call, member);
+    View strip = {pool.strip, pool.row_floats, DTYPE_F32};
+    const TensorSpec *result = pool.result_shape;
+    Range rows = share_of(result->n * result->h, member),
+          pending = {rows.begin * result->w, rows.begin * result->w};
+    for (int64_t row = rows.begin; row < rows.end; row++) {
+        pool.y = row % result->h;
+        pool.source_rows = sources_of(&pool, pool.rows, pool.y);
+        pool.first_pixel = row / result->h * pool.x_shape->h * pool.x_shape->w;
+        if (setup)
+            setup(&pool);
+        for (int64_t x = 0; x < result->w; x++) {
+            kernel(&pool, x, pending.end, table_row(strip, pending.end - pending.begin));
+            if (++pending.end - pending.begin == STRIP) {
+                cvy_epilogue_feed(&epilogue, strip, 0, pending);
+                pending.begin = pending.end;
+            }
+        }
+    }
+    cvy_epilogue_feed(&epilogue, strip, 0, pending);
+    cvy_epilogue_end(&epilogue, call, member);
+}
+
+VEC_INLINE void find_maximum(const Pool *pool, int64_t column, int64_t pixel, float *values) {
+    Range rows = pool->source_rows, columns = inputs_of(pool->columns, column);
+    int64_t channels = pool->x_shape->c;
+    float first_tap = (float)tap_between(pool, pool->y, column, rows.begin, columns.begin);
+    for (int64_t c = 0; c < channels; c += VEC_LANES) {
+        VecMask mask = vec_mask(channels - c);
+        Vec best = vec_splat(-INFINITY), best_tap = vec_splat(first_tap), row_tap = best_tap;
+        for (int64_t y = rows.begin; y < rows.end; y++, row_tap += (float)pool->columns.window) {
+            Vec tap = row_tap, value[STRIP];
+            for (int64_t x = columns.begin; x < columns.end; x++, tap += 1) {
+                load_input(pool, (Strip){pool->first_pixel + y * pool->x_shape->w + x, c, 1, mask}, value);
+                VecBits wins = (VecBits)((value[0] > best) |
+                                         (value[0] != value[0])); /* NOLINT(misc-redundant-expression) */
+                best = vec_select(wins, value[0], best);
+                best_tap = vec_select(wins, tap, best_tap);
+            }
+        }
+        vec_store(values + c, best);
+        if (pool->indices.data)
+            vec_store_u8((uint8_t *)pool->indices.data + pixel * pool->indices.stride + c, best_tap, mask);
+    }
+}
+
+void TASK(max_pool)(void *context, const TeamMember *member) {
+    run_pool(context, member, NULL, find_maximum);
+}
+
+VEC_INLINE void gather_from_maxima(const Pool *pool, int64_t column, int64_t pixel, float *values) {
+    (void)pixel;
+    Range rows = pool->source_rows, columns = outputs_of(pool->columns, column);
+    int64_t channels = pool->x_shape->c;
+    View gradients = pool->x;
+    for (int64_t c = 0; c < channels; c += VEC_LANES)
+        vec_store(values + c, vec_zero());
+    for (int64_t y = rows.begin; y < rows.end; y++)
+        for (int64_t x = columns.begin; x < columns.end; x++) {
+            int64_t source = pool->first_pixel + y * pool->x_shape->w + x;
+            const uint8_t *taps = (const uint8_t *)pool->indices.data + source * pool->indices.stride;
+            Vec tap = vec_splat((float)tap_between(pool, y, x, pool->y, column));
+            for (int64_t c = 0; c < channels; c += VEC_LANES) {
+                VecMask mask = vec_mask(channels - c);
+                Vec gradient =
+                    vec_load_as(gradients.dtype, gradients.data, source * gradients.stride + c, mask);
+                VecBits chosen = (VecBits)(vec_load_u8(taps + c, mask) == tap);
+                vec_store(values + c, vec_load(values + c) + vec_select(chosen, gradient, vec_zero()));
+            }
+        }
+}
+
+void TASK(max_pool_grad)(void *context, const TeamMember *member) {
+    run_pool(context, member, NULL, gather_from_maxima);
+}
+
+/* An average is separable in both directions, divisor included: first down the columns, then along the row.
+ */
+VEC_INLINE float share_in(Axis axis, int64_t output) {
+    Range inputs = inputs_of(axis, output);
+    return 1 / (float)cvy_max(inputs.end - inputs.begin, 1);
+}
+
+VEC_INLINE void sum_column(const void *context, Strip at) {
+    const Pool *pool = context;
+    Vec sums[STRIP], values[STRIP];
+    FOR_PIXELS(i, at) sums[i] = vec_zero();
+    for (int64_t y = pool->source_rows.begin; y < pool->source_rows.end; y++) {
+        int64_t pixel = pool->first_pixel + y * pool->x_shape->w + at.pixel;
+        load_input(pool, (Strip){pixel, at.channel, at.pixels, at.mask}, values);
+        Vec share = vec_splat(share_in(pool->rows, pool->is_backward ? y : pool->y));
+        FOR_PIXELS(i, at) sums[i] = vec_fma(values[i], share, sums[i]);
+    }
+    float *stored = pool->column_sums + at.pixel * pool->row_floats + at.channel;
+    int64_t row_floats = pool->row_floats;
+    FOR_PIXELS(i, at) vec_store(stored + i * row_floats, sums[i]);
+}
+
+static void sum_columns(const Pool *pool) {
+    for_each_strip((Range){0, pool->x_shape->w}, pool->x_shape->c, sum_column, pool);
+}
+
+VEC_INLINE void sum_along_row(const Pool *pool, int64_t column, int64_t pixel, float *values) {
+    (void)pixel;
+    Range columns = sources_of(pool, pool->columns, column);
+    int64_t channels = pool->x_shape->c, step = pool->row_floats;
+    if (columns.end - columns.begin == 3) {
+        const float *sums = pool->column_sums + columns.begin * step;
+        Vec shares[3];
+        VEC_UNROLL
+        for (int i = 0; i < 3; i++)
+            shares[i] = vec_splat(share_in(pool->columns, pool->is_backward ? columns.begin + i : column));
+        for (int64_t c = 0; c < channels; c += VEC_LANES) {
+            Vec two = vec_fma(vec_load(sums + step + c), shares[1], vec_load(sums + c) * shares[0]);
+            vec_store(values + c, vec_fma(vec_load(sums + 2 * step + c), shares[2], two));
+        }
+        return;
+    }
+    for (int64_t c = 0; c < channels; c += VEC_LANES)
+        vec_store(values + c, vec_zero());
+    for (int64_t x = columns.begin; x < columns.end; x++) {
+        const float *sums = pool->column_sums + x * step;
+        Vec share = vec_splat(share_in(pool->columns, pool->is_backward ? x : column));
+        for (int64_t c = 0; c < channels; c += VEC_LANES)
+            vec_store(values + c, vec_fma(vec_load(sums + c), share, vec_load(values + c)));
+    }
+}
+
+void TASK(avg_pool)(void *context, const TeamMember *member) {
+    run_pool(context, member, sum_columns, sum_along_row);
+}
