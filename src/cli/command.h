@@ -36,6 +36,7 @@ typedef struct {
 struct Invocation {
     const Command *command; /* NULL in the dialect of another tool */
     convoy_options *options;
+    convoy_model *model; /* a dialect's own network, or NULL for the one that --model names */
     CVY_ARRAY(GivenFlag) flags;
     CVY_ARRAY(const char *) operands;
     Console console;

@@ -85,6 +85,7 @@ convoy_status cvy_invocation_trainer(Invocation *call, convoy_task task, convoy_
     convoy_trainer_config config;
     convoy_trainer_config_init(&config, task, call->options);
     config.cluster = call->cluster;
+    config.model = call->model;
     config.logger = call->logger;
     CVY_TRY(convoy_trainer_create(&config, out, err));
     note_job(&call->console, *out, task);

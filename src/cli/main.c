@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cli/arguments.h"
+#include "cli/dialect.h"
 #include "tools/record.h"
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2, EXIT_STOPPED = 75 };
@@ -38,9 +39,8 @@ static bool print_help(int argc, char **argv) {
 
 static convoy_status run(Invocation *call, int argc, char **argv, convoy_error *err) {
     CVY_TRY(convoy_options_create(&call->options, err));
-    if (argv[0][0] == '-') /* the dialects of other tools start here */
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE,
-                        "the command comes before its flags, as in `convoy bench %s`", argv[0]);
+    if (argv[0][0] == '-')
+        return cvy_dialect_run(call, argc, argv, err);
     int words, skipped = argc > 1 && strcmp(argv[0], "help") == 0;
     CVY_TRY(cvy_command_find(argc - skipped, argv + skipped, &call->command, &words, err));
     cvy_record_begin(&call->result, call->command->name);
@@ -105,6 +105,7 @@ int main(int argc, char **argv) {
     status = finish_output(&call, status, &err);
 
     convoy_cluster_destroy(call.cluster);
+    convoy_model_destroy(call.model);
     convoy_options_destroy(call.options);
     cvy_json_discard(&call.result);
     free(call.flags.items);
