@@ -1,10 +1,11 @@
 #include <string.h>
 
+#include "backend/cpu/cpu.h"
 #include "backend/cuda/module.h"
 #include "backend/reference/reference.h"
 #include "base/sizes.h"
 
-static const BackendOps *const built_in[] = {&cvy_reference_backend};
+static const BackendOps *const built_in[] = {&cvy_cpu_backend, &cvy_reference_backend};
 
 convoy_status cvy_backend_find(const char *name, const BackendOps **out, convoy_error *err) {
     if (strcmp(name, "cuda") == 0)

@@ -1,0 +1,217 @@
+/* However a step is divided, fused or recomputed, it gives the weights of one device on the same
+ * micro-batches. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/random.h"
+#include "base/sizes.h"
+#include "support/check.h"
+#include "support/rig.h"
+
+enum { STEPS = 3, LAYERS = 6 };
+
+static convoy_tensor unit(convoy_model *model, const char *name, const char *norm, convoy_tensor x,
+                          int channels, int kernel) {
+    x = convoy_model_conv(model, name, x, channels, convoy_window_centered(kernel, kernel, 1));
+    return norm ? convoy_model_batch_norm(model, norm, x) : x;
+}
+
+/* Has a residual, a concatenation, pools, and tensors that skip one layer or two. */
+static convoy_model *tangled_model(bool norms) {
+    convoy_error err;
+    convoy_model *model;
+    ASSERT_OK(convoy_model_create("tangled", 8, &model, &err));
+    convoy_model_begin_layer(model, "stem");
+    convoy_tensor stem =
+        convoy_model_relu(model, unit(model, "c0", norms ? "n0" : NULL, convoy_model_input(model), 5, 3));
+    stem = convoy_model_max_pool(model, stem, convoy_window_centered(3, 3, 2));
+    convoy_model_begin_layer(model, "residual");
+    convoy_tensor x = convoy_model_relu(model, unit(model, "c1", norms ? "n1" : NULL, stem, 7, 3));
+    convoy_tensor first = convoy_model_relu(
+        model, convoy_model_add(model, unit(model, "c2", norms ? "n2" : NULL, x, 5, 1), stem));
+    convoy_model_begin_layer(model, "cell");
+    convoy_tensor parts[] = {unit(model, "c3", norms ? "n3" : NULL, first, 3, 1),
+                             convoy_model_avg_pool(model, first, convoy_window_centered(3, 3, 1))};
+    convoy_tensor second = convoy_model_concat(model, parts, 2);
+    convoy_model_begin_layer(model, "skip");
+    x = convoy_model_add(
+        model, unit(model, "c4", norms ? "n4" : NULL, convoy_model_relu(model, second), 5, 3), stem);
+    convoy_model_begin_layer(model, "join");
+    x = convoy_model_add(model, x,
+                         unit(model, "c5", norms ? "n5" : NULL, convoy_model_relu(model, second), 5, 1));
+    convoy_model_begin_layer(model, "head");
+    ASSERT_OK(convoy_model_finish(
+        model, convoy_model_linear(model, "fc", convoy_model_global_avg_pool(model, x), 4), &err));
+    return model;
+}
+
+static void assert_close(const char *what, int trial, double distance) {
+    if (!(distance < 2e-5))
+        fail_msg("trial %d: %s differ by %g", trial, what, distance);
+}
+
+static void assert_same_scores(Rig *rig, Rig *plain, int trial) {
+    convoy_error err;
+    int64_t count = (int64_t)plain->request.batch * convoy_model_classes(plain->request.model);
+    Values scores[2];
+    for (int i = 0; i < 2; i++) {
+        scores[i] = (Values){calloc((size_t)count, sizeof(float)), count};
+        ASSERT_OK(cvy_engine_evaluate((i ? plain : rig)->engine, scores[i].values, &err));
+    }
+    assert_close("scores", trial, rig_distance(scores[0], scores[1]));
+}
+
+static void assert_same_training(const char *backend, PlanRequest request, PlanRequest expected, int trial) {
+    convoy_error err;
+    request.evaluates = expected.evaluates = true;
+    Rig rig = rig_create(backend, request), plain = rig_create("reference", expected);
+    for (int step = 0; step < STEPS; step++) {
+        rig_feed(&rig, (uint64_t)step);
+        rig_feed(&plain, (uint64_t)step);
+        StepOutcome actual = rig_step(&rig, 0.02f), wanted = rig_step(&plain, 0.02f);
+        assert_close("losses", trial, fabs(actual.loss / wanted.loss - 1));
+        assert_close("gradient norms", trial, fabs(actual.gradient_norm / wanted.gradient_norm - 1));
+        assert_int_equal(actual.correct, wanted.correct);
+    }
+    assert_close("weights", trial,
+                 rig_distance(rig_parameters(&rig, SLOT_VALUE), rig_parameters(&plain, SLOT_VALUE)));
+    assert_close(
+        "optimizer states", trial,
+        rig_distance(rig_parameters(&rig, SLOT_OPTIMIZER0), rig_parameters(&plain, SLOT_OPTIMIZER0)));
+    /* Replicas average their statistics, whereas chunks pool theirs. */
+    if (request.replicas == 1) {
+        assert_close("statistics", trial, rig_distance(rig_statistics(&rig), rig_statistics(&plain)));
+        assert_same_scores(&rig, &plain, trial);
+    }
+    bool agree;
+    ASSERT_OK(cvy_engine_replicas_agree(rig.engine, &agree, &err));
+    assert_true(agree);
+    rig_destroy(&rig);
+    rig_destroy(&plain);
+}
+
+static int draw(Random *random, int low, int high) {
+    return low + (int)cvy_random_below(random, high - low + 1);
+}
+
+static PlanRequest random_layout(const convoy_model *model, Random *random, int *balance) {
+    /* A large epsilon keeps rounding noise in a zero gradient from becoming a full-sized update. */
+    static const OptimizerRule rules[] = {{OPTIMIZER_SGD, true, 0, 0.9f, 0, 0, 1e-2f, 0.5f},
+                                          {OPTIMIZER_RMSPROP, false, 0, 0.5f, 0.9f, 0.1f, 1e-2f},
+                                          {OPTIMIZER_LARS, false, 0, 0.9f, 0.1f, 0, 1e-2f},
+                                          {OPTIMIZER_ADAMW, false, 0, 0.9f, 0.99f, 0.1f, 1e-2f, 0.5f}};
+    PlanRequest request = rig_request(model, 1);
+    request.replicas = draw(random, 1, 3);
+    request.stages = draw(random, 1, 4);
+    request.chunks = draw(random, 1, 4);
+    request.batch =
+        request.replicas == 1 ? draw(random, request.chunks, 9) : request.chunks * draw(random, 1, 2);
+    request.schedule = draw(random, SCHEDULE_1F1B, SCHEDULE_GPIPE);
+    request.recompute = draw(random, RECOMPUTE_AUTO, RECOMPUTE_ALWAYS);
+    request.strategy = draw(random, UPDATE_REPLICATED, UPDATE_SHARDED);
+    request.bucket_bytes = 1024;
+    request.no_fuse = draw(random, 0, 3) == 0;
+    request.freeze_body = draw(random, 0, 7) == 0;
+    request.optimizer = rules[draw(random, 0, 3)];
+    request.decay_spares_norm_and_bias = draw(random, 0, 1);
+    for (int i = 0; i < request.stages; i++)
+        balance[i] = 1;
+    for (int i = request.stages; i < LAYERS; i++)
+        balance[draw(random, 0, request.stages - 1)]++;
+    request.balance = balance;
+    request.balance_count = draw(random, 0, 3) ? request.stages : 0;
+    return request;
+}
+
+static PlanRequest on_one_device(PlanRequest request) {
+    request.batch *= request.replicas;
+    request.chunks *= request.replicas;
+    request.replicas = request.stages = 1;
+    request.balance_count = 0;
+    request.schedule = SCHEDULE_1F1B;
+    request.recompute = RECOMPUTE_NEVER;
+    request.strategy = UPDATE_REPLICATED;
+    request.no_fuse = true;
+    return request;
+}
+
+/* B17 and B24. */
+static void random_layouts_match_one_device(void **state) {
+    (void)state;
+    convoy_model *model = tangled_model(true);
+    for (int trial = 0; trial < 120; trial++) {
+        Random random = cvy_random_stream(3, (uint64_t)trial, 0);
+        int balance[LAYERS];
+        PlanRequest request = random_layout(model, &random, balance);
+        assert_same_training(trial % 2 ? "cpu" : "reference", request, on_one_device(request), trial);
+    }
+    convoy_model_destroy(model);
+}
+
+/* B23. */
+static void uneven_chunks_weigh_by_their_size(void **state) {
+    (void)state;
+    convoy_model *model = tangled_model(false);
+    PlanRequest whole = rig_request(model, 8), split = whole;
+    split.chunks = 3;
+    split.stages = 2;
+    assert_same_training("reference", split, whole, 0);
+    convoy_model_destroy(model);
+}
+
+static void compression_rounds_but_keeps_replicas_equal(void **state) {
+    (void)state;
+    convoy_error err;
+    convoy_model *model = tangled_model(true);
+    PlanRequest request = rig_request(model, 2);
+    request.replicas = 3;
+    request.strategy = UPDATE_HOROVOD;
+    request.bucket_bytes = 1024;
+    Values gradients[2];
+    for (int compresses = 0; compresses < 2; compresses++) {
+        request.compression = compresses ? DTYPE_F16 : DTYPE_NONE;
+        Rig rig = rig_create("reference", request);
+        bool agree;
+        rig_feed(&rig, 0);
+        rig_step(&rig, 0.1f);
+        gradients[compresses] = rig_parameters(&rig, SLOT_GRADIENT);
+        ASSERT_OK(cvy_engine_replicas_agree(rig.engine, &agree, &err));
+        assert_true(agree);
+        rig_destroy(&rig);
+    }
+    double distance = rig_distance(gradients[1], gradients[0]);
+    assert_true(distance > 0 && distance < 0x1p-10);
+    convoy_model_destroy(model);
+}
+
+/* B18: the first stage's gradients overflow, and the second stage must not move either. */
+static void an_overflow_moves_nothing_on_any_stage(void **state) {
+    (void)state;
+    convoy_error err;
+    convoy_model *model = tangled_model(true);
+    PlanRequest request = rig_request(model, 4);
+    request.replicas = request.stages = 2;
+    request.dtype = DTYPE_F16;
+    request.strategy = UPDATE_SHARDED;
+    Rig rig = rig_create("reference", request);
+    Values weights = rig_parameters(&rig, SLOT_VALUE), statistics = rig_statistics(&rig);
+    StepOutcome outcome;
+    rig_feed(&rig, 0);
+    cvy_engine_start_step(rig.engine, &(StepControl){0.1f, 0x1p30f, 1, .requests_stop = true});
+    ASSERT_OK(cvy_engine_finish_step(rig.engine, &outcome, &err));
+    assert_true(outcome.skipped && outcome.stop);
+    assert_true(rig_distance(rig_parameters(&rig, SLOT_VALUE), weights) == 0);
+    assert_true(rig_distance(rig_statistics(&rig), statistics) == 0);
+    outcome = rig_step(&rig, 0.1f);
+    assert_false(outcome.skipped || outcome.stop);
+    rig_destroy(&rig);
+    convoy_model_destroy(model);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(random_layouts_match_one_device),
+                                       cmocka_unit_test(uneven_chunks_weigh_by_their_size),
+                                       cmocka_unit_test(compression_rounds_but_keeps_replicas_equal),
+                                       cmocka_unit_test(an_overflow_moves_nothing_on_any_stage)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
