@@ -70,3 +70,7 @@ if(onednn_uses_openmp)
   target_link_libraries(convoy_objects PUBLIC ${ONEDNN_LIBRARY} ${OpenMP_C_LIBRARIES})
   target_compile_definitions(convoy_objects PUBLIC CVY_HAVE_ONEDNN CVY_HAVE_OPENMP)
 endif()
+
+add_executable(vector_bench EXCLUDE_FROM_ALL bench/vector_bench.c tests/support/op_cases.c)
+target_include_directories(vector_bench PRIVATE tests)
+target_link_libraries(vector_bench PRIVATE convoy_static)

@@ -1,0 +1,64 @@
+"""The inputs and the summary that agreement.py and its test share. Needs no PyTorch."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+CLASSES, BATCH, STEPS = 4, 4, 2
+RATE, MOMENTUM, DECAY = 0.002, 0.9, 0.01
+
+
+def noise(name: str, shape: Sequence[int]) -> Any:
+    """Uniform, of variance 1. RandomState's stream is the same in every NumPy."""
+    return np.random.RandomState(zlib.crc32(name.encode())).uniform(-(3**0.5), 3**0.5, shape)
+
+
+def initial_tensor(name: str, shape: Sequence[int]) -> Any:
+    """Residual branches start weak, as trained ones are; at full strength rounding errors explode."""
+    if name.endswith("num_batches_tracked"):
+        return np.zeros((), np.int64)
+    values = noise(name, shape)
+    if len(shape) > 1:
+        values /= np.sqrt(np.prod(shape[1:]))
+    elif name.endswith(("weight", "running_var")):
+        values = (1 + 0.1 * values) * (0.2 if name.endswith("bn3.weight") else 1)
+    else:
+        values *= 0.1
+    return values.astype(np.float32)
+
+
+def made_up_pictures(size: int) -> list[Image.Image]:
+    rows, columns = np.mgrid[:size, :size]
+    pictures = []
+    for index in range(BATCH * STEPS):
+        waves = np.sin(0.1 * (1 + index) * rows + 0.3 * columns)[..., None] * noise(f"tint {index}", [3])
+        pixels = 128 + 30 * waves + 35 * noise(f"picture {index}", [size, size, 3])
+        pictures.append(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)))
+    return pictures
+
+
+def label_of(index: int) -> int:
+    return index * CLASSES // (BATCH * STEPS)
+
+
+def write_pictures(pictures: Sequence[Image.Image], folder: Path) -> None:
+    for index, picture in enumerate(pictures):
+        (folder / str(label_of(index))).mkdir(parents=True, exist_ok=True)
+        picture.save(folder / str(label_of(index)) / f"{index}.png")
+
+
+def train_flags(size: int) -> list[object]:
+    flags = f"""--model resnet50 --image-size {size} --batch {BATCH} --steps {STEPS} --lr {RATE}
+        --momentum {MOMENTUM} --weight-decay {DECAY} --augment none --crop-fraction 1 --no-shuffle"""
+    return list(flags.split())
+
+
+def summarize(name: str, movement: Any) -> tuple[float, float]:
+    """Its length, and its product with a fixed noise, which shifts by about the length of any error."""
+    return float(np.linalg.norm(movement)), float(np.sum(movement * noise(f"probe {name}", movement.shape)))

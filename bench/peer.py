@@ -1,0 +1,61 @@
+"""Starts convoy and its PyTorch peer, and reads their speed and the operating system's count of their memory.
+
+CONVOY_BIN names the program (default: build/convoy). CONVOY_TORCH_ENV names an environment with PyTorch:
+
+    micromamba create -y -p DIR -c conda-forge python=3.12 'pytorch=*=cpu_mkl*' 'torchvision=*=cpu*' \\
+        gperftools safetensors
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+BENCH = Path(__file__).resolve().parent
+PROGRAM = Path(os.environ.get("CONVOY_BIN", BENCH.parent / "build" / "convoy"))
+
+
+@dataclass
+class Measurement:
+    images_per_second: float
+    peak_bytes: int
+
+
+def measure(command: Sequence[object], environment: dict[str, str] | None = None) -> Measurement:
+    words = [str(word) for word in command]
+    with tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen(
+            words, stdout=subprocess.PIPE, stderr=log, env={**os.environ, **(environment or {})}
+        )
+        assert process.stdout
+        with process.stdout:
+            output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode != 0:
+            log.seek(0)
+            sys.exit(f"{' '.join(words)} exited with {process.returncode}:\n{log.read()}")
+    return Measurement(json.loads(output)["images_per_second"], usage.ru_maxrss * 1024)
+
+
+def run_convoy(flags: Sequence[object]) -> Measurement:
+    return measure([PROGRAM, "bench", "--device", "cpu", "--json", *flags])
+
+
+def run_torch(flags: Sequence[object]) -> Measurement:
+    """Takes the flags of torch_bench.py."""
+    prefix = Path(os.environ.get("CONVOY_TORCH_ENV", sys.prefix))
+    allocator = prefix / "lib" / "libtcmalloc_minimal.so"
+    if not allocator.exists():
+        sys.exit(
+            f"{allocator} is missing; set CONVOY_TORCH_ENV to an environment made as bench/peer.py shows"
+        )
+    return measure(
+        [prefix / "bin" / "python", BENCH / "torch_bench.py", *flags], {"LD_PRELOAD": str(allocator)}
+    )
