@@ -90,7 +90,8 @@ int main(int argc, char **argv) {
     void *arena;
     must(cvy_cpu_backend.open(&config, &backend, &err), &err);
     must(backend->device->allocate(backend->device, MEMORY_DEVICE, ARENA_BYTES, &arena, &err), &err);
-    printf("%s, peak %.0f GFLOP/s\n", backend->description, cvy_cpu_backend.measure_peak_flops(backend) * 1e-9);
+    printf("%s, peak %.0f GFLOP/s\n", backend->description,
+           cvy_cpu_backend.measure_peak_flops(backend) * 1e-9);
     time_memcpy(config.threads, arena);
     for (DType dtype = DTYPE_F32; dtype <= DTYPE_BF16; dtype++)
         for (int i = 0; i < CVY_COUNT_OF(nodes); i++) {
