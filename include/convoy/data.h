@@ -25,6 +25,7 @@ typedef struct convoy_dataset_options {
     convoy_split split;     /* which to take where the path holds train/ and val/; otherwise unused */
     const char *val_labels; /* labels for images that have none: the ILSVRC devkit or a CSV file */
     convoy_logger logger;   /* kept; each bad image is named through it once */
+    bool write_index;       /* true: a large set's index is saved in the user's cache folder */
 } convoy_dataset_options;
 
 CONVOY_API void convoy_dataset_options_init(convoy_dataset_options *options);
@@ -140,6 +141,51 @@ CONVOY_API void convoy_loader_destroy(convoy_loader *loader);
 CONVOY_API int64_t convoy_loader_steps_per_epoch(const convoy_loader *loader);
 /* Waits for the next batch, which stays valid until the next call. After the last step, `rows` is 0. */
 CONVOY_API convoy_status convoy_loader_next(convoy_loader *loader, convoy_batch *batch, convoy_error *err);
+
+/* ---- Writing images and data sets ---- */
+
+/* Writes RGB rows as a JPEG if the path ends in .jpg or .jpeg, and else as a PNG. */
+CONVOY_API convoy_status convoy_image_save(const char *path, const uint8_t *pixels, int width, int height,
+                                           convoy_error *err);
+
+/* The output holds train/ and val/, and appears only when it is whole. After a stop or a kill, the same call
+ * carries on from where it was. Nothing that exists is overwritten. */
+typedef struct convoy_export {
+    const char *out; /* a folder, or a file whose name ends in .tar */
+    int workers;     /* 0: one */
+    convoy_logger logger;
+    /* May be NULL. It is first called before any work. Returning false ends the call with CONVOY_STOPPED. */
+    bool (*progress)(void *user, int64_t done, int64_t total);
+    void *user;
+} convoy_export;
+
+typedef struct convoy_export_result {
+    int64_t train_images, val_images;
+    int64_t resumed_from; /* images that an earlier run had written */
+    int class_count;
+} convoy_export_result;
+
+typedef struct convoy_imagenet_sources {
+    const char *train;      /* ILSVRC2012_img_train.tar, or a folder with all three archives */
+    const char *val;        /* ILSVRC2012_img_val.tar; either of the two may be NULL */
+    const char *val_labels; /* the devkit or a CSV file */
+    int shrink;             /* 0, or the shorter side to which larger images are reduced */
+    int quality;            /* of the JPEGs that shrinking writes; 0: 90 */
+} convoy_imagenet_sources;
+
+CONVOY_API convoy_status convoy_data_prepare_imagenet(const convoy_imagenet_sources *sources,
+                                                      const convoy_export *target,
+                                                      convoy_export_result *result, convoy_error *err);
+
+/* Made-up JPEGs with the dimensions and file sizes of ImageNet's, in classes that a network can learn. */
+typedef struct convoy_synth_request {
+    int64_t train_images, val_images;
+    int class_count;
+    uint64_t seed;
+} convoy_synth_request;
+
+CONVOY_API convoy_status convoy_data_synth(const convoy_synth_request *request, const convoy_export *target,
+                                           convoy_export_result *result, convoy_error *err);
 
 #ifdef __cplusplus
 }

@@ -7,6 +7,8 @@
 extern const Command cvy_command_bench, cvy_command_train, cvy_command_eval, cvy_command_predict;
 extern const Command cvy_command_plan, cvy_command_doctor;
 extern const Command cvy_command_suite_scaling, cvy_command_suite_gpipe_memory;
+extern const Command cvy_command_data_check, cvy_command_data_bench, cvy_command_data_prepare_imagenet,
+    cvy_command_data_synth;
 
 static const Command *const commands[] = {
     &cvy_command_bench,
@@ -16,6 +18,10 @@ static const Command *const commands[] = {
     &cvy_command_plan,
     &cvy_command_suite_scaling,
     &cvy_command_suite_gpipe_memory,
+    &cvy_command_data_check,
+    &cvy_command_data_bench,
+    &cvy_command_data_prepare_imagenet,
+    &cvy_command_data_synth,
     &cvy_command_doctor,
 };
 

@@ -16,7 +16,7 @@
 enum { MAX_OPEN_ARCHIVES = 128 };
 
 void convoy_dataset_options_init(convoy_dataset_options *options) {
-    *options = (convoy_dataset_options){.struct_size = sizeof *options};
+    *options = (convoy_dataset_options){.struct_size = sizeof *options, .write_index = true};
 }
 
 static convoy_status create(Store *store, const convoy_logger *logger, convoy_dataset **out,
@@ -135,7 +135,7 @@ static convoy_status fill(convoy_dataset *dataset, const convoy_dataset_options 
         CVY_TRY(cvy_idx_open(images, options->split == CONVOY_SPLIT_VAL ? options->val_labels : NULL, listing,
                              err));
     } else {
-        CVY_TRY(cvy_listing_open(options->path, &options->logger, listing, err));
+        CVY_TRY(cvy_listing_open(options->path, options->write_index, &options->logger, listing, err));
         dataset->format = listing->numbered ? "webdataset" : listing->in_archives ? "tar" : "folders";
     }
     take_entries(dataset);

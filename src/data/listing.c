@@ -162,8 +162,8 @@ static uint64_t cache_key(const char *root, const Strings *shards) {
     return shards->count ? cvy_hash(key, shards->items, (size_t)shards->count) : key;
 }
 
-static convoy_status open_listing(const char *path, Strings *shards, const convoy_logger *logger,
-                                  Listing *listing, convoy_error *err) {
+static convoy_status open_listing(const char *path, bool write_index, Strings *shards,
+                                  const convoy_logger *logger, Listing *listing, convoy_error *err) {
     struct stat status;
     bool exists = stat(path, &status) == 0;
     int cause = errno;
@@ -189,15 +189,16 @@ static convoy_status open_listing(const char *path, Strings *shards, const convo
     else
         CVY_TRY(cvy_scan_archive(listing, "", NULL, logger, err));
     cvy_listing_sort(listing, 0);
-    cvy_index_store(key, listing, nanoseconds(began), logger);
+    if (write_index)
+        cvy_index_store(key, listing, nanoseconds(began), logger);
     return CONVOY_OK;
 }
 
-convoy_status cvy_listing_open(const char *path, const convoy_logger *logger, Listing *listing,
-                               convoy_error *err) {
+convoy_status cvy_listing_open(const char *path, bool write_index, const convoy_logger *logger,
+                               Listing *listing, convoy_error *err) {
     *listing = (Listing){0};
     Strings shards = {0};
-    convoy_status status = open_listing(path, &shards, logger, listing, err);
+    convoy_status status = open_listing(path, write_index, &shards, logger, listing, err);
     free(shards.items);
     return status;
 }

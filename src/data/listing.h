@@ -43,8 +43,8 @@ typedef struct {
 } Listing;
 
 /* Lists a folder, a tar or a pattern of tars, through the cache. */
-convoy_status cvy_listing_open(const char *path, const convoy_logger *logger, Listing *listing,
-                               convoy_error *err);
+convoy_status cvy_listing_open(const char *path, bool write_index, const convoy_logger *logger,
+                               Listing *listing, convoy_error *err);
 /* Also after a failed open. */
 void cvy_listing_release(Listing *listing);
 

@@ -94,6 +94,19 @@ convoy_status convoy_image_load(const char *path, const convoy_transform *transf
     return status;
 }
 
+convoy_status convoy_image_save(const char *path, const uint8_t *pixels, int width, int height,
+                                convoy_error *err) {
+    Pixels image = {(uint8_t *)pixels, {0, 0, width, height}};
+    Bytes file = {0};
+    bool as_jpeg = cvy_ends_with(path, ".jpg") || cvy_ends_with(path, ".jpeg");
+    convoy_status status =
+        as_jpeg ? cvy_jpeg_encode(&image, 95, &file, err) : cvy_png_encode(&image, &file, err);
+    if (status == CONVOY_OK)
+        status = cvy_file_write(path, file.items, file.count, err);
+    free(file.items);
+    return status;
+}
+
 void cvy_dataset_note_failure(convoy_dataset *dataset, int64_t sample, const char *reason) {
     char *copy = dataset->failures[sample] ? NULL : strdup(reason), *none = NULL;
     if (!copy || !atomic_compare_exchange_strong(&dataset->failures[sample], &none, copy)) {

@@ -215,6 +215,8 @@ convoy_status cvy_jpeg_encode(const Pixels *in, int quality, Bytes *out, convoy_
     info.in_color_space = JCS_RGB;
     jpeg_set_defaults(&info);
     jpeg_set_quality(&info, quality, TRUE);
+    if (quality >= 95) /* at which halving the colour planes would be the larger loss */
+        info.comp_info[0].h_samp_factor = info.comp_info[0].v_samp_factor = 1;
     jpeg_start_compress(&info, TRUE);
     while (info.next_scanline < info.image_height) {
         JSAMPROW row = in->data + (int64_t)info.next_scanline * in->box.width * 3;
