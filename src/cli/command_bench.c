@@ -1,7 +1,8 @@
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/sizes.h"
-#include "cli/command.h"
+#include "cli/command_serve.h"
 #include "cli/profile.h"
 #include "tools/record.h"
 
@@ -77,6 +78,8 @@ static convoy_status measure(Invocation *call, convoy_trainer *trainer, convoy_e
 }
 
 static convoy_status run_bench(Invocation *call, convoy_error *err) {
+    if (strcmp(convoy_options_text(call->options, "fake-location"), "zmq-serve") == 0)
+        return cvy_serve_fake(call, err);
     CVY_TRY(cvy_invocation_join(call, err));
     const char *out = call->console.rank == 0 ? cvy_flag_text(call, "out") : NULL;
     if (out)

@@ -3,6 +3,7 @@
 
 #include "base/sizes.h"
 #include "cli/arguments.h"
+#include "cli/command_serve.h"
 
 extern const Command cvy_command_bench, cvy_command_train, cvy_command_eval, cvy_command_predict;
 extern const Command cvy_command_plan, cvy_command_doctor;
@@ -22,6 +23,7 @@ static const Command *const commands[] = {
     &cvy_command_data_bench,
     &cvy_command_data_prepare_imagenet,
     &cvy_command_data_synth,
+    &cvy_command_data_serve,
     &cvy_command_doctor,
 };
 
