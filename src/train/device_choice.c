@@ -1,0 +1,72 @@
+/* Which back end a job runs on. */
+#include <unistd.h>
+
+#include "train/job.h"
+#include "train/system.h"
+
+BackendConfig cvy_backend_config(const convoy_options *options) {
+    double first_gpu = 0;
+    convoy_options_list(options, "gpu", &first_gpu, 1);
+    return (BackendConfig){
+        .dtype = cvy_options_is(options, "precision", "bf16")   ? DTYPE_BF16
+                 : cvy_options_is(options, "precision", "fp16") ? DTYPE_F16
+                                                                : DTYPE_F32,
+        .timeout_seconds = convoy_options_number(options, "timeout"),
+        .threads = 1,
+        .isa = convoy_options_text(options, "isa"),
+        .convolutions = (ConvolutionChoice)convoy_options_integer(options, "convolutions"),
+        .no_winograd = convoy_options_flag(options, "no-winograd"),
+        .gpu = (int)first_gpu,
+        .tf32 = cvy_options_is(options, "precision", "tf32"),
+        .deterministic = convoy_options_flag(options, "deterministic"),
+    };
+}
+
+convoy_status cvy_backend_try(const char *name, const BackendConfig *config, const BackendOps **backend,
+                              BackendProbe *probe, convoy_error *err) {
+    *probe = (BackendProbe){0};
+    *backend = NULL;
+    convoy_error problem;
+    if (cvy_backend_find(name, backend, &problem) == CONVOY_OK)
+        return (*backend)->probe(config, probe, err);
+    /* Without the module, only the driver's device file tells whether there is a card. */
+    bool has_card = access("/dev/nvidiactl", F_OK) == 0;
+    return CVY_FAIL(err, has_card ? CONVOY_ERROR_DEVICE : CONVOY_ERROR_UNSUPPORTED, "%s", problem.message);
+}
+
+static convoy_status choose_automatically(Job *job, convoy_error *err) {
+    BackendProbe probe;
+    convoy_error problem;
+    convoy_status status = cvy_backend_try("cuda", &job->backend_config, &job->backend, &probe, &problem);
+    if (status == CONVOY_ERROR_DEVICE && job->task != CONVOY_TASK_PLAN)
+        return CVY_FAIL(err, status, "%s; or give --device cpu", problem.message);
+    if (status == CONVOY_OK)
+        cvy_log(&job->notes, CONVOY_LOG_INFO, "--device auto took cuda");
+    else
+        cvy_log(&job->notes, CONVOY_LOG_INFO, "--device auto took cpu: there is no usable NVIDIA GPU");
+    return convoy_options_set(job->options, "device", status == CONVOY_OK ? "cuda" : "cpu", err);
+}
+
+convoy_status cvy_job_choose_device(Job *job, convoy_error *err) {
+    convoy_options *options = job->options;
+    job->backend_config = cvy_backend_config(options);
+    job->backend_config.logger = job->notes;
+    if (cvy_options_is(options, "device", "auto"))
+        CVY_TRY(cvy_options_has(options, "gpu") ? convoy_options_set(options, "device", "cuda", err)
+                                                : choose_automatically(job, err));
+    const char *name = convoy_options_text(options, "device");
+    if (!cvy_options_is(options, "device", "cuda")) {
+        if (job->backend_config.tf32)
+            return CVY_FAIL(err, CONVOY_ERROR_UNSUPPORTED,
+                            "--precision tf32 exists only on NVIDIA GPUs; on %s use fp32, bf16 or fp16",
+                            name);
+        if (cvy_options_has(options, "gpu"))
+            cvy_log(&job->notes, CONVOY_LOG_WARNING, "--gpu names no device under --device %s", name);
+    }
+    if (job->task == CONVOY_TASK_PLAN)
+        return cvy_backend_find(name, &job->backend, err);
+    BackendProbe probe;
+    CVY_TRY(cvy_backend_try(name, &job->backend_config, &job->backend, &probe, err));
+    job->device_count = probe.device_count;
+    return CONVOY_OK;
+}

@@ -1,0 +1,152 @@
+/* Scoring: single batches, and a whole data set divided among the replicas. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/sizes.h"
+#include "train/ranks.h"
+#include "train/scores.h"
+#include "train/trainer.h"
+
+enum { MOST_CONFUSION_CLASSES = 4096 };
+
+/* The tallies begin with these. Each class's images and hits follow, then the confusion matrix. */
+enum { TALLY_IMAGES, TALLY_TOP1, TALLY_TOP5, TALLY_SKIPPED, TALLY_COUNT };
+
+convoy_status cvy_trainer_score_batch(convoy_trainer *trainer, const void *images, convoy_error *err) {
+    size_t rows = (size_t)trainer->info.feed_images;
+    if (!trainer->job.request.evaluates)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                        "this trainer was planned without scoring; train with validation or on fed batches");
+    if (trainer->is_stepping)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "a step is running; finish it before scoring");
+    if (!trainer->scores)
+        trainer->scores = calloc(rows * (size_t)trainer->job.layout.classes + 1, sizeof *trainer->scores);
+    if (!trainer->scores)
+        return CVY_OUT_OF_MEMORY(err);
+    trainer->supply.was_fed = trainer->supply.batch_is_fed = false;
+    if (images)
+        CVY_TRY(cvy_engine_feed(trainer->engine, images, NULL, err));
+    return cvy_engine_evaluate(trainer->engine, trainer->scores, err);
+}
+
+convoy_status convoy_trainer_score(convoy_trainer *trainer, const void *images, int64_t count, float *scores,
+                                   convoy_error *err) {
+    int64_t rows = trainer->info.feed_images, classes = trainer->job.layout.classes;
+    int64_t image_bytes = cvy_trainer_image_bytes(trainer);
+    char *padded = NULL;
+    convoy_status status = CONVOY_OK;
+    if (count < 0 || (count && (!rows || !images || !scores)))
+        status = CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                          "scoring needs images, room for their scores, and a rank that takes input");
+    else if (count && count % rows && !(padded = calloc((size_t)rows, (size_t)image_bytes)))
+        status = CVY_OUT_OF_MEMORY(err);
+    int64_t negated_rounds = rows && count > 0 ? -cvy_ceil_div(count, rows) : 0;
+    status = cvy_ranks_share_status(trainer->world, status, err);
+    if (status == CONVOY_OK)
+        status = cvy_ranks_least(trainer->world, &negated_rounds, err);
+    for (int64_t round = 0; status == CONVOY_OK && round < -negated_rounds; round++) {
+        int64_t first = round * rows, valid = cvy_max(0, cvy_min(rows, count - first));
+        const char *batch = valid ? (const char *)images + first * image_bytes : NULL;
+        if (batch && padded && valid < rows)
+            batch = memcpy(padded, batch, (size_t)(valid * image_bytes));
+        status = cvy_trainer_score_batch(trainer, batch, err);
+        if (status == CONVOY_OK && valid && scores)
+            memcpy(scores + first * classes, trainer->scores, (size_t)(valid * classes) * sizeof *scores);
+    }
+    free(padded);
+    return status;
+}
+
+static void tally_batch(convoy_trainer *trainer, const convoy_batch *batch, double *loss_sum) {
+    int classes = trainer->job.layout.classes;
+    int64_t *tallies = trainer->tallies, *class_images = tallies + TALLY_COUNT;
+    int64_t *class_correct = class_images + classes, *confusion = class_correct + classes;
+    tallies[TALLY_SKIPPED] += batch->skipped;
+    for (int64_t row = 0; row < batch->valid; row++) {
+        const float *scores = trainer->scores + row * classes;
+        int label = batch->labels[row], place = cvy_scores_place(scores, classes, label), guess;
+        cvy_scores_top(scores, classes, 1, &guess);
+        *loss_sum += cvy_scores_log_sum(scores, classes) - scores[label];
+        tallies[TALLY_IMAGES]++;
+        tallies[TALLY_TOP1] += place == 0;
+        tallies[TALLY_TOP5] += place < 5;
+        class_images[label]++;
+        class_correct[label] += place == 0;
+        if (classes <= MOST_CONFUSION_CLASSES)
+            confusion[(int64_t)label * classes + guess]++;
+    }
+}
+
+static convoy_status score_all(convoy_trainer *trainer, convoy_loader *loader, double *loss_sum,
+                               convoy_error *err) {
+    const convoy_callbacks *callbacks = trainer->callbacks;
+    int64_t start_ns = cvy_now_ns(), global_batch = trainer->job.layout.global_batch;
+    convoy_progress progress = {.event = CONVOY_EVENT_EVALUATING, .total = trainer->info.validation_images};
+    while (progress.done < progress.total) {
+        int64_t stops = cvy_trainer_should_stop(trainer);
+        CVY_TRY(cvy_ranks_sum(trainer->world, &stops, 1, err));
+        if (stops)
+            return CVY_FAIL(err, CONVOY_STOPPED, "stopped after scoring %" PRId64 " of %" PRId64 " images",
+                            progress.done, progress.total);
+        convoy_batch batch = {0};
+        if (loader)
+            CVY_TRY(cvy_trainer_fail_alone(trainer, convoy_loader_next(loader, &batch, err), err));
+        CVY_TRY(cvy_trainer_score_batch(trainer, batch.images, err));
+        tally_batch(trainer, &batch, loss_sum);
+        progress.done = cvy_min(progress.done + global_batch, progress.total);
+        progress.seconds = cvy_seconds_since(start_ns);
+        progress.images_per_second = (double)progress.done / progress.seconds;
+        if (callbacks && callbacks->progress)
+            callbacks->progress(callbacks->user, &progress);
+    }
+    return CONVOY_OK;
+}
+
+convoy_status convoy_trainer_evaluate(convoy_trainer *trainer, const convoy_callbacks *callbacks,
+                                      convoy_evaluation *result, convoy_error *err) {
+    if (!trainer->inputs.validation)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "there is no validation set; give --val or --val-split");
+    int64_t start_ns = cvy_now_ns(), classes = trainer->job.layout.classes;
+    bool has_confusion = classes <= MOST_CONFUSION_CLASSES;
+    int64_t tally_count = TALLY_COUNT + classes * (2 + (has_confusion ? classes : 0));
+    free(trainer->tallies);
+    int64_t *tallies = trainer->tallies = calloc((size_t)tally_count, sizeof *tallies);
+    if (!tallies)
+        return cvy_trainer_fail_alone(trainer, CVY_OUT_OF_MEMORY(err), err);
+    convoy_loader *loader = NULL;
+    if (trainer->info.feed_images) {
+        convoy_loader_options options = cvy_supply_loader_options(trainer);
+        convoy_status status = convoy_loader_create(trainer->inputs.validation, &options, &loader, err);
+        CVY_TRY(cvy_trainer_fail_alone(trainer, status, err));
+    }
+    const convoy_callbacks *outer = trainer->callbacks;
+    trainer->callbacks = callbacks;
+    double loss_sum = 0;
+    convoy_status status = score_all(trainer, loader, &loss_sum, err);
+    trainer->callbacks = outer;
+    convoy_loader_destroy(loader);
+    CVY_TRY(status);
+    CVY_TRY(cvy_ranks_sum(trainer->world, tallies, tally_count, err));
+    CVY_TRY(cvy_world_sum(trainer->world, &loss_sum, 1, err));
+
+    double images = (double)tallies[TALLY_IMAGES];
+    if (images == 0)
+        return CVY_FAIL(err, CONVOY_ERROR_INPUT,
+                        "none of the %" PRId64 " images to score is usable; `convoy data check` says why",
+                        trainer->info.validation_images);
+    *result = (convoy_evaluation){.images = tallies[TALLY_IMAGES],
+                                  .correct = tallies[TALLY_TOP1],
+                                  .correct_top5 = tallies[TALLY_TOP5],
+                                  .skipped = tallies[TALLY_SKIPPED],
+                                  .top1 = (double)tallies[TALLY_TOP1] / images,
+                                  .top5 = (double)tallies[TALLY_TOP5] / images,
+                                  .loss = loss_sum / images,
+                                  .seconds = cvy_seconds_since(start_ns),
+                                  .classes = (int)classes,
+                                  .class_images = tallies + TALLY_COUNT,
+                                  .class_correct = tallies + TALLY_COUNT + classes,
+                                  .confusion = has_confusion ? tallies + TALLY_COUNT + 2 * classes : NULL};
+    return CONVOY_OK;
+}

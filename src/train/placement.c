@@ -1,0 +1,179 @@
+/* Fits a job to the machine: its cores, its GPUs and its memory. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/sizes.h"
+#include "train/ranks.h"
+#include "train/trainer.h"
+
+/* Beside the planned blocks: code, stacks and prepared kernels on the host; on a GPU, the driver's context
+ * and the buffers of cuDNN and NCCL. */
+static const int64_t HOST_RESERVE_BYTES = 96 << 20, GPU_RESERVE_BYTES = 768 << 20;
+
+static convoy_status assign_cores(convoy_trainer *trainer, const Cores *cores, convoy_error *err) {
+    Job *job = &trainer->job;
+    int workers = cvy_job_local_workers(job), threads = job->layout.threads;
+    bool on_host = job->backend->uses_host_memory;
+    if (!cvy_options_has(job->options, "workers")) {
+        /* A core decodes for many cores that train, but a GPU needs all that there are. */
+        int64_t decoders = on_host ? cores->usable / 4 : cores->usable - workers;
+        CVY_TRY(
+            cvy_options_set_number(job->options, "workers", (double)cvy_min(cvy_max(decoders, 1), 64), err));
+    }
+    if (!on_host)
+        return CONVOY_OK;
+    int local_ranks = cvy_world_info(trainer->world)->local_size;
+    if (workers * threads > cores->usable || (cores->is_crowded && local_ranks > cores->allowed))
+        cvy_log(&job->notes, CONVOY_LOG_WARNING,
+                "this host's %d compute threads are more than its usable cores, so they take turns",
+                workers * threads * local_ranks);
+    trainer->cores = calloc((size_t)workers * (size_t)threads, sizeof *trainer->cores);
+    if (!trainer->cores)
+        return CVY_OUT_OF_MEMORY(err);
+    if (!cvy_cores_assign(cores, workers, threads, trainer->cores)) {
+        free(trainer->cores);
+        trainer->cores = NULL;
+    }
+    return CONVOY_OK;
+}
+
+/* Gives each worker a GPU, and lowers `limit_bytes` to its share of that GPU's free memory. */
+static convoy_status assign_gpus(convoy_trainer *trainer, int64_t *limit_bytes, convoy_error *err) {
+    const Job *job = &trainer->job;
+    const WorldInfo *world = cvy_world_info(trainer->world);
+    int workers = cvy_job_local_workers(job), host_workers = workers * world->local_size;
+    double listed[OPTION_LIST_CAPACITY];
+    int listed_count = convoy_options_list(job->options, "gpu", listed, OPTION_LIST_CAPACITY);
+    int choices = listed_count ? listed_count : job->device_count;
+    /* Slurm can show each task only its own GPUs, and a list of just enough is this rank's own too. */
+    bool is_private = choices == workers && (listed_count || getenv("SLURM_LOCALID"));
+    if (choices < host_workers && !is_private && listed_count != 1)
+        return CVY_FAIL(
+            err, CONVOY_ERROR_DEVICE,
+            "this host's replicas and stages need %d GPUs, but %s %d; use fewer, or let them share "
+            "with a list such as --gpu 0,0",
+            host_workers, listed_count ? "--gpu names" : "it has", choices);
+    trainer->gpus = calloc((size_t)workers, sizeof *trainer->gpus);
+    if (!trainer->gpus)
+        return CVY_OUT_OF_MEMORY(err);
+    for (int worker = 0; worker < workers; worker++) {
+        int slot = (world->local_rank * workers + worker) % choices, sharers = 0;
+        BackendConfig config = job->backend_config;
+        config.gpu = trainer->gpus[worker] = listed_count ? (int)listed[slot] : slot;
+        if (config.gpu >= job->device_count)
+            return CVY_FAIL(err, CONVOY_ERROR_DEVICE, "there is no GPU %d; --gpu takes numbers from 0 to %d",
+                            config.gpu, job->device_count - 1);
+        for (int other = 0; other < host_workers; other++)
+            sharers += listed_count && (int)listed[other % choices] == config.gpu;
+        BackendProbe probe = {0};
+        CVY_TRY(job->backend->probe(&config, &probe, err));
+        int64_t usable_bytes = probe.free_bytes - cvy_min(GPU_RESERVE_BYTES, probe.free_bytes / 8);
+        *limit_bytes = cvy_min(*limit_bytes, usable_bytes / cvy_max(sharers, 1));
+    }
+    return CONVOY_OK;
+}
+
+/* What one rank holds on the host outside its plan. */
+static int64_t unplanned_bytes(const convoy_trainer *trainer) {
+    const Job *job = &trainer->job;
+    int64_t batches =
+        cvy_options_has(job->options, "prefetch") ? convoy_options_integer(job->options, "prefetch") + 1 : 3;
+    batches *= (trainer->inputs.training != NULL) + (trainer->inputs.validation != NULL);
+    double batch_bytes =
+        (double)cvy_trainer_image_bytes(trainer) * job->layout.batch * job->layout.local_replicas;
+    double total = (double)HOST_RESERVE_BYTES + (double)cvy_max(batches, 1) * batch_bytes;
+    return total < 1e18 ? (int64_t)total : (int64_t)1e18;
+}
+
+static convoy_status refuse_for_memory(const HostMemory *memory, const char *problem, convoy_error *err) {
+    char limit[64] = "";
+    if (memory->limit_bytes)
+        snprintf(limit, sizeof limit, ", under a cgroup limit of %s",
+                 cvy_bytes_text(memory->limit_bytes).text);
+    return CVY_FAIL(err, CONVOY_ERROR_MEMORY, "%s (this host has %s available%s)", problem,
+                    cvy_bytes_text(memory->available_bytes).text, limit);
+}
+
+static convoy_status check_host_memory(convoy_trainer *trainer, const HostMemory *memory, convoy_error *err) {
+    const Job *job = &trainer->job;
+    const WorldInfo *world = cvy_world_info(trainer->world);
+    int first_stage = world->rank % cvy_job_ranks_per_pipeline(job) * job->layout.stages_per_rank;
+    int64_t *needs = calloc((size_t)world->node_count, sizeof *needs);
+    if (!needs)
+        return CVY_OUT_OF_MEMORY(err);
+    needs[world->node] = unplanned_bytes(trainer);
+    for (int i = first_stage; i < first_stage + job->layout.stages_per_rank; i++)
+        needs[world->node] +=
+            job->layout.local_replicas *
+            (job->stages[i].host_bytes + (job->backend->uses_host_memory ? job->stages[i].total_bytes : 0));
+    convoy_status status = cvy_ranks_sum(trainer->world, needs, world->node_count, err);
+    if (status == CONVOY_OK && memory->available_bytes && needs[world->node] > memory->available_bytes) {
+        char problem[200];
+        snprintf(
+            problem, sizeof problem,
+            "the job needs %s of memory; lower --batch or --replicas, raise --chunks, or use --recompute "
+            "always",
+            cvy_bytes_text(needs[world->node]).text);
+        status = refuse_for_memory(memory, problem, err);
+    }
+    free(needs);
+    return cvy_ranks_share_status(trainer->world, status, err);
+}
+
+/* The default limit: this host's memory, divided among its pipelines, or among its stages where a pipeline
+ * spans hosts. */
+static int64_t share_host_memory(convoy_trainer *trainer, const HostMemory *memory) {
+    Job *job = &trainer->job;
+    const WorldInfo *world = cvy_world_info(trainer->world);
+    if (!memory->available_bytes)
+        return INT64_MAX;
+    int64_t rank_bytes = memory->available_bytes / world->local_size - unplanned_bytes(trainer);
+    job->request.limit_is_shared = world->node_count == 1 || cvy_job_ranks_per_pipeline(job) == 1;
+    int64_t worker_bytes = cvy_max(1, rank_bytes / cvy_job_local_workers(job));
+    return worker_bytes * (job->request.limit_is_shared ? job->layout.stage_count : 1);
+}
+
+/* Ranks plan for themselves, and processors of different kinds could lead them to different cuts. */
+static convoy_status compare_plans(convoy_trainer *trainer, convoy_error *err) {
+    const Job *job = &trainer->job;
+    char text[4096] = "the planned balance (give --balance and --isa) = ";
+    for (int i = 0; i < job->layout.stage_count; i++) {
+        size_t used = strlen(text);
+        snprintf(text + used, sizeof text - used, "%s%d", i ? "," : "", job->stages[i].layer_count);
+    }
+    return cvy_ranks_compare(trainer->world, text, err);
+}
+
+convoy_status cvy_placement_plan(convoy_trainer *trainer, convoy_error *err) {
+    Job *job = &trainer->job;
+    World *world = trainer->world;
+    Cores cores;
+    CVY_TRY(cvy_world_cores(world, &job->notes, &cores, err));
+    HostMemory memory = cvy_host_memory("");
+    bool on_host = job->backend->uses_host_memory;
+    bool has_limit = cvy_options_has(job->options, "memory-limit");
+    /* All ranks make the same plan, so they take the least that any has. */
+    int64_t usable_cores = cores.usable, limit_bytes = INT64_MAX;
+    CVY_TRY(cvy_ranks_least(world, &usable_cores, err));
+    convoy_status status = cvy_job_prepare(job, (int)usable_cores, err);
+    if (job->task == CONVOY_TASK_TRAIN)
+        job->request.evaluates = trainer->inputs.validation || !cvy_options_has(job->options, "data");
+    if (status == CONVOY_OK)
+        status = assign_cores(trainer, &cores, err);
+    if (status == CONVOY_OK && !on_host)
+        status = assign_gpus(trainer, &limit_bytes, err);
+    CVY_TRY(cvy_ranks_share_status(world, status, err));
+    if (has_limit)
+        limit_bytes = cvy_min(limit_bytes, job->request.memory_limit_bytes);
+    else if (on_host)
+        limit_bytes = share_host_memory(trainer, &memory);
+    CVY_TRY(cvy_ranks_least(world, &limit_bytes, err));
+    job->request.memory_limit_bytes = limit_bytes == INT64_MAX ? 0 : cvy_max(limit_bytes, 1);
+
+    status = cvy_job_plan(job, err);
+    if (status == CONVOY_ERROR_MEMORY && on_host && !has_limit)
+        status = refuse_for_memory(&memory, err->message, err);
+    CVY_TRY(cvy_ranks_share_status(world, status, err));
+    CVY_TRY(compare_plans(trainer, err));
+    return check_host_memory(trainer, &memory, err);
+}

@@ -1,0 +1,114 @@
+/* The public plan: a job that stops before it allocates. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/resources.h"
+#include "base/sizes.h"
+#include "train/inputs.h"
+
+struct convoy_plan {
+    Job job;
+};
+
+enum { USUAL_DEPTH = 18, WIDTH_STEP = 8, MOST_WIDTH_STEPS = 2048 };
+
+static convoy_status set_amoebanet(Job *job, long depth, int width_steps, convoy_error *err) {
+    char name[64];
+    snprintf(name, sizeof name, "amoebanetd-%ldx%d", depth, width_steps * WIDTH_STEP);
+    CVY_TRY(convoy_options_set(job->options, "model", name, err));
+    return cvy_job_set_model(job, NULL, err);
+}
+
+/* Keeps the depth of --model, and bisects on the width. */
+static convoy_status plan_largest_model(Job *job, convoy_error *err) {
+    static const char family[] = "amoebanetd-";
+    const char *name = convoy_options_text(job->options, "model");
+    long depth = USUAL_DEPTH;
+    if (strncmp(name, family, strlen(family)) == 0)
+        depth = strtol(name + strlen(family), NULL, 10);
+    else if (convoy_options_is_set(job->options, "model"))
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                        "--largest model widens an AmoebaNet-D, not %s; name one, or use --largest batch",
+                        name);
+
+    /* Recomputing everything needs the least memory, and spares each trial the search for less. */
+    RecomputeMode recompute = job->request.recompute;
+    if (recompute == RECOMPUTE_AUTO)
+        job->request.recompute = RECOMPUTE_ALWAYS;
+    int fits = 0, too_large = MOST_WIDTH_STEPS;
+    for (int trial = 64; fits + 1 < too_large;) {
+        CVY_TRY(set_amoebanet(job, depth, trial, err));
+        convoy_status status = cvy_job_check_fit(job, err);
+        if (status != CONVOY_OK && status != CONVOY_ERROR_MEMORY)
+            return status;
+        *(status == CONVOY_OK ? &fits : &too_large) = trial;
+        trial = (int)cvy_min((fits + too_large) / 2, 2 * trial);
+    }
+    job->request.recompute = recompute;
+    CVY_TRY(set_amoebanet(job, depth, (int)cvy_max(fits, 1), err));
+    return cvy_job_plan(job, err);
+}
+
+static convoy_status plan_largest_batch(Job *job, convoy_error *err) {
+    int batch;
+    CVY_TRY(cvy_job_largest_batch(job, &batch, err));
+    job->layout.batch = job->request.batch = batch;
+    job->layout.global_batch = (int64_t)batch * job->layout.replicas;
+    CVY_TRY(cvy_options_set_number(job->options, "batch", batch, err));
+    return cvy_job_plan(job, err);
+}
+
+static convoy_status plan_job(Job *job, const convoy_model *model, convoy_error *err) {
+    convoy_options *options = job->options;
+    bool widens = cvy_options_is(options, "largest", "model");
+    if (cvy_options_has(options, "largest") && !cvy_options_has(options, "memory-limit"))
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                        "--largest needs the size of a device; give one such as --memory-limit 22GiB");
+    if (widens && model)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--largest model cannot widen a model built by the caller");
+    int ranks = (int)convoy_options_integer(options, "ranks");
+    CVY_TRY(cvy_job_arrange(job, ranks, ranks, err));
+    CVY_TRY(cvy_job_choose_device(job, err));
+    if (!widens) {
+        Inputs inputs = {0};
+        convoy_status status = cvy_inputs_open(&inputs, job, model, err);
+        cvy_inputs_release(&inputs);
+        CVY_TRY(status);
+    }
+    CVY_TRY(cvy_job_prepare(job, cvy_usable_cores() / ranks, err));
+    if (widens)
+        return plan_largest_model(job, err);
+    return cvy_options_has(options, "largest") ? plan_largest_batch(job, err) : cvy_job_plan(job, err);
+}
+
+convoy_status convoy_plan_create(const convoy_options *options, const convoy_model *model, convoy_plan **out,
+                                 convoy_error *err) {
+    *out = NULL;
+    convoy_plan *plan = calloc(1, sizeof *plan);
+    if (!plan)
+        return CVY_OUT_OF_MEMORY(err);
+    plan->job.task = CONVOY_TASK_PLAN;
+    convoy_status status = convoy_options_copy(options, &plan->job.options, err);
+    if (status == CONVOY_OK)
+        status = plan_job(&plan->job, model, err);
+    if (status == CONVOY_OK)
+        *out = plan;
+    else
+        convoy_plan_destroy(plan);
+    return status;
+}
+
+void convoy_plan_destroy(convoy_plan *plan) {
+    if (plan)
+        cvy_job_release(&plan->job);
+    free(plan);
+}
+
+const convoy_layout *convoy_plan_layout(const convoy_plan *plan) {
+    return &plan->job.layout;
+}
+
+const convoy_options *convoy_plan_options(const convoy_plan *plan) {
+    return plan->job.options;
+}

@@ -1,0 +1,152 @@
+/* One training step: its batch, its rate and its loss scale. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/clock.h"
+#include "base/sizes.h"
+#include "train/trainer.h"
+
+enum { MOST_FAILED_STEPS = 10 };
+
+int64_t cvy_trainer_steps_left(const convoy_trainer *trainer) {
+    const RunState *state = &trainer->state;
+    return cvy_max(0,
+                   cvy_min(trainer->step_limit - state->step, trainer->data_step_limit - state->data_step));
+}
+
+convoy_status convoy_trainer_feed(convoy_trainer *trainer, const void *images, const int32_t *labels,
+                                  int64_t count, convoy_error *err) {
+    int classes = trainer->job.layout.classes;
+    if (count != trainer->info.feed_images)
+        return CVY_FAIL(err, CONVOY_ERROR_INPUT,
+                        "a batch of %" PRId64 " images was fed, but this process takes %d", count,
+                        trainer->info.feed_images);
+    if (count == 0)
+        return CONVOY_OK;
+    if (!images || !labels)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "a batch needs both images and labels");
+    for (int64_t i = 0; i < count; i++)
+        if (labels[i] < 0 || labels[i] >= classes)
+            return CVY_FAIL(err, CONVOY_ERROR_INPUT,
+                            "image %" PRId64 " of the batch has label %d, outside 0 to %d; check --classes",
+                            i, labels[i], classes - 1);
+    trainer->supply.was_fed = true;
+    return cvy_engine_feed(trainer->engine, images, labels, err);
+}
+
+void convoy_trainer_request_stop(convoy_trainer *trainer) {
+    trainer->requests_stop = true;
+}
+
+convoy_status convoy_trainer_start_step(convoy_trainer *trainer, convoy_error *err) {
+    const RunState *state = &trainer->state;
+    if (!cvy_job_trains(&trainer->job))
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "this trainer only scores; create one to train or bench");
+    if (trainer->is_stepping)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "a step is running; finish it first");
+    if (trainer->info.feed_images && !trainer->supply.was_fed)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "there is no batch to train on; feed one, or give --data");
+    bool spans_epochs = trainer->data_step_limit != INT64_MAX;
+    trainer->rate = cvy_rate_at(&trainer->schedule, spans_epochs ? state->data_step : state->step);
+    StepControl control = {.rate = (float)trainer->rate,
+                           .loss_scale = (float)state->loss_scale,
+                           .update_number = state->step - state->skipped_steps + 1,
+                           .requests_stop = trainer->requests_stop};
+    trainer->requests_stop = false;
+    trainer->is_stepping = true;
+    cvy_engine_start_step(trainer->engine, &control);
+    return CONVOY_OK;
+}
+
+/* Every rank sees the same outcome, so all keep the same scale without a word. */
+static void adjust_loss_scale(convoy_trainer *trainer, const StepOutcome *outcome) {
+    const Job *job = &trainer->job;
+    RunState *state = &trainer->state;
+    bool is_dynamic =
+        job->request.dtype == DTYPE_F16 && !convoy_options_flag(job->options, "static-loss-scale");
+    if (!outcome->skipped) {
+        state->failed_steps = 0;
+        if (is_dynamic &&
+            ++state->clean_steps >= convoy_options_integer(job->options, "loss-scale-interval")) {
+            state->loss_scale = fmin(2 * state->loss_scale, 0x1p100);
+            state->clean_steps = 0;
+        }
+        return;
+    }
+    state->skipped_steps++;
+    state->clean_steps = 0;
+    if (is_dynamic && isfinite(outcome->loss) && state->loss_scale > 0x1p-14)
+        state->loss_scale /= 2;
+    else if (state->failed_steps++ == 0)
+        cvy_log(&job->notes, CONVOY_LOG_WARNING, "step %" PRId64 " was skipped: its %s is NaN or infinite",
+                state->step, isfinite(outcome->loss) ? "gradient" : "loss");
+}
+
+/* A short run must not pass for a good one just because it ends before the limit. */
+static convoy_status check_divergence(const convoy_trainer *trainer, convoy_error *err) {
+    const RunState *state = &trainer->state;
+    bool is_last = trainer->job.task == CONVOY_TASK_TRAIN && trainer->supply.is_automatic &&
+                   cvy_trainer_steps_left(trainer) == 0;
+    if (state->failed_steps < (is_last ? cvy_min(2, state->step) : MOST_FAILED_STEPS))
+        return CONVOY_OK;
+    return CVY_FAIL(
+        err, CONVOY_ERROR_NUMERIC,
+        "training has diverged: the loss or its gradient has been NaN or infinite from step %" PRId64
+        " to step %" PRId64 "; lower --lr%s, or add --warmup-epochs or --clip-norm",
+        state->step - state->failed_steps + 1, state->step, state->loss_scale > 1 ? " or --loss-scale" : "");
+}
+
+convoy_status convoy_trainer_finish_step(convoy_trainer *trainer, convoy_step *step, convoy_error *err) {
+    RunState *state = &trainer->state;
+    if (!trainer->is_stepping)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "no step is running; start one first");
+    trainer->is_stepping = false;
+    StepOutcome outcome;
+    CVY_TRY(cvy_engine_finish_step(trainer->engine, &outcome, err));
+    trainer->measured.end_ns = cvy_now_ns();
+    trainer->measured.steps++;
+    trainer->measured.skipped_steps += outcome.skipped;
+    state->step++;
+    state->data_step++;
+    state->images += state->global_batch;
+    state->loss = outcome.loss;
+    if (step)
+        *step = (convoy_step){.number = state->step,
+                              .loss = outcome.loss,
+                              .correct = outcome.correct,
+                              .rate = trainer->rate,
+                              .gradient_norm = outcome.gradient_norm,
+                              .loss_scale = state->loss_scale,
+                              .skipped = outcome.skipped,
+                              .stop = outcome.stop};
+    adjust_loss_scale(trainer, &outcome);
+    return check_divergence(trainer, err);
+}
+
+static int64_t busy_ns(const convoy_trainer *trainer) {
+    EngineTimes times = cvy_engine_times(trainer->engine);
+    return times.compute_ns + times.communication_ns;
+}
+
+convoy_status convoy_trainer_step(convoy_trainer *trainer, convoy_step *step, convoy_error *err) {
+    Supply *supply = &trainer->supply;
+    int64_t start_ns = cvy_now_ns();
+    convoy_status status = cvy_supply_deliver(trainer, err);
+    CVY_TRY(cvy_trainer_fail_alone(trainer, status, err));
+    trainer->measured.input_ns += cvy_now_ns() - start_ns;
+    int64_t busy_before_ns = busy_ns(trainer);
+    CVY_TRY(convoy_trainer_start_step(trainer, err));
+    supply->has_batch = false;
+
+    /* A producer may send no more batches than there are steps, so the last step asks for none. */
+    start_ns = cvy_now_ns();
+    if (cvy_trainer_steps_left(trainer) > 1) {
+        convoy_error failure;
+        if (cvy_supply_deliver(trainer, &failure) != CONVOY_OK)
+            supply->failure = failure;
+    }
+    int64_t fetch_ns = cvy_now_ns() - start_ns;
+    CVY_TRY(convoy_trainer_finish_step(trainer, step, err));
+    trainer->measured.input_ns += cvy_max(0, fetch_ns - (busy_ns(trainer) - busy_before_ns));
+    return CONVOY_OK;
+}

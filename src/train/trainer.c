@@ -1,0 +1,274 @@
+/* Setting a trainer up. Each phase ends with all ranks knowing whether any has failed. */
+#include "train/trainer.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/sizes.h"
+#include "train/ranks.h"
+
+void convoy_trainer_config_init(convoy_trainer_config *config, convoy_task task,
+                                const convoy_options *options) {
+    *config = (convoy_trainer_config){.size = sizeof *config, .task = task, .options = options};
+}
+
+convoy_status cvy_trainer_fail_alone(convoy_trainer *trainer, convoy_status status, convoy_error *err) {
+    convoy_error unnamed = {status, "it gave no reason"};
+    if (status != CONVOY_OK && cvy_world_info(trainer->world)->size > 1)
+        cvy_world_abort(trainer->world, err ? err : &unnamed);
+    return status;
+}
+
+/* "train --out DIR --resume" is enough to continue a run. */
+static convoy_status recall_settings(convoy_options *options, convoy_error *err) {
+    if (!convoy_options_flag(options, "resume"))
+        return CONVOY_OK;
+    if (!cvy_options_has(options, "out"))
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--resume needs the run's folder; give --out DIR");
+    if (cvy_options_has(options, "data") || cvy_options_has(options, "settings"))
+        return CONVOY_OK;
+    char *path = cvy_path_join(convoy_options_text(options, "out"), SETTINGS_FILE);
+    if (!path)
+        return CVY_OUT_OF_MEMORY(err);
+    convoy_status status =
+        access(path, F_OK) == 0 ? convoy_options_set(options, "settings", path, err) : CONVOY_OK;
+    free(path);
+    return status;
+}
+
+static convoy_status divide_into_epochs(convoy_trainer *trainer, convoy_error *err) {
+    const Job *job = &trainer->job;
+    convoy_trainer_info *info = &trainer->info;
+    int replicas = job->layout.replicas;
+    int64_t global_batch = convoy_options_integer(job->options, "batch") * replicas;
+    if (!trainer->inputs.training) {
+        info->steps_per_epoch = cvy_max(1, convoy_options_integer(job->options, "epoch-size") / global_batch);
+        return CONVOY_OK;
+    }
+    int64_t count = info->train_images = convoy_dataset_describe(trainer->inputs.training).count;
+    info->steps_per_epoch = cvy_max(1, count / global_batch);
+    if (job->task == CONVOY_TASK_BENCH)
+        return CONVOY_OK; /* for timing, a small set is repeated to fill a batch */
+    if (count < replicas)
+        return CVY_FAIL(err, CONVOY_ERROR_INPUT, "%" PRId64 " training images are too few for %d replicas",
+                        count, replicas);
+    if (count < global_batch)
+        return CVY_FAIL(err, CONVOY_ERROR_INPUT,
+                        "%" PRId64 " training images are fewer than one batch of %" PRId64
+                        "; use --batch %" PRId64 " or less",
+                        count, global_batch, count / replicas);
+    if (count % global_batch)
+        cvy_log(&job->notes, CONVOY_LOG_INFO,
+                "each epoch leaves out a remainder of %" PRId64 " of the %" PRId64
+                " images, which fills no batch of %" PRId64,
+                count % global_batch, count, global_batch);
+    return CONVOY_OK;
+}
+
+static convoy_status choose_length(convoy_trainer *trainer, convoy_error *err) {
+    convoy_options *options = trainer->job.options;
+    bool is_bench = trainer->job.task == CONVOY_TASK_BENCH;
+    bool has_steps = cvy_options_has(options, "steps");
+    if (has_steps && !convoy_options_is_set(options, "epochs"))
+        cvy_options_forget(options, "epochs");
+    if (!has_steps && !cvy_options_has(options, "epochs")) {
+        if (!is_bench && cvy_zmq_endpoint(options))
+            return CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                            "a stream has no end; give --steps, or --epochs with --epoch-size");
+        CVY_TRY(convoy_options_set(options, "epochs", "10", err));
+    }
+    trainer->step_limit = trainer->data_step_limit = INT64_MAX;
+    if (has_steps)
+        trainer->step_limit = convoy_options_integer(options, "steps") +
+                              (is_bench ? convoy_options_integer(options, "warmup") : 0);
+    if (cvy_options_has(options, "epochs") &&
+        !cvy_checked_multiply(convoy_options_integer(options, "epochs"), trainer->info.steps_per_epoch,
+                              &trainer->data_step_limit))
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "that is too many steps to count; lower --epochs");
+    return CONVOY_OK;
+}
+
+static convoy_status read_request(convoy_trainer *trainer, const convoy_trainer_config *config,
+                                  convoy_error *err) {
+    Job *job = &trainer->job;
+    const WorldInfo *world = cvy_world_info(trainer->world);
+    CVY_TRY(convoy_options_copy(config->options, &job->options, err));
+    convoy_options *options = job->options;
+    if (job->task == CONVOY_TASK_TRAIN) {
+        CVY_TRY(recall_settings(options, err));
+        if (cvy_options_has(options, "out") && !cvy_options_has(options, "data"))
+            return CVY_FAIL(err, CONVOY_ERROR_USAGE, "there is nothing to train on; give --data");
+    }
+    CVY_TRY(cvy_job_arrange(job, world->size, world->local_size, err));
+    CVY_TRY(cvy_job_choose_device(job, err));
+    CVY_TRY(cvy_inputs_open(&trainer->inputs, job, config->model, err));
+    if (trainer->inputs.validation)
+        trainer->info.validation_images = convoy_dataset_describe(trainer->inputs.validation).count;
+    else if (job->task == CONVOY_TASK_TRAIN && cvy_options_has(options, "target-top1"))
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--target-top1 needs validation; give --val or --val-split");
+    if (!cvy_job_trains(job))
+        return CONVOY_OK;
+    if (convoy_options_flag(options, "freeze") && !trainer->inputs.weights)
+        cvy_log(&job->notes, CONVOY_LOG_WARNING, "--freeze without --weights keeps a body of random weights");
+    CVY_TRY(divide_into_epochs(trainer, err));
+    return choose_length(trainer, err);
+}
+
+static void print_dataset(FILE *stream, const char *name, const convoy_dataset *dataset) {
+    if (!dataset)
+        return;
+    convoy_dataset_info info = convoy_dataset_describe(dataset);
+    fprintf(stream, "%s = %" PRId64 " images (fingerprint %016" PRIx64 ")\n", name, info.count,
+            info.fingerprint);
+}
+
+/* Paths may differ between hosts, so what they hold is compared instead. */
+static convoy_status compare_ranks(convoy_trainer *trainer, convoy_error *err) {
+    const Job *job = &trainer->job;
+    char *settings = NULL, *text = NULL;
+    size_t size_bytes;
+    CVY_TRY(cvy_settings_format(job->options, job->task, OPTION_PER_RANK, &settings, err));
+    FILE *stream = open_memstream(&text, &size_bytes);
+    if (stream) {
+        fprintf(stream, "convoy's version = %s\nthe command = number %d\n%s", convoy_version(), job->task,
+                settings);
+        fprintf(stream, "the parameters = %" PRId64 "\n", convoy_model_parameters(job->model));
+        fprintf(stream, "out = %s\n", cvy_options_has(job->options, "out") ? "a folder" : "none");
+        fprintf(stream, "data = %s\n", cvy_zmq_endpoint(job->options) ? "a stream" : "no stream");
+        if (trainer->inputs.weights)
+            fprintf(stream, "weights = %" PRId64 " bytes\n", trainer->inputs.weights->size_bytes);
+        print_dataset(stream, "the training data", trainer->inputs.training);
+        print_dataset(stream, "the validation data", trainer->inputs.validation);
+    }
+    convoy_status status =
+        stream && fclose(stream) == 0 ? cvy_ranks_compare(trainer->world, text, err) : CVY_OUT_OF_MEMORY(err);
+    free(settings);
+    free(text);
+    return status;
+}
+
+static convoy_status create_engine(convoy_trainer *trainer, convoy_error *err) {
+    const Job *job = &trainer->job;
+    EngineConfig config = {
+        .plan = job->plan,
+        .world = trainer->world,
+        .local_replicas = job->layout.local_replicas,
+        .stages_per_rank = job->layout.stages_per_rank,
+        .backend = job->backend,
+        .backend_config = job->backend_config,
+        .cores = trainer->cores,
+        .gpus = trainer->gpus,
+        .profile = convoy_options_flag(job->options, "profile"),
+        .trace = cvy_options_has(job->options, "trace"),
+    };
+    CVY_TRY(cvy_engine_create(&config, &trainer->engine, err));
+    convoy_trainer_info *info = &trainer->info;
+    info->layout = job->layout;
+    info->device = cvy_engine_device_description(trainer->engine);
+    info->transport = cvy_engine_fabric_name(trainer->engine);
+    info->input_is_float = job->request.image_dtype == DTYPE_F32;
+    if (cvy_engine_takes_input(trainer->engine))
+        info->feed_images = job->layout.batch * job->layout.local_replicas;
+    return CONVOY_OK;
+}
+
+static convoy_status allocate_and_load(convoy_trainer *trainer, convoy_error *err) {
+    const Job *job = &trainer->job;
+    trainer->state = (RunState){.global_batch = job->layout.global_batch,
+                                .loss_scale = convoy_options_number(job->options, "loss-scale")};
+    TensorFile *checkpoint = NULL;
+    CVY_TRY(cvy_checkpoint_open(trainer, &checkpoint, err));
+    trainer->info.resumed_from_step = trainer->state.step;
+    convoy_status status = create_engine(trainer, err);
+    if (status == CONVOY_OK)
+        status = trainer->state.step ? cvy_tensors_restore(trainer, checkpoint, err)
+                                     : cvy_tensors_start(trainer, err);
+    cvy_safetensors_close(checkpoint);
+    cvy_safetensors_close(trainer->inputs.weights);
+    trainer->inputs.weights = NULL;
+    return status;
+}
+
+static convoy_status set_up(convoy_trainer *trainer, const convoy_trainer_config *config, convoy_error *err) {
+    if (!config->cluster)
+        CVY_TRY(cvy_world_create_single(&trainer->own_world, err));
+    World *world = trainer->world = config->cluster ? config->cluster : trainer->own_world;
+    trainer->rank = cvy_world_info(world)->rank;
+    Job *job = &trainer->job;
+    job->task = config->task;
+    job->logger = config->logger;
+    if (trainer->rank == 0)
+        job->notes = config->logger;
+
+    CVY_TRY(cvy_ranks_share_status(world, read_request(trainer, config, err), err));
+    cvy_world_set_timeout(world, convoy_options_number(job->options, "timeout"));
+    CVY_TRY(compare_ranks(trainer, err));
+    CVY_TRY(cvy_supply_open_stream(trainer, err));
+    CVY_TRY(cvy_placement_plan(trainer, err));
+    CVY_TRY(allocate_and_load(trainer, err));
+    if (cvy_job_trains(job)) {
+        bool spans_epochs = trainer->data_step_limit != INT64_MAX;
+        trainer->schedule = cvy_rate_schedule(job->options, trainer->info.steps_per_epoch,
+                                              spans_epochs ? trainer->data_step_limit : trainer->step_limit);
+        trainer->info.total_steps = trainer->state.step + cvy_trainer_steps_left(trainer);
+    }
+    trainer->measured.start_ns = trainer->measured.end_ns = cvy_now_ns();
+    return cvy_ranks_share_status(world, cvy_supply_start(trainer, err), err);
+}
+
+convoy_status convoy_trainer_create(const convoy_trainer_config *config, convoy_trainer **out,
+                                    convoy_error *err) {
+    *out = NULL;
+    if (config->size != sizeof *config)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "set the configuration up with convoy_trainer_config_init");
+    convoy_task task = config->task;
+    if (task != CONVOY_TASK_BENCH && task != CONVOY_TASK_TRAIN && task != CONVOY_TASK_EVAL &&
+        task != CONVOY_TASK_PREDICT)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "a trainer's task is to bench, train, evaluate or predict");
+    convoy_trainer *trainer = calloc(1, sizeof *trainer);
+    if (!trainer)
+        return CVY_OUT_OF_MEMORY(err);
+    convoy_error unwanted;
+    convoy_status status = set_up(trainer, config, err ? err : &unwanted);
+    if (status == CONVOY_OK)
+        *out = trainer;
+    else
+        convoy_trainer_destroy(trainer);
+    return status;
+}
+
+void convoy_trainer_destroy(convoy_trainer *trainer) {
+    if (!trainer)
+        return;
+    if (trainer->is_stepping)
+        convoy_trainer_finish_step(trainer, NULL, NULL);
+    cvy_source_destroy(trainer->supply.source);
+    cvy_engine_destroy(trainer->engine);
+    cvy_run_folder_release(trainer->folder);
+    cvy_inputs_release(&trainer->inputs);
+    cvy_job_release(&trainer->job);
+    cvy_world_destroy(trainer->own_world);
+    free(trainer->cores);
+    free(trainer->gpus);
+    free(trainer->measured.ranks);
+    free(trainer->measured.profile);
+    free(trainer->scores);
+    free(trainer->tallies);
+    free(trainer);
+}
+
+const convoy_trainer_info *convoy_trainer_describe(const convoy_trainer *trainer) {
+    return &trainer->info;
+}
+
+const convoy_options *convoy_trainer_options(const convoy_trainer *trainer) {
+    return trainer->job.options;
+}
+
+const char *convoy_trainer_class_name(const convoy_trainer *trainer, int index) {
+    const ClassNames *names = &trainer->inputs.class_names;
+    return index >= 0 && index < names->count ? names->items[index] : NULL;
+}
