@@ -7,6 +7,7 @@
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/team.h"
 #include "base/clock.h"
+#include "base/resources.h"
 #include "base/sizes.h"
 #include "support/op_cases.h"
 
@@ -68,10 +69,10 @@ static void copy_share(void *arena, const TeamMember *member) {
     memcpy(share + COPY_BYTES, share, (size_t)(COPY_BYTES / member->count));
 }
 
-static void time_memcpy(int threads, char *arena) {
+static void time_memcpy(int threads, const int *cores, char *arena) {
     convoy_error err;
     Team *team;
-    must(cvy_team_create(threads, NULL, &team, &err), &err);
+    must(cvy_team_create(threads, cores, &team, &err), &err);
     int64_t best_ns = INT64_MAX;
     for (int trial = 0; trial < 2 * TRIALS; trial++) {
         int64_t start_ns = cvy_now_ns();
@@ -85,6 +86,11 @@ static void time_memcpy(int threads, char *arena) {
 int main(int argc, char **argv) {
     BackendConfig config = {.threads = argc > 1 ? (int)cvy_max(strtol(argv[1], NULL, 10), 1) : 2,
                             .isa = argc > 2 ? argv[2] : NULL};
+    CpuMask mask = cvy_cpu_mask();
+    Cores cores;
+    int cpus[CVY_MAX_CPUS];
+    cvy_cores_share("", &mask, 1, 0, &cores);
+    config.cores = cvy_cores_assign(&cores, 1, config.threads, cpus) ? cpus : NULL;
     convoy_error err;
     Backend *backend;
     void *arena;
@@ -92,7 +98,7 @@ int main(int argc, char **argv) {
     must(backend->device->allocate(backend->device, MEMORY_DEVICE, ARENA_BYTES, &arena, &err), &err);
     printf("%s, peak %.0f GFLOP/s\n", backend->description,
            cvy_cpu_backend.measure_peak_flops(backend) * 1e-9);
-    time_memcpy(config.threads, arena);
+    time_memcpy(config.threads, config.cores, arena);
     for (DType dtype = DTYPE_F32; dtype <= DTYPE_BF16; dtype++)
         for (int i = 0; i < CVY_COUNT_OF(nodes); i++) {
             OpCase node = op_case_make(nodes[i].op, dtype, nodes[i].shape, nodes[i].features);

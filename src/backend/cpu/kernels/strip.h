@@ -12,7 +12,8 @@ typedef struct {
     void *data; /* NULL for an absent operand */
     int64_t stride;
     DType dtype;
-    bool streams; /* stores bypass the caches */
+    bool streams;           /* stores bypass the caches */
+    int64_t prefetch_bytes; /* how far ahead to fetch, or 0 */
 } View;
 
 typedef struct {
@@ -28,10 +29,21 @@ typedef struct {
 #define FOR_PIXELS(i, strip)                                                                                 \
     VEC_UNROLL for (int i = 0; i < (strip).pixels; i++) /* NOLINT(bugprone-macro-parentheses) */
 
+/* A strip's pixels share pages, which misleads the processor's own prefetcher, so dense tensors are fetched
+ * ahead in the order of their addresses. */
+static inline int64_t prefetch_distance(const TensorSpec *tensor) {
+    const int64_t least_bytes = 8192, cached_bytes = 1 << 20;
+    int64_t pixel_bytes = tensor->pixel_stride * cvy_dtype_bytes(tensor->dtype);
+    if (cvy_spec_pixels(tensor) * pixel_bytes < cached_bytes || cvy_spec_pixels(tensor) == 1 ||
+        tensor->pixel_stride != tensor->c)
+        return 0;
+    return cvy_round_up(least_bytes, STRIP * pixel_bytes);
+}
+
 static inline View view_of(const VectorCall *call, Role role) {
     const TensorSpec *tensor = &call->spec->operands[role];
     return (View){tensor->dtype == DTYPE_NONE ? NULL : call->operands[role], tensor->pixel_stride,
-                  tensor->dtype};
+                  tensor->dtype, false, prefetch_distance(tensor)};
 }
 
 /* A result that the caches cannot hold is written without being read first. */
@@ -73,8 +85,18 @@ static inline bool step_is_finite(const VectorCall *call) {
     return isfinite(summary[SUMMARY_GRAD_SQUARES]) && isfinite(summary[SUMMARY_LOSS]);
 }
 
+VEC_INLINE void strip_prefetch(const View *view, Strip at) {
+    if (at.pixels < STRIP || !view->prefetch_bytes)
+        return;
+    int64_t element_bytes = view->dtype == DTYPE_F32 ? 4 : 2;
+    const char *ahead = (const char *)view->data +
+                        (at.pixel * view->stride + at.channel * STRIP) * element_bytes + view->prefetch_bytes;
+    FOR_PIXELS(i, at) __builtin_prefetch(ahead + i * VEC_LANES * element_bytes, 0, 2);
+}
+
 VEC_INLINE void strip_load(const View *view, Strip at, Vec values[STRIP]) {
     int64_t stride = view->stride, first = at.pixel * stride + at.channel;
+    strip_prefetch(view, at);
     if (view->dtype == DTYPE_F32) {
         FOR_PIXELS(i, at) values[i] = vec_load_as(DTYPE_F32, view->data, first + i * stride, at.mask);
     } else if (view->dtype == DTYPE_BF16) {
@@ -87,6 +109,8 @@ VEC_INLINE void strip_load(const View *view, Strip at, Vec values[STRIP]) {
 VEC_INLINE void strip_store(const View *view, Strip at, const Vec values[STRIP]) {
     int64_t stride = view->stride, first = at.pixel * stride + at.channel;
     void *data = view->data;
+    if (!view->streams)
+        strip_prefetch(view, at);
     if (view->streams) {
         FOR_PIXELS(i, at) vec_stream((float *)data + first + i * stride, values[i]);
     } else if (view->dtype == DTYPE_F32) {
