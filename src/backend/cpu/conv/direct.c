@@ -6,9 +6,11 @@
 
 enum {
     BLOCK_ROWS = 96,
+    MOST_BLOCK_ROWS = 252, /* where each block packs the filters anew */
     CHUNK_WORDS = 512,
     MOST_PARTIAL_COLUMNS = 1024, /* of sums that wait for the next chunk of depth */
     RUN_ROWS = 1536,
+    SPAN_WORDS = 64 << 10,
     CACHED_FILTER_WORDS = 64 << 10,
     MOST_SHARED_WORDS = 3 << 20
 };
@@ -29,17 +31,11 @@ typedef struct {
     int64_t sums_words, shared_words, patch_words, filter_words, partial_words;
 } Plan;
 
-/* Whether the input is its own patch matrix, and copying it would cost more than its layout does. */
-static bool reads_in_place(const NodeSpec *spec, const Patches *patches, bool paired) {
-    const TensorSpec *x = patches->tensor, *result = &spec->operands[ROLE_RESULT];
-    const Window *window = &spec->attributes.window;
-    bool is_pointwise = window->height == 1 && window->width == 1 && window->stride == 1 &&
-                        window->pad_top == 0 && window->pad_left == 0 && x->h == result->h &&
-                        x->w == result->w;
+static bool reads_in_place(const NodeSpec *spec, bool paired) {
+    const TensorSpec *x = &spec->operands[ROLE_X];
     bool has_words =
         paired ? x->c % 2 == 0 && x->pixel_stride % 2 == 0 && x->alignment_bytes >= 4 : x->dtype == DTYPE_F32;
-    return is_pointwise && has_words && !patches->relu && !cvy_spec_has(spec, ROLE_X_COEF) &&
-           result->c <= 256;
+    return is_own_patches(spec) && has_words && spec->operands[ROLE_RESULT].c <= 256;
 }
 
 static Plan make_plan(const NodeSpec *spec, int threads) {
@@ -51,8 +47,8 @@ static Plan make_plan(const NodeSpec *spec, int threads) {
         rows = cvy_max(rows, patches.rows);
         deepest = cvy_max(deepest, word_count(patches.depth, plan.paired));
         all_words += word_count(patches.depth, plan.paired);
-        plan.reads_in_place = reads_in_place(spec, &patches, plan.paired);
     }
+    plan.reads_in_place = reads_in_place(spec, plan.paired);
     plan.grid = cvy_conv_grid((Extent){rows, result->c, all_words}, 1, 1, threads);
     cvy_conv_grid_refine(&plan.grid, RUN_ROWS);
     plan.chunk_words = cvy_conv_even_step(deepest, CHUNK_WORDS, BLOCK);
@@ -66,15 +62,17 @@ static Plan make_plan(const NodeSpec *spec, int threads) {
     plan.filters_cached = deepest * piece.columns <= CACHED_FILTER_WORDS;
     if (spec->op == OP_CONV && !plan.paired && result->c % BLOCK == 0)
         plan.source = FILTERS_IN_PLACE;
-    else if (piece.rows > MOST_GATHERED_ROWS - TILE_ROWS && filter_words <= MOST_SHARED_WORDS)
+    else if (piece.rows > MOST_BLOCK_ROWS && filter_words <= MOST_SHARED_WORDS)
         plan.source = FILTERS_SHARED;
     else
         plan.source = FILTERS_PRIVATE;
-    int64_t most_rows = plan.source == FILTERS_PRIVATE ? MOST_GATHERED_ROWS - TILE_ROWS
+    int64_t most_rows = plan.source == FILTERS_PRIVATE ? MOST_BLOCK_ROWS
                         : plan.filters_cached          ? BLOCK_ROWS / 2
                                                        : BLOCK_ROWS;
     plan.block_rows = cvy_conv_even_step(piece.rows, most_rows, TILE_ROWS);
-    plan.span_columns = LOOKAHEAD_ENTRY_BYTES / cvy_dtype_bytes(result->dtype);
+    int64_t unit = LOOKAHEAD_ENTRY_BYTES / cvy_dtype_bytes(result->dtype);
+    plan.span_columns = cvy_conv_even_step(
+        piece.columns, cvy_max(SPAN_WORDS >> 10 * 1024 / plan.chunk_words / unit, 1) * unit, unit);
     plan.patch_stride = padded_stride(plan.chunk_words);
 
     plan.sums_words = sums_words(spec, &plan.grid);
@@ -155,8 +153,7 @@ static void list_filters(const Sweep *sweep, Step step, Lookahead *ahead) {
         lookahead_add(ahead, product.b + column / BLOCK * product.b_block, bytes);
 }
 
-/* `pixels` are those of the step's rows, followed by those of the next block. */
-static void look_ahead(const Sweep *sweep, Step step, const int64_t *pixels, Lookahead *ahead) {
+static void list_next_operands(const Sweep *sweep, Step step, Lookahead *ahead) {
     const Plan *plan = sweep->plan;
     lookahead_clear(ahead);
     Step next = next_step(sweep, step), chunk = next_chunk(sweep, step);
@@ -165,13 +162,10 @@ static void look_ahead(const Sweep *sweep, Step step, const int64_t *pixels, Loo
     Range share = cvy_conv_share(cvy_range_size(chunk.rows), 1, spans, span);
     if (cvy_range_size(next.rows) > 0 && (!plan->filters_cached || step.rows.begin == sweep->rows.begin))
         list_filters(sweep, next, ahead);
-    if (next.depth.end == sweep->patches.depth)
-        cvy_conv_finish_ahead(sweep->epilogue, pixels + next.rows.begin - step.rows.begin,
-                              cvy_range_size(next.rows), next.columns, ahead);
     cvy_conv_gather_ahead(&sweep->patches,
                           (Range){chunk.rows.begin + share.begin, chunk.rows.begin + share.end}, chunk.depth,
                           ahead);
-    lookahead_spread(ahead, tile_count(cvy_range_size(step.rows), cvy_range_size(step.columns)));
+    lookahead_spread(ahead, cvy_ceil_div(cvy_range_size(step.rows), TILE_ROWS));
 }
 
 static Product pack_operands(const Sweep *sweep, Step step) {
@@ -179,6 +173,7 @@ static Product pack_operands(const Sweep *sweep, Step step) {
     Product product = {.a = sweep->patch_buffer,
                        .a_row = plan->patch_stride,
                        .a_step = 1,
+                       .b_step = BLOCK,
                        .c_row = TILE_COLUMNS,
                        .c_block = BLOCK,
                        .depth = word_count(cvy_range_size(step.depth), plan->paired),
@@ -204,18 +199,31 @@ static Product pack_operands(const Sweep *sweep, Step step) {
     return product;
 }
 
-static void run_step(const Sweep *sweep, Step step, const int64_t *pixels, Lookahead *ahead) {
+/* `pixels` are those of the step's rows, followed by those of the next block. The epilogue's operands are
+ * fetched just one row of tiles ahead: their strides are often powers of two, of which a cache holds few. */
+static void run_step(const Sweep *sweep, Step step, const int64_t *pixels) {
     _Alignas(LINE_BYTES) float tile[TILE_ROWS * TILE_COLUMNS];
+    Lookahead far, ahead;
     Product product = pack_operands(sweep, step);
-    look_ahead(sweep, step, pixels, ahead);
+    list_next_operands(sweep, step, &far);
+    const Step next = next_step(sweep, step);
     int64_t rows = cvy_range_size(step.rows), columns = cvy_range_size(step.columns);
     bool is_last = step.depth.end == sweep->patches.depth, is_only = is_last && step.depth.begin == 0;
-    for (int64_t column = 0; column < columns; column += TILE_COLUMNS) {
-        Range channels = cvy_range_from(step.columns.begin + column, TILE_COLUMNS, step.columns.end);
-        int64_t panel = (channels.begin - sweep->columns.begin) * sweep->plan->block_rows;
-        for (int64_t row = 0; row < rows; row += TILE_ROWS) {
+    for (int64_t row = 0; row < rows; row += TILE_ROWS) {
+        const Step *coming = row + TILE_ROWS < rows ? &step : &next;
+        Range soon = cvy_range_from(coming == &step ? step.rows.begin + row + TILE_ROWS : next.rows.begin,
+                                    TILE_ROWS, coming->rows.end);
+        lookahead_clear(&ahead);
+        if (coming->depth.end == sweep->patches.depth)
+            cvy_conv_finish_ahead(sweep->epilogue, pixels + soon.begin - step.rows.begin,
+                                  cvy_range_size(soon), coming->columns, &ahead);
+        lookahead_take(&ahead, &far);
+        lookahead_spread(&ahead, tile_count(1, columns));
+        for (int64_t column = 0; column < columns; column += TILE_COLUMNS) {
+            Range channels = cvy_range_from(step.columns.begin + column, TILE_COLUMNS, step.columns.end);
+            int64_t panel = (channels.begin - sweep->columns.begin) * sweep->plan->block_rows;
             float *values = is_only ? tile : sweep->partials + panel + row * TILE_COLUMNS;
-            cvy_conv_multiply_tile(&product, row, column, rows, columns, values, ahead);
+            cvy_conv_multiply_tile(&product, row, column, rows, columns, values, &ahead);
             if (is_last)
                 cvy_conv_finish(sweep->epilogue, values, TILE_COLUMNS, pixels + row,
                                 cvy_min(rows - row, TILE_ROWS), channels);
@@ -224,22 +232,20 @@ static void run_step(const Sweep *sweep, Step step, const int64_t *pixels, Looka
 }
 
 static void run_sweep(const Sweep *sweep) {
-    Lookahead ahead;
     int64_t pixels[2 * MOST_GATHERED_ROWS];
     Step step = step_at(sweep, sweep->rows.begin, 0, sweep->columns.begin);
     for (; cvy_range_size(step.rows) > 0; step = next_step(sweep, step)) {
         if (step.depth.begin == 0 && step.columns.begin == sweep->columns.begin)
             find_output_pixels(
                 sweep, cvy_range_from(step.rows.begin, 2 * sweep->plan->block_rows, sweep->rows.end), pixels);
-        run_step(sweep, step, pixels, &ahead);
+        run_step(sweep, step, pixels);
     }
 }
 
 /* Whether the epilogue does nothing but add to the result in place. */
 static bool only_accumulates(const Epilogue *epilogue) {
-    return epilogue->addend.data == epilogue->result.data && !epilogue->coef.data &&
-           !epilogue->addend_coef.data && !epilogue->relu && !epilogue->sums &&
-           (!epilogue->gate.data || epilogue->gate_first);
+    return epilogue->addend.data == epilogue->result.data &&
+           (epilogue->stages & ~(STAGE_EARLY_GATE | STAGE_GATE_COEF)) == STAGE_ADDEND;
 }
 
 static void run_piece(const Plan *plan, const Piece *piece, int thread) {

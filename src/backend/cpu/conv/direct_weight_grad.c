@@ -3,16 +3,22 @@
 #include "backend/cpu/conv/partial_grads.h"
 #include "backend/cpu/conv/patches.h"
 
-enum { BLOCK_ROWS = 288, BLOCK_COLUMNS = 256, CHUNK_WORDS = 96 };
+enum { BLOCK_ROWS = 288, BLOCK_COLUMNS = 256, CHUNK_WORDS = 160 };
 
 typedef struct {
     ConvCall call;
     Grid grid;
     Patches patches;
-    bool paired;
+    bool paired, x_in_place, dy_in_place;
     Extent block;
     int64_t patch_stride, patch_words, dy_block, dy_words, narrow_words;
 } Plan;
+
+/* Only the widest tiles do enough arithmetic to hide strided loads, and no cache holds many pixels 16 KiB
+ * apart. */
+static bool is_read_in_place(const TensorSpec *tensor) {
+    return VEC_LANES == BLOCK && tensor->dtype == DTYPE_F32 && tensor->pixel_stride % 4096 != 0;
+}
 
 static Plan make_plan(const NodeSpec *spec, void *const *operands, int threads) {
     Plan plan = {.patches = cvy_conv_patches(spec, operands, 0, false),
@@ -28,6 +34,9 @@ static Plan make_plan(const NodeSpec *spec, void *const *operands, int threads) 
     plan.patch_words = words * plan.patch_stride;
     plan.dy_block = (words | 1) * BLOCK;
     plan.dy_words = plan.dy_block * plan.block.columns / BLOCK;
+    const TensorSpec *dy = &spec->operands[ROLE_DY];
+    plan.x_in_place = is_own_patches(spec) && is_read_in_place(plan.patches.tensor);
+    plan.dy_in_place = dy->c % BLOCK == 0 && is_read_in_place(dy);
     plan.narrow_words = plan.block.rows * BLOCK;
     return plan;
 }
@@ -116,10 +125,11 @@ static void run_piece(const Plan *plan, const Piece *piece, float *scratch) {
     Piece step = step_at(plan, piece, piece->rows.begin, piece->columns.begin, piece->depth.begin);
     while (cvy_range_size(step.rows) > 0) {
         int64_t rows = cvy_range_size(step.rows), columns = cvy_range_size(step.columns);
-        if (!keeps_patches || step.columns.begin == piece->columns.begin)
+        if (!plan->x_in_place && (!keeps_patches || step.columns.begin == piece->columns.begin))
             cvy_conv_gather(&plan->patches, step.depth, step.rows,
                             plan->paired ? GATHER_ROW_PAIRS : GATHER_FLOATS, patches, plan->patch_stride);
-        pack_dy(plan, &step, dy);
+        if (!plan->dy_in_place)
+            pack_dy(plan, &step, dy);
         Piece next = next_step(plan, piece, &step);
         lookahead_clear(&ahead);
         look_ahead(plan, piece, &next, &ahead);
@@ -130,12 +140,24 @@ static void run_piece(const Plan *plan, const Piece *piece, float *scratch) {
                            .a_row = 1,
                            .a_step = plan->patch_stride,
                            .b = dy,
+                           .b_step = BLOCK,
                            .b_block = plan->dy_block,
                            .c_row = BLOCK,
                            .c_block = all_rows * BLOCK,
                            .depth = word_count(cvy_range_size(step.depth), plan->paired),
                            .paired = plan->paired,
                            .accumulate = true};
+        if (plan->x_in_place) {
+            product.a_step = plan->patches.tensor->pixel_stride;
+            product.a =
+                (const float *)plan->patches.data + step.depth.begin * product.a_step + step.rows.begin;
+        }
+        if (plan->dy_in_place) {
+            product.b_step = plan->call.spec->operands[ROLE_DY].pixel_stride;
+            product.b_block = BLOCK;
+            product.b = (const float *)plan->call.operands[ROLE_DY] + step.depth.begin * product.b_step +
+                        step.columns.begin;
+        }
         if (whole > 0) {
             product.c = gradient + step.columns.begin * all_rows + step.rows.begin * BLOCK;
             cvy_conv_multiply(&product, rows, whole, &ahead);

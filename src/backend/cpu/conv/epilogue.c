@@ -1,11 +1,21 @@
 #include "backend/cpu/conv/epilogue.h"
 
-#define EACH_ROW VEC_UNROLL for (int i = 0; i < rows; i++)
+#define EACH_VECTOR VEC_UNROLL for (int j = 0; j < strip.vectors; j++)
 
 enum { STREAMING_BYTES = 16 << 20 };
 
 static Operand operand(const NodeSpec *spec, void *const *operands, Role role) {
     return (Operand){cvy_spec_has(spec, role) ? operands[role] : NULL, spec->operands[role].pixel_stride};
+}
+
+static unsigned stages_of(const NodeSpec *spec) {
+    unsigned gate = spec->flags & NODE_GATE_BEFORE_ADD ? STAGE_EARLY_GATE : STAGE_LATE_GATE;
+    return cvy_spec_has(spec, ROLE_COEF) * STAGE_COEF | cvy_spec_has(spec, ROLE_GATE) * gate |
+           cvy_spec_has(spec, ROLE_ADDEND) * STAGE_ADDEND |
+           cvy_spec_has(spec, ROLE_ADDEND_COEF) * STAGE_ADDEND_COEF |
+           (spec->flags & NODE_RELU ? STAGE_RELU : 0) | cvy_spec_has(spec, ROLE_GATE_COEF) * STAGE_GATE_COEF |
+           cvy_spec_has(spec, ROLE_MOMENTS) * STAGE_MOMENTS |
+           cvy_spec_has(spec, ROLE_GRAD_SUMS) * STAGE_GRAD_SUMS;
 }
 
 Epilogue cvy_conv_epilogue(const NodeSpec *spec, void *const *operands, void *sums, const Piece *piece) {
@@ -18,9 +28,7 @@ Epilogue cvy_conv_epilogue(const NodeSpec *spec, void *const *operands, void *su
                          .gate_coef = operand(spec, operands, ROLE_GATE_COEF),
                          .bn_input = operand(spec, operands, ROLE_BN_INPUT),
                          .bn_moments = operand(spec, operands, ROLE_BN_MOMENTS),
-                         .relu = spec->flags & NODE_RELU,
-                         .gate_first = spec->flags & NODE_GATE_BEFORE_ADD,
-                         .moments = cvy_spec_has(spec, ROLE_MOMENTS)};
+                         .stages = stages_of(spec)};
     const TensorSpec *result = &spec->operands[ROLE_RESULT];
     int64_t bytes = cvy_dtype_bytes(result->dtype);
     epilogue.streams =
@@ -30,7 +38,7 @@ Epilogue cvy_conv_epilogue(const NodeSpec *spec, void *const *operands, void *su
                 LINE_BYTES ==
             0 &&
         epilogue.result.data != epilogue.addend.data;
-    if (epilogue.moments || cvy_spec_has(spec, ROLE_GRAD_SUMS)) {
+    if (epilogue.stages & (STAGE_MOMENTS | STAGE_GRAD_SUMS)) {
         epilogue.sums = (ChannelSums *)sums + piece->row_part * cvy_ceil_div(result->c, VEC_LANES);
         for (int64_t column = piece->columns.begin; column < piece->columns.end; column += VEC_LANES)
             epilogue.sums[column / VEC_LANES] = (ChannelSums){0};
@@ -38,127 +46,180 @@ Epilogue cvy_conv_epilogue(const NodeSpec *spec, void *const *operands, void *su
     return epilogue;
 }
 
-/* A vector of channels in a few pixels. */
+/* A few vectors of channels, which keep their tables and sums in registers while the pixels pass. */
 typedef struct {
     DType dtype;
-    int rows;
-    const int64_t *pixels;
-    int64_t column;
+    unsigned stages;
+    int vectors;
     VecMask mask;
-} Slab;
+    int64_t column;
+} Strip;
 
-VEC_INLINE Vec table_row(Slab slab, Operand table, int row) {
-    return vec_load_f32((const float *)table.data + row * table.stride + slab.column, slab.mask);
+typedef struct {
+    Vec scale[TILE_VECTORS], shift[TILE_VECTORS];
+} Coef;
+
+VEC_INLINE void read_table(Strip strip, unsigned stage, Operand table, int row, Vec *v) {
+    EACH_VECTOR v[j] =
+        strip.stages & stage
+            ? vec_load_f32((const float *)table.data + row * table.stride + strip.column + j * VEC_LANES,
+                           strip.mask)
+            : vec_zero();
 }
 
-VEC_INLINE void apply_coef(Slab slab, Operand coef, Vec *v) {
-    const int rows = slab.rows;
-    if (coef.data) {
-        Vec scale = table_row(slab, coef, 0), shift = table_row(slab, coef, 1);
-        EACH_ROW v[i] = vec_fma(v[i], scale, shift);
+VEC_INLINE void read_coef(Strip strip, unsigned stage, Operand table, Coef *coef) {
+    read_table(strip, stage, table, 0, coef->scale);
+    read_table(strip, stage, table, 1, coef->shift);
+}
+
+VEC_INLINE void apply_coef(Strip strip, unsigned stage, const Coef *coef, Vec *v) {
+    if (strip.stages & stage) {
+        EACH_VECTOR v[j] = vec_fma(v[j], coef->scale[j], coef->shift[j]);
     }
 }
 
-VEC_INLINE void read_slab(Slab slab, Operand tensor, Vec *v) {
-    const int rows = slab.rows;
-    EACH_ROW v[i] =
-        vec_load_as(slab.dtype, tensor.data, slab.pixels[i] * tensor.stride + slab.column, slab.mask);
+VEC_INLINE void *pixel_at(Strip strip, Operand tensor, int64_t pixel) {
+    return (char *)tensor.data + (pixel * tensor.stride + strip.column) * cvy_dtype_bytes(strip.dtype);
 }
 
-VEC_INLINE void apply_gate(Slab slab, const Epilogue *epilogue, Vec *v) {
-    const int rows = slab.rows;
-    Vec gate[TILE_ROWS];
-    read_slab(slab, epilogue->gate, gate);
-    apply_coef(slab, epilogue->gate_coef, gate);
-    EACH_ROW v[i] = vec_gate(gate[i], v[i]);
+VEC_INLINE void read_pixel(Strip strip, Operand tensor, int64_t pixel, Vec *v) {
+    const void *from = pixel_at(strip, tensor, pixel);
+    EACH_VECTOR v[j] = vec_load_as(strip.dtype, from, j * VEC_LANES, strip.mask);
 }
 
-VEC_INLINE void add_to_sums(Slab slab, const Epilogue *epilogue, const Vec *v) {
-    const int rows = slab.rows;
-    ChannelSums *sums = epilogue->sums + (uint64_t)slab.column / VEC_LANES;
-    if (epilogue->moments) {
-        if (sums->count == 0)
-            sums->pivot = v[0];
-        Vec pivot = sums->pivot, deviations = vec_zero(), squares = vec_zero();
-        EACH_ROW {
-            deviations += v[i] - pivot;
-            squares = vec_fma(v[i] - pivot, v[i] - pivot, squares);
-        }
-        sums->deviations += deviations;
-        sums->squares += squares;
-        sums->count += rows;
-    }
-    if (epilogue->bn_input.data) {
-        Vec input[TILE_ROWS], mean = table_row(slab, epilogue->bn_moments, 0);
-        Vec gradients = vec_zero(), products = vec_zero();
-        read_slab(slab, epilogue->bn_input, input);
-        EACH_ROW {
-            gradients += v[i];
-            products = vec_fma(v[i], input[i] - mean, products);
-        }
-        sums->gradients += gradients;
-        sums->products += products;
-    }
-}
-
-/* Each stage is tested once for all rows. */
-VEC_INLINE void finish_slab(Slab slab, const Epilogue *epilogue, const float *values, int64_t stride) {
-    const int rows = slab.rows;
-    Vec v[TILE_ROWS];
-    EACH_ROW v[i] = vec_load(values + i * stride);
-    apply_coef(slab, epilogue->coef, v);
-    if (epilogue->gate.data && epilogue->gate_first)
-        apply_gate(slab, epilogue, v);
-    if (epilogue->addend.data) {
-        Vec addend[TILE_ROWS];
-        read_slab(slab, epilogue->addend, addend);
-        apply_coef(slab, epilogue->addend_coef, addend);
-        EACH_ROW v[i] += addend[i];
-    }
-    if (epilogue->relu) {
-        EACH_ROW v[i] = vec_relu(v[i]);
-    }
-    if (epilogue->gate.data && !epilogue->gate_first)
-        apply_gate(slab, epilogue, v);
-    if (epilogue->sums)
-        add_to_sums(slab, epilogue, v);
-    const Operand result = epilogue->result;
-    if (slab.dtype == DTYPE_F32 && epilogue->streams) {
-        EACH_ROW vec_stream((float *)result.data + slab.pixels[i] * result.stride + slab.column, v[i]);
+VEC_INLINE void write_pixel(Strip strip, Operand tensor, int64_t pixel, bool streams, const Vec *v) {
+    void *to = pixel_at(strip, tensor, pixel);
+    if (strip.dtype == DTYPE_F32 && streams) {
+        EACH_VECTOR vec_stream((float *)to + j * VEC_LANES, v[j]);
     } else {
-        EACH_ROW vec_store_as(slab.dtype, result.data, slab.pixels[i] * result.stride + slab.column, v[i],
-                              slab.mask);
+        EACH_VECTOR vec_store_as(strip.dtype, to, j * VEC_LANES, v[j], strip.mask);
     }
 }
 
-VEC_INLINE void finish_rows(DType dtype, int rows, const Epilogue *epilogue, const float *values,
-                            int64_t stride, const int64_t *pixels, Range columns) {
-    for (int64_t column = columns.begin; column < columns.end; column += VEC_LANES, values += VEC_LANES) {
-        /* Only AVX-512 has masks that cost nothing. */
-        VecMask mask = VEC_LANES == BLOCK || rows == 1 ? vec_mask(columns.end - column) : VEC_ALL;
-        finish_slab((Slab){dtype, rows, pixels, column, mask}, epilogue, values, stride);
+VEC_INLINE void apply_gate(Strip strip, unsigned stage, Operand tensor, const Coef *coef, int64_t pixel,
+                           Vec *v) {
+    if (strip.stages & stage) {
+        Vec gate[TILE_VECTORS];
+        read_pixel(strip, tensor, pixel, gate);
+        apply_coef(strip, STAGE_GATE_COEF, coef, gate);
+        EACH_VECTOR v[j] = vec_gate(gate[j], v[j]);
     }
 }
 
-VEC_INLINE void finish_as(DType dtype, const Epilogue *epilogue, const float *values, int64_t stride,
-                          const int64_t *pixels, int64_t count, Range columns) {
-    int64_t i = 0;
-    if (VEC_LANES == BLOCK || cvy_range_size(columns) % VEC_LANES == 0)
-        for (; i + TILE_ROWS <= count; i += TILE_ROWS)
-            finish_rows(dtype, TILE_ROWS, epilogue, values + i * stride, stride, pixels + i, columns);
-    for (; i < count; i++)
-        finish_rows(dtype, 1, epilogue, values + i * stride, stride, pixels + i, columns);
+VEC_INLINE void add_to_sums(Strip strip, const ChannelSums *parts, int64_t count, ChannelSums *all) {
+    ChannelSums *sums = all + (uint64_t)strip.column / VEC_LANES;
+    EACH_VECTOR {
+        if (strip.stages & STAGE_MOMENTS) {
+            sums[j].pivot = parts[j].pivot;
+            sums[j].deviations += parts[j].deviations;
+            sums[j].squares += parts[j].squares;
+            sums[j].count += count;
+        }
+        if (strip.stages & STAGE_GRAD_SUMS) {
+            sums[j].gradients += parts[j].gradients;
+            sums[j].products += parts[j].products;
+        }
+    }
+}
+
+typedef struct {
+    const float *values;
+    int64_t stride;
+    const int64_t *pixels;
+    int64_t count;
+} Pixels;
+
+VEC_INLINE void finish_strip(Strip strip, const Epilogue *epilogue, Pixels batch) {
+    const Operand result = epilogue->result, addend = epilogue->addend, gate = epilogue->gate,
+                  bn_input = epilogue->bn_input;
+    const bool streams = epilogue->streams;
+    Coef coef, addend_coef, gate_coef;
+    Vec mean[TILE_VECTORS];
+    ChannelSums sums[TILE_VECTORS];
+    read_coef(strip, STAGE_COEF, epilogue->coef, &coef);
+    read_coef(strip, STAGE_ADDEND_COEF, epilogue->addend_coef, &addend_coef);
+    read_coef(strip, STAGE_GATE_COEF, epilogue->gate_coef, &gate_coef);
+    read_table(strip, STAGE_GRAD_SUMS, epilogue->bn_moments, 0, mean);
+    EACH_VECTOR sums[j].pivot = sums[j].deviations = sums[j].squares = sums[j].gradients = sums[j].products =
+        vec_zero();
+    bool has_pivot = false;
+    if (strip.stages & STAGE_MOMENTS) {
+        const ChannelSums *earlier = epilogue->sums + (uint64_t)strip.column / VEC_LANES;
+        has_pivot = earlier->count > 0;
+        EACH_VECTOR sums[j].pivot = earlier[j].pivot;
+    }
+
+    for (int64_t i = 0; i < batch.count; i++) {
+        const int64_t pixel = batch.pixels[i];
+        Vec v[TILE_VECTORS], other[TILE_VECTORS];
+        EACH_VECTOR v[j] = vec_load(batch.values + i * batch.stride + j * VEC_LANES);
+        apply_coef(strip, STAGE_COEF, &coef, v);
+        apply_gate(strip, STAGE_EARLY_GATE, gate, &gate_coef, pixel, v);
+        if (strip.stages & STAGE_ADDEND) {
+            read_pixel(strip, addend, pixel, other);
+            apply_coef(strip, STAGE_ADDEND_COEF, &addend_coef, other);
+            EACH_VECTOR v[j] += other[j];
+        }
+        if (strip.stages & STAGE_RELU) {
+            EACH_VECTOR v[j] = vec_relu(v[j]);
+        }
+        apply_gate(strip, STAGE_LATE_GATE, gate, &gate_coef, pixel, v);
+        if (strip.stages & STAGE_MOMENTS) {
+            if (__builtin_expect(!has_pivot, 0)) {
+                EACH_VECTOR sums[j].pivot = v[j];
+                has_pivot = true;
+            }
+            EACH_VECTOR other[j] = v[j] - sums[j].pivot;
+            EACH_VECTOR sums[j].deviations += other[j];
+            EACH_VECTOR sums[j].squares = vec_fma(other[j], other[j], sums[j].squares);
+        }
+        if (strip.stages & STAGE_GRAD_SUMS) {
+            read_pixel(strip, bn_input, pixel, other);
+            EACH_VECTOR sums[j].gradients += v[j];
+            EACH_VECTOR sums[j].products = vec_fma(v[j], other[j] - mean[j], sums[j].products);
+        }
+        write_pixel(strip, result, pixel, streams, v);
+    }
+    if (strip.stages & (STAGE_MOMENTS | STAGE_GRAD_SUMS))
+        add_to_sums(strip, sums, batch.count, epilogue->sums);
+}
+
+/* The stages that training uses most get loops of their own. */
+VEC_INLINE void finish_wide_strip(DType dtype, const Epilogue *epilogue, Pixels batch, int64_t column) {
+    enum {
+        THROUGH_NORM = STAGE_LATE_GATE | STAGE_GATE_COEF | STAGE_GRAD_SUMS,
+        THROUGH_JOIN = STAGE_ADDEND | STAGE_LATE_GATE | STAGE_GRAD_SUMS
+    };
+    if (epilogue->stages == STAGE_MOMENTS)
+        finish_strip((Strip){dtype, STAGE_MOMENTS, TILE_VECTORS, VEC_ALL, column}, epilogue, batch);
+    else if (epilogue->stages == THROUGH_NORM)
+        finish_strip((Strip){dtype, THROUGH_NORM, TILE_VECTORS, VEC_ALL, column}, epilogue, batch);
+    else if (epilogue->stages == THROUGH_JOIN)
+        finish_strip((Strip){dtype, THROUGH_JOIN, TILE_VECTORS, VEC_ALL, column}, epilogue, batch);
+    else
+        finish_strip((Strip){dtype, epilogue->stages, TILE_VECTORS, VEC_ALL, column}, epilogue, batch);
+}
+
+VEC_INLINE void finish_as(DType dtype, bool is_tuned, const Epilogue *epilogue, Pixels batch, Range columns) {
+    int64_t column = columns.begin;
+    for (; is_tuned && column + TILE_COLUMNS <= columns.end;
+         column += TILE_COLUMNS, batch.values += TILE_COLUMNS)
+        finish_wide_strip(dtype, epilogue, batch, column);
+    for (; column < columns.end; column += VEC_LANES, batch.values += VEC_LANES)
+        finish_strip((Strip){dtype, epilogue->stages, 1, vec_mask(columns.end - column), column}, epilogue,
+                     batch);
 }
 
 void cvy_conv_finish(const Epilogue *epilogue, const float *values, int64_t stride, const int64_t *pixels,
                      int64_t count, Range columns) {
+    const Pixels batch = {values, stride, pixels, count};
     DType dtype = epilogue->spec->operands[ROLE_RESULT].dtype;
     if (dtype == DTYPE_F32)
-        finish_as(DTYPE_F32, epilogue, values, stride, pixels, count, columns);
+        finish_as(DTYPE_F32, true, epilogue, batch, columns);
     else if (dtype == DTYPE_BF16)
-        finish_as(DTYPE_BF16, epilogue, values, stride, pixels, count, columns);
+        finish_as(DTYPE_BF16, true, epilogue, batch, columns);
     else
-        finish_as(DTYPE_F16, epilogue, values, stride, pixels, count, columns);
+        finish_as(DTYPE_F16, false, epilogue, batch, columns);
 }
 
 void cvy_conv_finish_ahead(const Epilogue *epilogue, const int64_t *pixels, int64_t count, Range columns,

@@ -16,6 +16,18 @@ typedef struct {
     int64_t count;
 } ChannelSums;
 
+enum {
+    STAGE_COEF = 1 << 0,
+    STAGE_EARLY_GATE = 1 << 1,
+    STAGE_ADDEND = 1 << 2,
+    STAGE_ADDEND_COEF = 1 << 3,
+    STAGE_RELU = 1 << 4,
+    STAGE_LATE_GATE = 1 << 5,
+    STAGE_GATE_COEF = 1 << 6,
+    STAGE_MOMENTS = 1 << 7,
+    STAGE_GRAD_SUMS = 1 << 8
+};
+
 typedef struct {
     void *data; /* NULL where the operand is absent */
     int64_t stride;
@@ -24,7 +36,8 @@ typedef struct {
 typedef struct {
     const NodeSpec *spec;
     Operand result, coef, addend, addend_coef, gate, gate_coef, bn_input, bn_moments;
-    bool relu, gate_first, moments;
+    unsigned stages;
+
     bool streams;      /* the result is too large to be read back from a cache */
     ChannelSums *sums; /* or NULL */
 } Epilogue;

@@ -2,6 +2,8 @@
  * that memory traffic runs beside arithmetic rather than between it. */
 #pragma once
 
+#include <string.h>
+
 #include "backend/cpu/conv/grid.h"
 #include "base/sizes.h"
 #include "ops/ops.h"
@@ -34,6 +36,16 @@ static inline void lookahead_add_pixels(Lookahead *ahead, const TensorSpec *tens
     else
         for (int64_t pixel = pixels.begin; pixel < pixels.end; pixel++)
             lookahead_add(ahead, first + pixel * stride, cvy_range_size(channels) * bytes);
+}
+
+/* Takes over the next share of another list. */
+static inline void lookahead_take(Lookahead *ahead, Lookahead *other) {
+    int64_t count =
+        cvy_min(cvy_min(other->per_tile, other->count - other->next), LOOKAHEAD_CAPACITY - ahead->count);
+    memcpy(ahead->entries + ahead->count, other->entries + other->next,
+           (size_t)count * sizeof *ahead->entries);
+    ahead->count += count;
+    other->next += count;
 }
 
 /* Shares the list out among the next `tiles` tiles. */

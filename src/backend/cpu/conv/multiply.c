@@ -31,7 +31,7 @@ VEC_INLINE void add_outer_product(int rows, int vectors, bool paired, Vec sums[T
 VEC_INLINE void multiply_tile(int rows, int vectors, bool paired, const Product *product, const float *a,
                               const float *b, float *c, Lookahead *ahead) {
     enum { STEPS_PER_ENTRY = 32 / VEC_LANES };
-    const int64_t a_row = product->a_row, a_step = product->a_step;
+    const int64_t a_row = product->a_row, a_step = product->a_step, b_step = product->b_step;
     const int64_t b_vector = VEC_LANES == BLOCK ? product->b_block : VEC_LANES;
     Vec sums[TILE_ROWS][TILE_VECTORS];
     VEC_UNROLL
@@ -45,15 +45,15 @@ VEC_INLINE void multiply_tile(int rows, int vectors, bool paired, const Product 
     ahead->next +=
         cvy_min(cvy_min(ahead->per_tile, ahead->count - ahead->next), product->depth / STEPS_PER_ENTRY);
     const char *const *last = ahead->entries + ahead->next;
-    const float *end = b + product->depth * BLOCK;
+    int64_t left = product->depth - (last - entry) * STEPS_PER_ENTRY;
     for (; entry != last; entry++) {
         VEC_UNROLL
         for (int at = 0; at < LOOKAHEAD_ENTRY_BYTES; at += LINE_BYTES)
             __builtin_prefetch(*entry + at, 0, 2);
-        for (int step = 0; step < STEPS_PER_ENTRY; step++, a += a_step, b += BLOCK)
+        for (int step = 0; step < STEPS_PER_ENTRY; step++, a += a_step, b += b_step)
             add_outer_product(rows, vectors, paired, sums, a, a_row, b, b_vector);
     }
-    for (; b != end; a += a_step, b += BLOCK)
+    for (; left > 0; left--, a += a_step, b += b_step)
         add_outer_product(rows, vectors, paired, sums, a, a_row, b, b_vector);
 
     const int64_t c_row = product->c_row, c_vector = VEC_LANES == BLOCK ? product->c_block : VEC_LANES;

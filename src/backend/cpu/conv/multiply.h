@@ -20,8 +20,8 @@ enum {
 typedef struct {
     const float *a; /* A[i][d] is a[i * a_row + d * a_step] */
     int64_t a_row, a_step;
-    const float *b; /* B[d][j] is b[j / BLOCK * b_block + d * BLOCK + j % BLOCK] */
-    int64_t b_block;
+    const float *b; /* B[d][j] is b[j / BLOCK * b_block + d * b_step + j % BLOCK] */
+    int64_t b_step, b_block;
     float *c; /* C[i][j] is c[j / BLOCK * c_block + i * c_row + j % BLOCK] */
     int64_t c_row, c_block;
     int64_t depth; /* in words */

@@ -2,6 +2,8 @@
 
 #include <assert.h>
 
+enum { EDGE_ROWS = 4 }; /* of a stem, which take the general path together */
+
 static Axis forward_axis(int64_t outputs, int64_t taps, int64_t stride, int64_t padding) {
     return (Axis){outputs, taps, stride, -padding, 0, 1, 0, 1};
 }
@@ -164,26 +166,26 @@ static int64_t copy_run_as(GatherFormat format, const Patches *patches, const Ru
     return copy_run(patches->tensor->dtype, GATHER_FLOATS, patches, run, places, rows, to, stride, ragged);
 }
 
-void cvy_conv_gather(const Patches *patches, Range rows, Range depth, GatherFormat format, float *to,
-                     int64_t stride) {
-    const int64_t count = cvy_range_size(rows), channels = patches->tensor->c, tap_depth = patches->tap_depth;
-    assert(count <= MOST_GATHERED_ROWS);
-    Place places[MOST_GATHERED_ROWS];
+/* Whether the taps in a line of the window are short and lie back to back, as in a stem. */
+static bool joins_taps(const Patches *patches) {
+    int64_t channels = patches->tensor->c;
+    return channels < BLOCK && channels == patches->tap_depth && channels == patches->tensor->pixel_stride &&
+           !patches->scale;
+}
+
+static void copy_runs(GatherFormat format, const Patches *patches, const Place *places, Range rows,
+                      Range depth, float *to, int64_t stride) {
+    const int64_t channels = patches->tensor->c, tap_depth = patches->tap_depth;
     int32_t ragged[MOST_GATHERED_ROWS];
-    find_places(patches, rows, places);
-    /* A stem's taps are too short to copy one by one. */
-    const bool joins_taps = channels < BLOCK && channels == tap_depth &&
-                            channels == patches->tensor->pixel_stride && !patches->scale;
     for (int64_t at = depth.begin; at < depth.end;) {
         int64_t tap = at / tap_depth;
         Run run = {tap / patches->x.taps, tap % patches->x.taps, 1, at % tap_depth, 0, at - depth.begin};
-        if (joins_taps && run.channel == 0)
+        if (joins_taps(patches) && run.channel == 0)
             run.taps = cvy_max(1, cvy_min(patches->x.taps - run.s, (depth.end - at) / channels));
         run.length = cvy_min(run.taps * channels - run.channel, depth.end - at);
-        int64_t ragged_count =
-            copy_run_as(format, patches, &run, places, (Range){0, count}, to, stride, ragged);
+        int64_t ragged_count = copy_run_as(format, patches, &run, places, rows, to, stride, ragged);
         for (int64_t i = 0; i < ragged_count; i++) {
-            Range few = {ragged[i], cvy_min(ragged[i] + (format == GATHER_ROW_PAIRS ? 2 : 1), count)};
+            Range few = cvy_range_from(ragged[i], format == GATHER_ROW_PAIRS ? 2 : 1, rows.end);
             for (int64_t s = 0; s < run.taps; s++) {
                 Run single = {run.r, run.s + s, 1, 0, channels, run.position + s * channels};
                 copy_run_as(format, patches, &single, places, few, to, stride, ragged);
@@ -191,6 +193,72 @@ void cvy_conv_gather(const Patches *patches, Range rows, Range depth, GatherForm
         }
         at += run.taps * tap_depth - run.channel;
     }
+}
+
+/* Copies a stem's windows line by line in whole vectors, up to the first that meets padding or the end of the
+ * input. Returns that row. */
+VEC_INLINE int64_t copy_inner_windows(DType dtype, GatherFormat format, const Patches *patches,
+                                      const Place *places, Range rows, float *to, int64_t stride) {
+    const int together = format == GATHER_ROW_PAIRS ? 2 : 1;
+    const TensorSpec tensor = *patches->tensor;
+    const Source source = {patches->data, NULL, NULL, patches->relu};
+    const int64_t lines = patches->y.taps, taps = patches->x.taps, length = taps * tensor.c,
+                  line = tensor.w * tensor.c;
+    const int64_t last_index =
+        cvy_spec_pixels(&tensor) * tensor.c - (lines - 1) * line - length - 2 * VEC_LANES;
+    int64_t row = rows.begin;
+    for (; row + together <= rows.end; row += together) {
+        int64_t index[2] = {0, 0};
+        for (int i = 0; i < together; i++) {
+            Place place = places[row + i];
+            index[i] = place.pixel * tensor.c;
+            if (place.y < 0 || place.x < 0 || place.y + lines > tensor.h || place.x + taps > tensor.w ||
+                index[i] < 0 || index[i] > last_index)
+                return row;
+        }
+        float *out = to + row / together * stride;
+        for (int64_t at = 0; at < lines * length; at += length, index[0] += line, index[1] += line) {
+            if (format == GATHER_DEPTH_PAIRS && !source.relu)
+                for (int64_t offset = 0; offset < length; offset += 2 * VEC_LANES)
+                    memcpy((uint16_t *)out + at + offset, (const uint16_t *)source.data + index[0] + offset,
+                           sizeof(Vec));
+            else
+                for (int64_t offset = 0; offset < length; offset += VEC_LANES)
+                    copy_vector(dtype, format, source, index, offset, VEC_ALL, out, at);
+        }
+    }
+    return row;
+}
+
+static void copy_stem_windows(GatherFormat format, const Patches *patches, const Place *places, int64_t count,
+                              float *to, int64_t stride) {
+    for (Range left = {0, count}; left.begin < count;) {
+        if (VEC_HAS_BF16_DOT && format == GATHER_DEPTH_PAIRS)
+            left.begin =
+                copy_inner_windows(DTYPE_BF16, GATHER_DEPTH_PAIRS, patches, places, left, to, stride);
+        else if (VEC_HAS_BF16_DOT && format == GATHER_ROW_PAIRS)
+            left.begin = copy_inner_windows(DTYPE_BF16, GATHER_ROW_PAIRS, patches, places, left, to, stride);
+        else if (patches->tensor->dtype == DTYPE_F32)
+            left.begin = copy_inner_windows(DTYPE_F32, GATHER_FLOATS, patches, places, left, to, stride);
+        else
+            left.begin =
+                copy_inner_windows(patches->tensor->dtype, GATHER_FLOATS, patches, places, left, to, stride);
+        Range edge = cvy_range_from(left.begin, EDGE_ROWS, count);
+        copy_runs(format, patches, places, edge, (Range){0, patches->depth}, to, stride);
+        left.begin = edge.end;
+    }
+}
+
+void cvy_conv_gather(const Patches *patches, Range rows, Range depth, GatherFormat format, float *to,
+                     int64_t stride) {
+    const int64_t count = cvy_range_size(rows);
+    assert(count <= MOST_GATHERED_ROWS);
+    Place places[MOST_GATHERED_ROWS];
+    find_places(patches, rows, places);
+    if (joins_taps(patches) && cvy_range_size(depth) == patches->depth)
+        copy_stem_windows(format, patches, places, count, to, stride);
+    else
+        copy_runs(format, patches, places, (Range){0, count}, depth, to, stride);
     if (format == GATHER_DEPTH_PAIRS && cvy_range_size(depth) % 2)
         for (int64_t row = 0; row < count; row++)
             memset((uint16_t *)(to + row * stride) + cvy_range_size(depth), 0, sizeof(uint16_t));

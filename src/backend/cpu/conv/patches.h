@@ -8,7 +8,7 @@
 #define cvy_conv_gather CVY_ISA_SYMBOL(cvy_conv_gather)
 #define cvy_conv_gather_ahead CVY_ISA_SYMBOL(cvy_conv_gather_ahead)
 
-enum { MOST_GATHERED_ROWS = 256 };
+enum { MOST_GATHERED_ROWS = 320 };
 
 /* One of the two directions of an image. At place p, tap t reads the input at p * step + origin + t, meets
  * the filter at filter_first + t * filter_step, and counts towards the output at p * output_step +
@@ -41,6 +41,16 @@ typedef enum {
 static inline int64_t phase_count(const NodeSpec *spec) {
     int64_t stride = spec->attributes.window.stride;
     return spec->op == OP_CONV_DATA_GRAD ? stride * stride : 1;
+}
+
+/* Whether the input is its own patch matrix. */
+static inline bool is_own_patches(const NodeSpec *spec) {
+    const Window *window = &spec->attributes.window;
+    const TensorSpec *x = &spec->operands[ROLE_X],
+                     *y = &spec->operands[spec->op == OP_CONV_WEIGHT_GRAD ? ROLE_DY : ROLE_RESULT];
+    return window->height == 1 && window->width == 1 && window->stride == 1 && window->pad_top == 0 &&
+           window->pad_left == 0 && x->h == y->h && x->w == y->w && !(spec->flags & NODE_X_RELU) &&
+           !cvy_spec_has(spec, ROLE_X_COEF);
 }
 
 /* `operands` may be NULL while planning. */

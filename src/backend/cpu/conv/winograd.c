@@ -25,7 +25,7 @@ static Plan make_plan(const NodeSpec *spec, void *const *operands, int threads) 
     cvy_conv_grid_refine(&plan.grid, RUN_TILES);
     Extent piece = cvy_conv_largest_piece(&plan.grid);
     plan.filters = stack_of_blocks(size.depth, size.columns);
-    plan.shares_filters = stack_words(plan.filters) <= MOST_SHARED_WORDS && size.rows > MOST_TILES;
+    plan.shares_filters = plan.filters.words <= MOST_SHARED_WORDS && size.rows > MOST_TILES;
     if (plan.shares_filters) {
         plan.chunk_depth = size.depth;
         plan.block_tiles = cvy_conv_even_step(piece.rows, size.depth <= 64 ? 18 : 48, TILE_ROWS);
@@ -35,14 +35,14 @@ static Plan make_plan(const NodeSpec *spec, void *const *operands, int threads) 
         plan.filters = stack_of_blocks(plan.chunk_depth, cvy_min(piece.columns, WINOGRAD_SPAN));
     }
     plan.inputs = stack_of_rows(plan.block_tiles, size.depth);
-    plan.products = stack_of_blocks(plan.block_tiles, cvy_min(piece.columns, WINOGRAD_SPAN));
+    plan.products = stack_of_tiles(plan.block_tiles, cvy_min(piece.columns, WINOGRAD_SPAN));
     plan.sums_words = sums_words(spec, &plan.grid);
     return plan;
 }
 
 static int64_t scratch_before_thread(const Plan *plan, int thread) {
-    return plan->sums_words + stack_words(plan->filters) * (plan->shares_filters ? 1 : thread) +
-           thread * (stack_words(plan->inputs) + stack_words(plan->products));
+    return plan->sums_words + plan->filters.words * (plan->shares_filters ? 1 : thread) +
+           thread * (plan->inputs.words + plan->products.words);
 }
 
 /* One thread's work on a span of columns of a block of tiles. */
@@ -72,16 +72,11 @@ static void list_feature_maps(const Step *step, int64_t point, Lookahead *ahead)
 }
 
 static void list_next_point(const Step *step, const Product *product, Lookahead *ahead) {
-    int64_t tiles = cvy_range_size(step->tiles);
-    for (int64_t block = 0; block * BLOCK < cvy_range_size(step->columns); block++) {
-        lookahead_add(ahead, product->b + step->filters.point + block * product->b_block,
-                      product->depth * BLOCK * 4);
-        if (product->accumulate)
-            lookahead_add(ahead, product->c + step->products.point + block * product->c_block,
-                          tiles * BLOCK * 4);
-    }
-    for (int64_t tile = 0; tile < tiles; tile++)
-        lookahead_add(ahead, product->a + step->inputs.point + tile * product->a_row, product->depth * 4);
+    int64_t tiles = cvy_range_size(step->tiles), columns = cvy_range_size(step->columns);
+    list_next_matrix(step->filters, product->b, product->depth, columns, ahead);
+    list_next_matrix(step->inputs, product->a, tiles, product->depth, ahead);
+    if (product->accumulate)
+        list_next_matrix(step->products, product->c, tiles, columns, ahead);
 }
 
 static void list_next_filters(const Step *step, Range depth, int64_t tap, Lookahead *ahead) {
@@ -96,6 +91,7 @@ static void multiply_points(const Step *step, Range depth) {
     Product product = {.a = step->inputs.data + depth.begin,
                        .a_row = step->inputs.row,
                        .a_step = 1,
+                       .b_step = BLOCK,
                        .b = stack_at(step->filters, 0, plan->shares_filters ? step->columns.begin : 0),
                        .b_block = step->filters.block,
                        .c = step->products.data,
@@ -171,9 +167,9 @@ static void work(void *context, const TeamMember *member) {
                  .filters = plan->filters,
                  .products = plan->products};
     step.inputs.data = call.scratch + scratch_before_thread(plan, member->index);
-    step.products.data = step.inputs.data + stack_words(step.inputs);
-    step.filters.data = plan->shares_filters ? call.scratch + plan->sums_words
-                                             : step.products.data + stack_words(step.products);
+    step.products.data = step.inputs.data + step.inputs.words;
+    step.filters.data =
+        plan->shares_filters ? call.scratch + plan->sums_words : step.products.data + step.products.words;
     if (plan->shares_filters)
         transform_shared_filters(&step, member);
     for (int64_t index; (index = cvy_team_claim(member)) < cvy_conv_piece_count(&plan->grid);) {

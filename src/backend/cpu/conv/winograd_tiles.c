@@ -122,13 +122,16 @@ void cvy_winograd_filters(const Filters *filters, Range depth, Range columns, St
     }
 }
 
-int64_t cvy_winograd_tile_pixels(const Patches *patches, int64_t tile, int64_t pixels[TILE_PIXELS]) {
-    Square square = square_at(patches, tile, false);
+static int64_t list_pixels(Square square, int64_t width, int64_t pixels[TILE_PIXELS]) {
     int64_t count = 0;
     for (int64_t y = 0; y < square.rows.end; y++)
         for (int64_t x = 0; x < square.columns.end; x++)
-            pixels[count++] = square.corner + y * patches->x.places + x;
+            pixels[count++] = square.corner + y * width + x;
     return count;
+}
+
+int64_t cvy_winograd_tile_pixels(const Patches *patches, int64_t tile, int64_t pixels[TILE_PIXELS]) {
+    return list_pixels(square_at(patches, tile, false), patches->x.places, pixels);
 }
 
 /* Writes rows `width` pixels apart, each of which overwrites the excess of the one before. */
@@ -149,24 +152,15 @@ VEC_INLINE void restore_tile(const float *from, int64_t point, int64_t width, fl
 
 void cvy_winograd_outputs(const Patches *patches, Stack from, Range tiles, Range columns,
                           const Epilogue *epilogue) {
-    /* The epilogue is fastest on multiples of TILE_ROWS, so the pixels left over wait for the next tile's. */
-    _Alignas(LINE_BYTES) float values[(TILE_ROWS + TILE_PIXELS) * WINOGRAD_SPAN];
-    int64_t pixels[TILE_ROWS + TILE_PIXELS], waiting = 0;
+    _Alignas(LINE_BYTES) float values[TILE_PIXELS * WINOGRAD_SPAN];
+    int64_t pixels[TILE_PIXELS];
     for (int64_t tile = tiles.begin; tile < tiles.end; tile++) {
-        int64_t width = square_at(patches, tile, false).columns.end;
+        Square square = square_at(patches, tile, false);
         for (int64_t column = 0; column < cvy_range_size(columns); column += VEC_LANES)
-            restore_tile(stack_at(from, tile - tiles.begin, column), from.point, width,
-                         values + waiting * WINOGRAD_SPAN + column);
-        int64_t count = waiting + cvy_winograd_tile_pixels(patches, tile, pixels + waiting);
-        waiting = tile + 1 < tiles.end ? count % TILE_ROWS : 0;
-        count -= waiting;
-        cvy_conv_finish(epilogue, values, WINOGRAD_SPAN, pixels, count, columns);
-        for (int64_t i = 0; i < waiting; i++) {
-            pixels[i] = pixels[count + i];
-            EACH(v, WINOGRAD_SPAN / VEC_LANES)
-            vec_store(values + i * WINOGRAD_SPAN + v * VEC_LANES,
-                      vec_load(values + (count + i) * WINOGRAD_SPAN + v * VEC_LANES));
-        }
+            restore_tile(stack_at(from, tile - tiles.begin, column), from.point, square.columns.end,
+                         values + column);
+        cvy_conv_finish(epilogue, values, WINOGRAD_SPAN, pixels,
+                        list_pixels(square, patches->x.places, pixels), columns);
     }
 }
 

@@ -19,27 +19,42 @@ enum { TILE_PIXELS = WINOGRAD_OUTPUTS * WINOGRAD_OUTPUTS, WINOGRAD_SPAN = 64 };
 /* 36 matrices. Element (i, j) of point p is data[p * point + i * row + j / BLOCK * block + j % BLOCK]. */
 typedef struct {
     float *data;
-    int64_t point, row, block;
+    int64_t point, row, block, words;
 } Stack;
+
+/* With all points of a tile together, so that a transform runs through memory in order. */
+static inline Stack stack_of_tiles(int64_t tiles, int64_t columns) {
+    int64_t point = cvy_round_up(columns, BLOCK), row = padded_stride(WINOGRAD_POINTS * point);
+    return (Stack){NULL, point, row, BLOCK, tiles * row};
+}
 
 /* As a Product's A. */
 static inline Stack stack_of_rows(int64_t rows, int64_t columns) {
     int64_t row = (cvy_ceil_div(columns, BLOCK) | 1) * BLOCK;
-    return (Stack){NULL, padded_stride(rows * row), row, BLOCK};
+    int64_t point = padded_stride(rows * row);
+    return (Stack){NULL, point, row, BLOCK, WINOGRAD_POINTS * point};
 }
 
 /* As a Product's B or C. */
 static inline Stack stack_of_blocks(int64_t rows, int64_t columns) {
     int64_t block = (rows | 1) * BLOCK;
-    return (Stack){NULL, padded_stride(block * cvy_ceil_div(columns, BLOCK)), BLOCK, block};
-}
-
-static inline int64_t stack_words(Stack stack) {
-    return WINOGRAD_POINTS * stack.point;
+    int64_t point = padded_stride(block * cvy_ceil_div(columns, BLOCK));
+    return (Stack){NULL, point, BLOCK, block, WINOGRAD_POINTS * point};
 }
 
 static inline float *stack_at(Stack stack, int64_t row, int64_t column) {
     return stack.data + row * stack.row + (uint64_t)column / BLOCK * stack.block + (uint64_t)column % BLOCK;
+}
+
+/* Lists the matrix that follows the one at `matrix`. */
+static inline void list_next_matrix(Stack stack, const float *matrix, int64_t rows, int64_t columns,
+                                    Lookahead *ahead) {
+    if (stack.row == BLOCK)
+        for (int64_t block = 0; block * BLOCK < columns; block++)
+            lookahead_add(ahead, matrix + stack.point + block * stack.block, rows * BLOCK * 4);
+    else
+        for (int64_t row = 0; row < rows; row++)
+            lookahead_add(ahead, matrix + stack.point + row * stack.row, columns * 4);
 }
 
 static inline int64_t winograd_tile_count(const Patches *patches) {

@@ -22,14 +22,14 @@ static Plan make_plan(const NodeSpec *spec, void *const *operands, int threads) 
                           cvy_conv_even_step(piece.columns, BLOCK_CHANNELS, BLOCK),
                           cvy_conv_even_step(piece.depth, CHUNK_TILES, 1)};
     plan.inputs = stack_of_rows(plan.block.depth, plan.block.rows);
-    plan.grads = stack_of_blocks(plan.block.depth, plan.block.columns);
+    plan.grads = stack_of_tiles(plan.block.depth, plan.block.columns);
     plan.sums = stack_of_blocks(plan.block.rows, plan.block.columns);
     return plan;
 }
 
 static int64_t scratch_before_thread(const Plan *plan, const NodeSpec *spec, int thread) {
     return partial_words(spec, plan->grid.parts.depth) +
-           thread * (stack_words(plan->inputs) + stack_words(plan->grads) + stack_words(plan->sums));
+           thread * (plan->inputs.words + plan->grads.words + plan->sums.words);
 }
 
 static void list_feature_maps(const Plan *plan, const Piece *block, Range tiles, int64_t point,
@@ -51,6 +51,7 @@ static void multiply_points(const Plan *plan, const Piece *block, Range tiles) {
                        .a_row = 1,
                        .a_step = inputs.row,
                        .b = grads.data,
+                       .b_step = grads.row,
                        .b_block = grads.block,
                        .c = sums.data,
                        .c_row = sums.row,
@@ -61,9 +62,9 @@ static void multiply_points(const Plan *plan, const Piece *block, Range tiles) {
     for (int64_t point = 0; point < WINOGRAD_POINTS; point++) {
         lookahead_clear(&ahead);
         if (point + 1 < WINOGRAD_POINTS) {
-            lookahead_add(&ahead, product.a + inputs.point, inputs.point * 4);
-            lookahead_add(&ahead, product.b + grads.point, grads.point * 4);
-            lookahead_add(&ahead, product.c + sums.point, sums.point * 4);
+            list_next_matrix(inputs, product.a, product.depth, rows, &ahead);
+            list_next_matrix(grads, product.b, product.depth, columns, &ahead);
+            list_next_matrix(sums, product.c, rows, columns, &ahead);
         }
         list_feature_maps(plan, block, cvy_range_from(tiles.end, plan->block.depth, block->depth.end), point,
                           &ahead);
@@ -91,8 +92,8 @@ static void run_block(const Plan *plan, const Piece *block) {
 static void work(void *context, const TeamMember *member) {
     Plan plan = *(const Plan *)context;
     plan.inputs.data = plan.call.scratch + scratch_before_thread(&plan, plan.call.spec, member->index);
-    plan.grads.data = plan.inputs.data + stack_words(plan.inputs);
-    plan.sums.data = plan.grads.data + stack_words(plan.grads);
+    plan.grads.data = plan.inputs.data + plan.inputs.words;
+    plan.sums.data = plan.grads.data + plan.grads.words;
     clear_partials(plan.call, &plan.grid, member);
     for (int64_t index = member->index; index < cvy_conv_piece_count(&plan.grid); index += member->count) {
         Piece piece = cvy_conv_piece(&plan.grid, index), block = piece;

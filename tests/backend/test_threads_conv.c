@@ -1,0 +1,174 @@
+/* Every variant of our own convolutions against the reference. CONVOY_CONV_CASES multiplies the random cases.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend/cpu/isa.h"
+#include "base/sizes.h"
+#include "support/check.h"
+#include "support/op_compare.h"
+
+/* The bound of docs/cpu-convolutions.md. */
+#define WINOGRAD_TOLERANCE 4e-5
+
+enum {
+    FORWARD = WITH_X_COEF | WITH_X_RELU | WITH_MOMENTS,
+    BACKWARD = WITH_ADDEND | WITH_IN_PLACE | WITH_GATE_COEF | WITH_GRAD_SUMS
+};
+
+static const OpId directions[] = {OP_CONV, OP_CONV_DATA_GRAD, OP_CONV_WEIGHT_GRAD};
+static const DType dtypes[] = {DTYPE_F32, DTYPE_BF16, DTYPE_F16};
+
+static Backend *open_variant(const char *isa, int threads, bool no_winograd) {
+    const BackendOps *ops;
+    Backend *backend = NULL;
+    convoy_error err;
+    ASSERT_OK(cvy_backend_find("cpu", &ops, &err));
+    BackendConfig config = {
+        .threads = threads, .isa = isa, .convolutions = CONVOLUTIONS_OWN, .no_winograd = no_winograd};
+    if (ops->open(&config, &backend, &err) != CONVOY_OK) {
+        assert_int_equal(err.status, CONVOY_ERROR_UNSUPPORTED);
+        print_message("%s\n", err.message);
+        skip();
+    }
+    return backend;
+}
+
+static bool runs_winograd(const Backend *backend, OpCase test) {
+    Role filter = test.spec.op == OP_CONV_WEIGHT_GRAD ? ROLE_TARGET : ROLE_WEIGHT;
+    test.spec.attributes.window.filter_block = backend->ops->filter_block(&test.spec.operands[filter]);
+    KernelInfo info = backend->ops->query(backend, &test.spec);
+    assert_true(info.supported);
+    return strstr(info.kernel, "winograd") != NULL;
+}
+
+/* Returns the error. */
+static double check(Backend *backend, OpCase test) {
+    bool is_looser = runs_winograd(backend, test) && op_case_tolerance(&test) < WINOGRAD_TOLERANCE;
+    OpReport report = op_case_compare(backend, &test, is_looser ? WINOGRAD_TOLERANCE : 0);
+    if (report.verdict != OP_AGREES)
+        fail_msg("%s: %s", backend->description, report.message);
+    return report.error;
+}
+
+static int rounds(int usual) {
+    const char *factor = getenv("CONVOY_CONV_CASES");
+    return usual * (factor ? (int)strtol(factor, NULL, 10) : 1);
+}
+
+static int between(Random *random, int least, int most) {
+    return least + (int)cvy_random_below(random, most - least + 1);
+}
+
+static void random_nodes_agree(void **state) {
+    Random random = cvy_random_stream(1, cvy_hash(0, *state, strlen(*state)), 0);
+    for (int round = 0; round < rounds(6); round++) {
+        Backend *backend = open_variant(*state, between(&random, 1, 7), round % 2);
+        for (int i = 0; i < 18; i++)
+            check(backend, op_case_random(directions[i % 3], dtypes[i / 3 % 3], &random));
+        backend->ops->close(backend);
+    }
+}
+
+static void random_winograd_nodes_agree(void **state) {
+    Random random = cvy_random_stream(2, cvy_hash(0, *state, strlen(*state)), 0);
+    int winograd_cases = 0;
+    for (int i = 0; i < rounds(9); i++) {
+        Backend *backend = open_variant(*state, between(&random, 1, 7), false);
+        OpShape shape = {between(&random, 2, 3),
+                         between(&random, 13, 18),
+                         between(&random, 13, 18),
+                         between(&random, 17, 40),
+                         between(&random, 17, 40),
+                         3,
+                         3,
+                         1,
+                         between(&random, -1, 2),
+                         between(&random, 0, 2)};
+        unsigned features = (unsigned)cvy_random_below(&random, WITH_NO_RESULT);
+        OpCase test = op_case_make(directions[i % 3], dtypes[i / 3 % 3], shape, features);
+        winograd_cases += runs_winograd(backend, test);
+        check(backend, test);
+        backend->ops->close(backend);
+    }
+    assert_true(winograd_cases >= 3);
+}
+
+/* Each is just large enough to cross a limit of the cache blocking. */
+static void blocked_nodes_agree(void **state) {
+    static const struct {
+        OpShape shape;
+        int threads;
+    } cases[] = {
+        {{1, 2, 4, 1100, 1075, 1, 1, 1, 0, 0}, 1}, /* chunks of depth, and many partial sums */
+        {{1, 7, 7, 150, 144, 1, 1, 1, 0, 0}, 64},  /* one image on many threads */
+        {{2, 41, 40, 6, 16, 1, 1, 1, 0, 0}, 2},    /* several runs for each thread */
+        {{3, 23, 22, 9, 17, 3, 3, 2, 1, 1}, 1},    /* shared filters for each phase */
+        {{1, 3, 9, 161, 32, 1, 7, 1, 0, 3}, 2},    /* chunks that end within a tap */
+        {{1, 30, 31, 3, 24, 7, 7, 2, 3, 3}, 3},    /* a stem */
+        {{1, 84, 76, 8, 9, 3, 3, 1, 1, 1}, 1},     /* Winograd with shared filters */
+        {{1, 12, 16, 131, 70, 3, 3, 1, 1, 1}, 1},  /* and with chunks of them */
+    };
+    for (int i = 0; i < CVY_COUNT_OF(cases); i++) {
+        Backend *backend = open_variant(*state, cases[i].threads, false);
+        for (int op = 0; op < 3; op++) {
+            for (int type = 0; type < 2; type++) {
+                unsigned features = directions[op] == OP_CONV_DATA_GRAD ? BACKWARD : i % 2 ? 0 : FORWARD;
+                if (type == 0 || strstr(*state, "bf16"))
+                    check(backend, op_case_make(directions[op], dtypes[type], cases[i].shape, features));
+            }
+        }
+        backend->ops->close(backend);
+    }
+}
+
+static void large_results_are_streamed_correctly(void **state) {
+    (void)state;
+    Backend *backend = open_variant(NULL, 2, false);
+    check(backend,
+          op_case_make(OP_CONV, DTYPE_F32, (OpShape){1, 256, 257, 1, 64, 1, 1, 1, 0, 0}, WITH_MOMENTS));
+    backend->ops->close(backend);
+}
+
+static void winograd_stays_within_its_bound_and_can_be_turned_off(void **state) {
+    (void)state;
+    for (int off = 0; off < 2; off++) {
+        Backend *backend = open_variant(NULL, 2, off);
+        for (int op = 0; op < 3; op++) {
+            OpCase test =
+                op_case_make(directions[op], DTYPE_F32, (OpShape){2, 14, 14, 128, 128, 3, 3, 1, 1, 1}, 0);
+            assert_int_equal(runs_winograd(backend, test), !off);
+            print_message("%s, %s: error %.1e\n", off ? "direct" : "winograd", cvy_op_name(directions[op]),
+                          check(backend, test));
+        }
+        backend->ops->close(backend);
+    }
+}
+
+static void scratch_stays_small_beside_huge_filters(void **state) {
+    (void)state;
+    Backend *backend = open_variant(NULL, 64, false);
+    for (int i = 0; i < 6; i++) {
+        OpCase test =
+            op_case_make(directions[i % 3], dtypes[i / 3], (OpShape){1, 7, 7, 8704, 2176, 1, 1, 1, 0, 0}, 0);
+        test.spec.attributes.window.filter_block = 16;
+        KernelInfo info = backend->ops->query(backend, &test.spec);
+        assert_true(info.supported);
+        assert_in_range(info.scratch_bytes, 0, 40 << 20);
+    }
+    backend->ops->close(backend);
+}
+
+#define VARIANT_TEST(function, isa) {#function " (" #isa ")", function, NULL, NULL, #isa},
+#define VARIANT_TESTS(isa)                                                                                   \
+    VARIANT_TEST(random_nodes_agree, isa)                                                                    \
+    VARIANT_TEST(random_winograd_nodes_agree, isa) VARIANT_TEST(blocked_nodes_agree, isa)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(large_results_are_streamed_correctly),
+        cmocka_unit_test(winograd_stays_within_its_bound_and_can_be_turned_off),
+        cmocka_unit_test(scratch_stays_small_beside_huge_filters), CVY_FOR_EACH_ISA(VARIANT_TESTS)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
