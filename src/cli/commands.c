@@ -6,7 +6,7 @@
 #include "cli/command_serve.h"
 
 extern const Command cvy_command_bench, cvy_command_train, cvy_command_eval, cvy_command_predict;
-extern const Command cvy_command_plan, cvy_command_doctor;
+extern const Command cvy_command_plan, cvy_command_job, cvy_command_doctor;
 extern const Command cvy_command_suite_scaling, cvy_command_suite_gpipe_memory;
 extern const Command cvy_command_data_check, cvy_command_data_bench, cvy_command_data_prepare_imagenet,
     cvy_command_data_synth;
@@ -24,11 +24,12 @@ static const Command *const commands[] = {
     &cvy_command_data_prepare_imagenet,
     &cvy_command_data_synth,
     &cvy_command_data_serve,
+    &cvy_command_job,
     &cvy_command_doctor,
 };
 
 /* Names that are reserved for commands that this version lacks. */
-static const char *const unbuilt[] = {"report", "job", "suite node"};
+static const char *const unbuilt[] = {"report", "suite node"};
 
 const Command *cvy_command_at(int index) {
     return index < CVY_COUNT_OF(commands) ? commands[index] : NULL;

@@ -1,0 +1,44 @@
+/* Batch scripts for Grid Engine, PBS Pro and Slurm. */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/array.h"
+#include "base/error.h"
+
+typedef CVY_ARRAY(const char *) Words;
+typedef struct BatchJob BatchJob;
+
+/* The three texts are shell code. */
+typedef struct {
+    const char *name;
+    void (*print_directives)(FILE *out, const BatchJob *job);
+    const char *job_id, *local_folder, *list_hosts;
+    bool has_srun;
+} Scheduler;
+
+struct BatchJob {
+    const Scheduler *scheduler;
+    int nodes, devices;
+    int cores; /* for each device; 0 for the scheduler's default */
+    bool uses_gpus;
+    const char *abci_resource; /* Grid Engine's resource type on ABCI, or NULL */
+    const char *account, *queue;
+    int64_t seconds;
+    Words modules, binds;
+    const char *image, *local_folder;
+    bool each_node, prefers_mpirun;
+
+    const char *program;     /* convoy's path, or NULL where the command is another program's */
+    Words command;           /* without convoy's own name */
+    bool runs_ranks, trains; /* one process for each device; saves when it is signalled */
+    bool runs_node_suite, takes_device;
+};
+
+/* NULL for an unknown name. */
+const Scheduler *cvy_scheduler_find(const char *name);
+/* Sets the devices and resources of one of ABCI's configurations, such as "a100x4". */
+convoy_status cvy_batch_apply_preset(BatchJob *job, const char *name, convoy_error *err);
+/* The last value that the command gives a flag, or NULL. */
+const char *cvy_batch_flag_value(const BatchJob *job, const char *name);
+void cvy_batch_print(FILE *out, const BatchJob *job);
