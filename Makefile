@@ -4,6 +4,7 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 30
 PYTEST_FLAGS ?=
+PREFIX ?= /usr/local
 
 # A new build folder uses Ninja where it is installed. Configuring every time is what notices new libraries.
 configure = @command -v cmake >/dev/null || { echo "CMake is missing; run: make deps" >&2; exit 1; }; \
@@ -11,7 +12,7 @@ configure = @command -v cmake >/dev/null || { echo "CMake is missing; run: make 
 	cmake -S . -B $(BUILD) --log-level=NOTICE $(1) $(CMAKE_FLAGS)
 compile = @MAKEFLAGS=--no-print-directory cmake --build $(BUILD) --parallel $(JOBS)
 
-.PHONY: all deps run test gpu-check fuzz clean help
+.PHONY: all deps run test gpu-check fuzz install deb sif clean help
 .NOTPARALLEL:
 
 all: ## Build build/convoy and libconvoy with the libraries that are installed
@@ -41,8 +42,18 @@ fuzz: ## Fuzz every parser for FUZZ_SECONDS each
 	@scripts/deps.sh --best-effort build fuzz
 	@scripts/fuzz.sh -max_total_time=$(FUZZ_SECONDS)
 
+install: all ## Install into PREFIX; the tree can be moved afterwards
+	@cmake --install $(BUILD) --prefix "$(PREFIX)"
+
+deb: all ## Make a Debian package in dist/
+	@scripts/deps.sh --best-effort deb
+	@packaging/make-deb.sh $(BUILD) dist
+
+sif: all ## Make an Apptainer image of this build in dist/, with no registry
+	@packaging/make-sif.sh $(BUILD) dist/convoy.sif
+
 clean: ## Remove the build folders
-	rm -rf $(BUILD) build-asan build-tsan build-fuzz build-bare build-aarch64
+	rm -rf $(BUILD) build-asan build-tsan build-fuzz build-bare build-aarch64 build-wheel
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Installs the missing Debian or Ubuntu packages of the groups named: build, test, fuzz, ci.
+# Installs the missing Debian or Ubuntu packages of the groups named: build, test, deb, fuzz, ci.
 # Without the rights it prints the command instead, and fails unless --best-effort comes first.
 set -euo pipefail
 
@@ -7,10 +7,12 @@ set -euo pipefail
 declare -A groups=(
     [build]="gcc=cc g++=c++ libc6-dev make=make cmake=cmake ninja-build=ninja python3=python3 libdnnl-dev
              libjpeg-dev libpng-dev libwebp-dev zlib1g-dev libzmq3-dev libopenmpi-dev=mpicc openmpi-bin=mpirun"
-    [test]="libcmocka-dev python3-venv dataset-fashion-mnist qemu-user=qemu-x86_64"
+    [test]="libcmocka-dev python3-venv dataset-fashion-mnist qemu-user=qemu-x86_64 pkg-config=pkg-config
+            dpkg-dev shellcheck=shellcheck"
+    [deb]="dpkg-dev"
     [fuzz]="clang=clang libclang-rt-dev"
     [ci]="git=git clang-format=clang-format clang-tidy=clang-tidy gcc-aarch64-linux-gnu=aarch64-linux-gnu-gcc
-          libc6-dev-arm64-cross"
+          libc6-dev-arm64-cross slurm-wlm=slurmctld munge=munged iproute2=ip"
 )
 
 failure=1

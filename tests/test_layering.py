@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[1]
 GRAPH = ("base/", "graph/")
 OPS = (*GRAPH, "ops/")
 PASSES = (*OPS, "backend/backend.h", "passes/")
-PLAN = (*PASSES, "plan/")
+PLAN = (*PASSES, "comm/fabric.h", "plan/")
 EXEC = (*PLAN, "comm/", "exec/")
 ALLOWED = {
     "include/convoy": (),
@@ -24,7 +24,7 @@ ALLOWED = {
     "src/graph": GRAPH,
     "src/ops": OPS,
     "src/models": OPS,
-    "src/backend": OPS,
+    "src/backend": (*OPS, "comm/fabric.h"),  # the CUDA module holds the NCCL fabric
     "src/passes": PASSES,
     "src/plan": PLAN,
     "src/exec": EXEC,
@@ -47,7 +47,7 @@ def test_every_folder_has_a_rule():
     assert {f"src/{folder.name}" for folder in (ROOT / "src").iterdir()} <= set(ALLOWED)
 
 
-@pytest.mark.parametrize("folder", ALLOWED)
+@pytest.mark.parametrize("folder", [folder for folder in ALLOWED if (ROOT / folder).is_dir()])
 def test_a_layer_includes_only_what_lies_below_it(folder):
     allowed = (*ALLOWED[folder], f"{Path(folder).name}/")
     files = [

@@ -1,3 +1,3 @@
 convoy_sources(program_sources cli tools)
-add_executable(convoy EXCLUDE_FROM_ALL ${program_sources})
+add_executable(convoy ${program_sources})
 target_link_libraries(convoy PRIVATE convoy_static)

@@ -82,13 +82,16 @@ _SIGNATURES = {
 }
 
 
+def find_built(installed: str) -> str | None:
+    """A file such as "bin/convoy": the one that pip installed in this package, else this checkout's."""
+    package = Path(__file__).resolve().parent
+    places = package / "prefix" / installed, package.parents[1] / "build" / Path(installed).name
+    return next((str(place) for place in places if place.is_file()), None)
+
+
 @functools.cache
 def library() -> ctypes.CDLL:
-    """CONVOY_LIBRARY if it is set, else the build folder of this checkout, else the system's copy."""
-    in_checkout = Path(__file__).resolve().parents[2] / "build" / "libconvoy.so"
-    path = os.environ.get("CONVOY_LIBRARY") or (
-        str(in_checkout) if in_checkout.exists() else "libconvoy.so.0"
-    )
+    path = os.environ.get("CONVOY_LIBRARY") or find_built("lib/libconvoy.so.0") or "libconvoy.so.0"
     try:
         loaded = ctypes.CDLL(path)
     except OSError as error:

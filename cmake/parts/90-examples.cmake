@@ -1,0 +1,10 @@
+# The tests run the examples, which link as a user's program would.
+if(CONVOY_TESTS)
+  add_executable(custom_network examples/custom_network.c)
+  target_link_libraries(custom_network PRIVATE convoy_shared)
+  if(convoy_has_zmq)
+    add_executable(zmq_producer examples/zmq_producer.c)
+    target_include_directories(zmq_producer SYSTEM PRIVATE ${ZMQ_INCLUDE_DIR})
+    target_link_libraries(zmq_producer PRIVATE convoy_flags ${ZMQ_LIBRARY})
+  endif()
+endif()

@@ -1,0 +1,16 @@
+# All that a build needs, for users without root.
+name: convoy
+channels:
+  - conda-forge
+dependencies:
+  - c-compiler
+  - cmake
+  - make
+  - ninja
+  - libjpeg-turbo
+  - libpng
+  - libwebp-base
+  - zlib
+  - zeromq
+  - onednn=*=omp*
+  - openmpi
