@@ -48,14 +48,12 @@ def run_convoy(flags: Sequence[object]) -> Measurement:
     return measure([PROGRAM, "bench", "--device", "cpu", "--json", *flags])
 
 
-def run_torch(flags: Sequence[object]) -> Measurement:
-    """Takes the flags of torch_bench.py."""
+def run_torch(flags: Sequence[object], script: str = "torch_bench.py") -> Measurement:
+    """Takes the flags of the script."""
     prefix = Path(os.environ.get("CONVOY_TORCH_ENV", sys.prefix))
     allocator = prefix / "lib" / "libtcmalloc_minimal.so"
     if not allocator.exists():
         sys.exit(
             f"{allocator} is missing; set CONVOY_TORCH_ENV to an environment made as bench/peer.py shows"
         )
-    return measure(
-        [prefix / "bin" / "python", BENCH / "torch_bench.py", *flags], {"LD_PRELOAD": str(allocator)}
-    )
+    return measure([prefix / "bin" / "python", BENCH / script, *flags], {"LD_PRELOAD": str(allocator)})

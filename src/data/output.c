@@ -91,6 +91,16 @@ static convoy_status open_tar(Output *output, int64_t tar_bytes, convoy_error *e
     return status;
 }
 
+/* Takes back what an interrupted publish had moved, so that the draft is whole again. */
+static convoy_status open_tree(const Output *output, convoy_error *err) {
+    char published[PATH_MAX];
+    snprintf(published, sizeof published, "%s/val", output->path);
+    if (output->has_val && exists(published, "") &&
+        renameat(AT_FDCWD, published, output->work_descriptor, "val") != 0)
+        return refused(output->work, "val", err);
+    return CONVOY_OK;
+}
+
 convoy_status cvy_output_open(Output *output, uint64_t signature, convoy_error *err) {
     output->signature = signature;
     CVY_TRY(cvy_make_folders(output->work, err));
@@ -101,8 +111,7 @@ convoy_status cvy_output_open(Output *output, uint64_t signature, convoy_error *
         return CVY_FAIL(err, CONVOY_ERROR_IO, "another process is writing %s; wait for it", output->path);
     int64_t tar_bytes;
     CVY_TRY(read_journal(output, &tar_bytes, err));
-    if (output->is_tar)
-        CVY_TRY(open_tar(output, tar_bytes, err));
+    CVY_TRY(output->is_tar ? open_tar(output, tar_bytes, err) : open_tree(output, err));
     return cvy_output_checkpoint(output, output->done, err);
 }
 
@@ -179,17 +188,10 @@ convoy_status cvy_output_checkpoint(Output *output, int64_t done, convoy_error *
 }
 
 convoy_status cvy_output_finish(Output *output, convoy_error *err) {
-    if (output->is_tar) {
-        fwrite((uint8_t[2 *TAR_BLOCK_BYTES]){0}, 2, TAR_BLOCK_BYTES, output->tar);
-        return sync_draft(output, err);
-    }
-    /* Takes back what an interrupted publish had moved, so that the draft is whole again. */
-    char published[PATH_MAX];
-    snprintf(published, sizeof published, "%s/val", output->path);
-    if (output->has_val && exists(published, "") &&
-        renameat(AT_FDCWD, published, output->work_descriptor, "val") != 0)
-        return refused(output->work, "val", err);
-    return CONVOY_OK;
+    if (!output->is_tar)
+        return CONVOY_OK;
+    fwrite((uint8_t[2 *TAR_BLOCK_BYTES]){0}, 2, TAR_BLOCK_BYTES, output->tar);
+    return sync_draft(output, err);
 }
 
 convoy_status cvy_output_publish(Output *output, convoy_error *err) {
