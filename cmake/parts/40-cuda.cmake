@@ -1,3 +1,77 @@
 # The core library plans for GPUs in every build. Running on them takes the module, and that takes a toolkit.
 convoy_sources(cuda_core_sources backend/cuda)
 target_sources(convoy_objects PRIVATE ${cuda_core_sources})
+
+option(CONVOY_CUDA "Build the CUDA module if a toolkit and cuDNN are found" ON)
+set(CONVOY_CUDA_ARCHITECTURES "" CACHE STRING "Such as 80;90. Empty for every generation that nvcc offers")
+set(CONVOY_NVCC "" CACHE STRING "The nvcc to use instead of the one on PATH")
+set(CONVOY_NVCC_FLAGS "" CACHE STRING "More flags for nvcc, such as -ccbin g++-12")
+if(NOT CONVOY_CUDA OR CMAKE_CROSSCOMPILING)
+  return()
+endif()
+include(cmake/CudaToolkit.cmake)
+if(NOT cuda_found)
+  return()
+endif()
+
+# A GPU runs code made for an earlier one of its generation, and later generations compile the PTX.
+set(architectures ${CONVOY_CUDA_ARCHITECTURES})
+if(NOT architectures)
+  execute_process(COMMAND ${nvcc} --list-gpu-code OUTPUT_VARIABLE offered)
+  string(REGEX MATCHALL "[0-9]+" offered "${offered}")
+  list(SORT offered COMPARE NATURAL)
+  set(last_generation 5)
+  foreach(architecture ${offered})
+    math(EXPR generation "${architecture} / 10")
+    if(generation GREATER last_generation)
+      list(APPEND architectures ${architecture})
+      set(last_generation ${generation})
+    endif()
+  endforeach()
+endif()
+list(SORT architectures COMPARE NATURAL)
+list(GET architectures -1 newest)
+list(TRANSFORM architectures REPLACE "(.+)" "-gencode=arch=compute_\\1,code=sm_\\1" OUTPUT_VARIABLE targets)
+list(APPEND nvcc_flags ${targets} -gencode=arch=compute_${newest},code=compute_${newest} -std=c++17 -O2
+     -Wno-deprecated-gpu-targets -Xcompiler=-fPIC,-fvisibility=hidden -Xptxas=-warn-spills,-warn-lmem-usage
+     -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include)
+if(CONVOY_WERROR)
+  list(APPEND nvcc_flags -Xptxas=-Werror -Werror=all-warnings)
+endif()
+
+# nvcc is called directly, since CMake's own CUDA support fails on toolkits that are newer than it.
+file(GLOB kernel_sources CONFIGURE_DEPENDS src/backend/cuda/kernels/*.cu)
+file(GLOB kernel_headers CONFIGURE_DEPENDS src/backend/cuda/kernels/*h src/ops/ops.h src/graph/node.h src/base/dtype.h)
+set(kernel_objects)
+foreach(source ${kernel_sources})
+  get_filename_component(name ${source} NAME)
+  set(object ${PROJECT_BINARY_DIR}/CMakeFiles/${name}.o)
+  add_custom_command(OUTPUT ${object} DEPENDS ${source} ${kernel_headers} COMMENT "Building CUDA object ${name}" VERBATIM
+                     COMMAND $ENV{CMAKE_CUDA_COMPILER_LAUNCHER} ${nvcc} ${nvcc_flags} -c ${source} -o ${object})
+  list(APPEND kernel_objects ${object})
+endforeach()
+
+# All but the kernels, which the tests link with stand-ins too.
+convoy_sources(cuda_host_sources backend/cuda/host)
+add_library(convoy_cuda_host OBJECT ${cuda_host_sources} src/backend/cuda/support.c src/base/array.c src/base/dtype.c
+                                    src/base/error.c src/base/sizes.c)
+target_include_directories(convoy_cuda_host SYSTEM PUBLIC ${cuda_include} ${cudnn_include})
+target_link_libraries(convoy_cuda_host PUBLIC convoy_flags ${cudnn_library})
+
+add_library(convoy-cuda MODULE ${kernel_objects})
+target_link_libraries(convoy-cuda PRIVATE convoy_cuda_host ${cudart_library} stdc++ rt)
+target_link_options(convoy-cuda PRIVATE LINKER:--no-undefined,--exclude-libs,ALL)
+set_target_properties(convoy-cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}"
+                                             INSTALL_RPATH_USE_LINK_PATH ON)
+if(nccl_include AND nccl_library)
+  convoy_sources(nccl_sources backend/cuda/nccl)
+  target_sources(convoy_cuda_host PRIVATE ${nccl_sources})
+  target_include_directories(convoy_cuda_host SYSTEM PUBLIC ${nccl_include})
+  target_compile_definitions(convoy_cuda_host PUBLIC CVY_HAVE_NCCL)
+  target_link_libraries(convoy-cuda PRIVATE ${nccl_library})
+else()
+  message(NOTICE "convoy: NCCL 2.14 or later was not found, so GPUs will exchange data by plain copies")
+endif()
+install(TARGETS convoy-cuda LIBRARY DESTINATION lib/convoy)
+target_compile_definitions(convoy_objects PUBLIC CVY_HAVE_CUDA)
+message(STATUS "convoy: CUDA module for ${architectures}, from ${nvcc} and ${cudnn_library}")

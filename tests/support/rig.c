@@ -51,17 +51,27 @@ static void initialize(Rig *rig) {
     }
 }
 
-Rig rig_create(const char *backend, PlanRequest request) {
+static Rig create(const char *backend, const int *gpus, PlanRequest request) {
     convoy_error err;
     Rig rig = {request};
     ASSERT_OK(cvy_world_create_single(&rig.world, &err));
     ASSERT_OK(rig_plan(backend, request, &rig.plan, &err));
     EngineConfig config = {rig.plan, rig.world, request.replicas, request.stages,
                            .backend_config = {.dtype = request.dtype, .timeout_seconds = 600, .threads = 1}};
+    config.gpus = gpus;
+    config.backend_config.deterministic = true;
     ASSERT_OK(cvy_backend_find(backend, &config.backend, &err));
     ASSERT_OK(cvy_engine_create(&config, &rig.engine, &err));
     initialize(&rig);
     return rig;
+}
+
+Rig rig_create(const char *backend, PlanRequest request) {
+    return create(backend, NULL, request);
+}
+
+Rig rig_create_on_gpus(const int *gpus, PlanRequest request) {
+    return create("cuda", gpus, request);
 }
 
 void rig_destroy(Rig *rig) {

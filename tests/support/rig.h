@@ -19,6 +19,8 @@ PlanRequest rig_request(const convoy_model *model, int batch);
 convoy_status rig_plan(const char *backend, PlanRequest request, Plan **out, convoy_error *err);
 
 Rig rig_create(const char *backend, PlanRequest request);
+/* With a GPU for each worker, and engines that give the same bits on every run. */
+Rig rig_create_on_gpus(const int *gpus, PlanRequest request);
 void rig_destroy(Rig *rig);
 /* The batch of all replicas together depends only on its size and the seed. */
 void rig_feed(Rig *rig, uint64_t seed);

@@ -2,7 +2,12 @@
 
 #include "base/sizes.h"
 
-enum { SCRATCH_ALIGNMENT = 256, CUDNN_ALIGNMENT = 16, WORKSPACE_ALLOWANCE = 32 << 20 };
+enum {
+    SCRATCH_ALIGNMENT = 256,
+    CUDNN_ALIGNMENT = 16,
+    SMALLEST_ALLOWANCE = 256 << 10,
+    LARGEST_ALLOWANCE = 32 << 20
+};
 
 static int64_t dense_bytes(const TensorSpec *tensor) {
     return cvy_spec_pixels(tensor) * tensor->c * cvy_dtype_bytes(tensor->dtype);
@@ -123,12 +128,11 @@ ConvLayout cvy_cuda_conv_layout(const NodeSpec *spec, bool tf32) {
     assign_roles(spec, &layout);
     pose_problem(spec, tf32, &layout);
 
-    /* Room for an engine to transpose all three tensors, and to split a small one's sums. */
-    layout.problem.workspace_bytes = WORKSPACE_ALLOWANCE;
+    int64_t total_bytes = 0;
     for (int i = 0; i < CONV_TENSOR_COUNT; i++) {
         Role role = layout.tensors[i].role;
         int64_t size_bytes = cvy_round_up(dense_bytes(&layout.tensors[i].spec), SCRATCH_ALIGNMENT);
-        layout.problem.workspace_bytes += size_bytes;
+        total_bytes += size_bytes;
         /* The result may be the addend's memory, which cuDNN would overwrite. */
         layout.tensors[i].is_staged = !serves_as(&spec->operands[role], &layout.tensors[i].spec) ||
                                       (i == CONV_IMAGE && layout.is_reframed) ||
@@ -137,6 +141,9 @@ ConvLayout cvy_cuda_conv_layout(const NodeSpec *spec, bool tf32) {
         if (layout.tensors[i].is_staged)
             layout.workspace_offset_bytes += size_bytes;
     }
+    /* Room for an engine to transpose all three tensors, and to split the sums of small ones. */
+    layout.problem.workspace_bytes =
+        total_bytes + cvy_min(8 * total_bytes + SMALLEST_ALLOWANCE, LARGEST_ALLOWANCE);
     layout.problem.accumulates = layout.computed == CONV_FILTER && !layout.tensors[CONV_FILTER].is_staged;
     /* The epilogue's partial sums take the workspace over. */
     int64_t tallies = has_sums(spec) ? tally_bytes(spec, &layout.tensors[layout.computed].spec) : 0;

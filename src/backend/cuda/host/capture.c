@@ -1,0 +1,89 @@
+/* Records the compute lane, and NCCL's, as a CUDA graph, and replays it with one launch. */
+#include <stdlib.h>
+
+#include "backend/cuda/host/gpu.h"
+
+struct Recording {
+    cudaGraphExec_t graph;
+    Recording *next;
+};
+
+static convoy_status order_with_comm(Gpu *gpu, Lane first, Lane then, convoy_error *err) {
+    return gpu->graphs_hold_comm ? gpu->device.order(&gpu->device, first, then, err)
+                                 : cvy_gpu_select(gpu, err);
+}
+
+convoy_status cvy_gpu_capture_begin(Backend *backend, convoy_error *err) {
+    Gpu *gpu = (Gpu *)backend->device;
+    CVY_TRY(cvy_gpu_select(gpu, err));
+    /* Thread-local, so that other workers and the input thread may go on allocating and waiting. */
+    CUDA_TRY(cudaStreamBeginCapture(gpu->lanes[LANE_COMPUTE], cudaStreamCaptureModeThreadLocal),
+             "starting a graph");
+    gpu->is_capturing = true;
+    /* A captured lane cannot wait for one outside the capture, so this one is taken in from the start. */
+    return order_with_comm(gpu, LANE_COMPUTE, LANE_COMM, err);
+}
+
+convoy_status cvy_gpu_capture_end(Backend *backend, void **out, convoy_error *err) {
+    Gpu *gpu = (Gpu *)backend->device;
+    *out = NULL;
+    cudaGraph_t graph = NULL;
+    cudaGraphExec_t executable = NULL;
+    convoy_status joined = order_with_comm(gpu, LANE_COMM, LANE_COMPUTE, err);
+    cudaError_t result = cudaStreamEndCapture(gpu->lanes[LANE_COMPUTE], &graph);
+    gpu->is_capturing = false;
+    if (joined == CONVOY_OK && result == cudaSuccess)
+        result = cudaGraphInstantiateWithFlags(&executable, graph, 0);
+    if (graph)
+        (void)cudaGraphDestroy(graph);
+    CVY_TRY(joined);
+    CUDA_TRY(result, "making a graph of the step (--no-fuse runs without one)");
+
+    Recording *recording = malloc(sizeof *recording);
+    if (!recording) {
+        (void)cudaGraphExecDestroy(executable);
+        return CVY_OUT_OF_MEMORY(err);
+    }
+    pthread_mutex_lock(&gpu->lock);
+    *recording = (Recording){executable, gpu->recordings};
+    *out = gpu->recordings = recording;
+    pthread_mutex_unlock(&gpu->lock);
+    return CONVOY_OK;
+}
+
+convoy_status cvy_gpu_replay(Backend *backend, void *recording, convoy_error *err) {
+    Gpu *gpu = (Gpu *)backend->device;
+    /* The graph's communication must follow whatever was started outside it. */
+    CVY_TRY(order_with_comm(gpu, LANE_COMM, LANE_COMPUTE, err));
+    return cvy_cuda_check(cudaGraphLaunch(((Recording *)recording)->graph, gpu->lanes[LANE_COMPUTE]),
+                          "launching the step's graph", err);
+}
+
+static void retire(Recording *recording) {
+    if (recording->graph)
+        (void)cudaGraphExecDestroy(recording->graph);
+    recording->graph = NULL;
+}
+
+void cvy_gpu_retire_recordings(Gpu *gpu) {
+    (void)cvy_gpu_select(gpu, NULL);
+    pthread_mutex_lock(&gpu->lock);
+    for (Recording *recording = gpu->recordings; recording; recording = recording->next)
+        retire(recording);
+    pthread_mutex_unlock(&gpu->lock);
+}
+
+void cvy_gpu_discard(Backend *backend, void *recording) {
+    Gpu *gpu = (Gpu *)backend->device;
+    if (!recording)
+        return;
+    (void)cvy_gpu_select(gpu, NULL);
+    pthread_mutex_lock(&gpu->lock);
+    Recording **link = &gpu->recordings;
+    while (*link != recording)
+        link = &(*link)->next;
+    *link = (*link)->next;
+    retire(recording);
+    pthread_mutex_unlock(&gpu->lock);
+    free(recording);
+}

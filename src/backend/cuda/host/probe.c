@@ -1,0 +1,142 @@
+#include "backend/cuda/host/probe.h"
+
+#include <cudnn.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "backend/cuda/host/gpu.h"
+#include "backend/cuda/kernels/kernels.h"
+#include "base/sizes.h"
+
+#ifdef CVY_HAVE_NCCL
+#include <nccl.h>
+#endif
+
+enum { TOOLKIT_MAJOR = CUDART_VERSION / 1000, FIRST_CUDNN_WITHOUT_VOLTA = 91100 };
+
+void cvy_cuda_add_fact(BackendProbe *probe, const char *key, const char *format, ...) {
+    if (probe->fact_count == CVY_COUNT_OF(probe->facts))
+        return;
+    int index = probe->fact_count++;
+    snprintf(probe->facts[index].key, sizeof probe->facts[index].key, "%s", key);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(probe->facts[index].value, sizeof probe->facts[index].value, format, arguments);
+    va_end(arguments);
+}
+
+static int driver_version(void) {
+    int version = 0;
+    return cudaDriverGetVersion(&version) == cudaSuccess ? version : 0;
+}
+
+static convoy_status count_gpus(int *count, convoy_error *err) {
+    *count = 0; /* a failing call leaves it unwritten */
+    cudaError_t result = cudaGetDeviceCount(count);
+    int driver = driver_version();
+    if (result == cudaSuccess && *count > 0)
+        return CONVOY_OK;
+    (void)cudaGetLastError();
+    if (driver == 0 || result == cudaErrorStubLibrary)
+        return CVY_FAIL(
+            err, CONVOY_ERROR_UNSUPPORTED,
+            "no NVIDIA driver was found; install one (in a container, pass --gpus all or --nv), or "
+            "use --device cpu");
+    if (result == cudaErrorInsufficientDriver)
+        return CVY_FAIL(
+            err, CONVOY_ERROR_DEVICE,
+            "the NVIDIA driver supports CUDA %d.%d, but convoy was built with CUDA %d; update the "
+            "driver to release %d or later, or build convoy with an older toolkit",
+            driver / 1000, driver % 1000 / 10, TOOLKIT_MAJOR, TOOLKIT_MAJOR >= 13 ? 580 : 525);
+    if (result == cudaSuccess || result == cudaErrorNoDevice)
+        return CVY_FAIL(
+            err, CONVOY_ERROR_UNSUPPORTED,
+            "the NVIDIA driver shows no GPU; check CUDA_VISIBLE_DEVICES and that the job asked for "
+            "one, or use --device cpu");
+    return CVY_FAIL(err, CONVOY_ERROR_DEVICE,
+                    "the NVIDIA driver does not start: %s; check it with nvidia-smi",
+                    cudaGetErrorString(result));
+}
+
+static convoy_status find_gpu(int gpu, int *count, struct cudaDeviceProp *card, convoy_error *err) {
+    CVY_TRY(count_gpus(count, err));
+    if (gpu < 0 || gpu >= *count)
+        return CVY_FAIL(
+            err, CONVOY_ERROR_USAGE,
+            "GPU %d is needed, but only %d %s visible; use fewer replicas, stages or ranks, or share "
+            "one with --gpu 0,0",
+            gpu, *count, *count == 1 ? "is" : "are");
+    return cvy_cuda_check(cudaGetDeviceProperties(card, gpu), "reading the GPU's properties", err);
+}
+
+static convoy_status check_card(const BackendConfig *config, const struct cudaDeviceProp *card,
+                                convoy_error *err) {
+    bool is_before_turing = card->major * 10 + card->minor < 75;
+    CUDA_TRY(cudaSetDevice(config->gpu), "opening the GPU");
+    cudaError_t result = cvy_kernels_check();
+    if (result == cudaErrorNoKernelImageForDevice || result == cudaErrorInvalidDeviceFunction ||
+        result == cudaErrorUnsupportedPtxVersion || result == cudaErrorInvalidKernelImage) {
+        (void)cudaGetLastError();
+        if (card->major < 6)
+            return CVY_FAIL(err, CONVOY_ERROR_DEVICE,
+                            "%s is older than Pascal; use a newer GPU, or --device cpu", card->name);
+        return CVY_FAIL(
+            err, CONVOY_ERROR_DEVICE,
+            "this convoy has no code for %s; build it again with %s-DCONVOY_CUDA_ARCHITECTURES=%d%d",
+            card->name, is_before_turing ? "CUDA 12, cuDNN 9.10 or older, and " : "", card->major,
+            card->minor);
+    }
+    CUDA_TRY(result, "loading convoy's kernels");
+    if (is_before_turing && cudnnGetVersion() >= FIRST_CUDNN_WITHOUT_VOLTA)
+        return CVY_FAIL(err, CONVOY_ERROR_DEVICE,
+                        "this cuDNN no longer supports %s; install cuDNN 9.10 or older", card->name);
+    if (card->major < 8 && (config->tf32 || config->dtype == DTYPE_BF16))
+        return CVY_FAIL(err, CONVOY_ERROR_DEVICE,
+                        "%s has no %s, which came with Ampere; use --precision fp16 or --precision fp32",
+                        card->name, config->dtype == DTYPE_BF16 ? "bf16" : "tf32");
+    return CONVOY_OK;
+}
+
+convoy_status cvy_cuda_admit(const BackendConfig *config, char *description, size_t capacity,
+                             convoy_error *err) {
+    int count;
+    struct cudaDeviceProp card;
+    CVY_TRY(find_gpu(config->gpu, &count, &card, err));
+    snprintf(description, capacity, "cuda (%s)", card.name);
+    return check_card(config, &card, err);
+}
+
+static void add_library_facts(BackendProbe *probe) {
+    cvy_cuda_add_fact(probe, "cuda_validation", "this back end has not yet run on a GPU");
+    cvy_cuda_add_fact(probe, "cuda_runtime", "%d.%d", TOOLKIT_MAJOR, CUDART_VERSION % 1000 / 10);
+    int version = (int)cudnnGetVersion();
+    cvy_cuda_add_fact(probe, "cudnn", "%d.%d.%d", version / 10000, version % 10000 / 100, version % 100);
+#ifdef CVY_HAVE_NCCL
+    if (ncclGetVersion(&version) == ncclSuccess)
+        cvy_cuda_add_fact(probe, "nccl", "%d.%d.%d", version / 10000, version % 10000 / 100, version % 100);
+#else
+    cvy_cuda_add_fact(probe, "nccl", "not built in; install NCCL and build again for several GPUs");
+#endif
+    version = driver_version();
+    if (version > 0)
+        cvy_cuda_add_fact(probe, "cuda_driver", "%d.%d", version / 1000, version % 1000 / 10);
+}
+
+convoy_status cvy_cuda_probe(const BackendConfig *config, BackendProbe *probe, convoy_error *err) {
+    add_library_facts(probe);
+    struct cudaDeviceProp card;
+    CVY_TRY(find_gpu(config->gpu, &probe->device_count, &card, err));
+    cvy_cuda_add_fact(probe, "gpu", "%s", card.name);
+    cvy_cuda_add_fact(probe, "gpu_count", "%d", probe->device_count);
+    cvy_cuda_add_fact(probe, "gpu_capability", "%d.%d", card.major, card.minor);
+    cvy_cuda_add_fact(probe, "gpu_multiprocessors", "%d", card.multiProcessorCount);
+    cvy_cuda_add_fact(probe, "gpu_memory", "%s", cvy_bytes_text((int64_t)card.totalGlobalMem).text);
+    cvy_cuda_add_driver_facts(probe, config->gpu);
+    CVY_TRY(check_card(config, &card, err));
+
+    size_t free_bytes, total_bytes;
+    CUDA_TRY(cudaMemGetInfo(&free_bytes, &total_bytes), "reading the free memory");
+    /* cuDNN's kernels, the graph and NCCL's buffers are loaded later, outside the plan. */
+    probe->free_bytes = (int64_t)free_bytes - cvy_min((int64_t)free_bytes / 4, INT64_C(1) << 30);
+    return CONVOY_OK;
+}

@@ -1,0 +1,78 @@
+#include "cuda/standin/convolution.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+int64_t standin_tensor_bytes(const StandinTensor *tensor) {
+    int64_t last = 0;
+    for (int i = 0; i < 4; i++)
+        last += (tensor->dimensions[i] - 1) * tensor->strides[i];
+    return (last + 1) * cvy_dtype_bytes(tensor->dtype);
+}
+
+static int64_t element_count(const StandinTensor *tensor) {
+    const int64_t *size = tensor->dimensions;
+    return size[0] * size[1] * size[2] * size[3];
+}
+
+/* Where the index-th element in NHWC order lies. */
+static int64_t offset_of(const StandinTensor *tensor, int64_t index) {
+    const int64_t *size = tensor->dimensions, *stride = tensor->strides, pixel = index / size[1];
+    return index % size[1] * stride[1] + pixel % size[3] * stride[3] + pixel / size[3] % size[2] * stride[2] +
+           pixel / size[3] / size[2] * stride[0];
+}
+
+/* The terms of one input pixel, one filter tap and one output element. */
+static void add_terms(int computed, double *x, double *w, double *y, int64_t channels) {
+    if (computed == STANDIN_Y) {
+        double sum = 0;
+        for (int64_t c = 0; c < channels; c++)
+            sum += x[c] * w[c];
+        *y += sum;
+        return;
+    }
+    double *to = computed == STANDIN_X ? x : w, *from = computed == STANDIN_X ? w : x, factor = *y;
+    for (int64_t c = 0; c < channels; c++)
+        to[c] += factor * from[c];
+}
+
+static void add_all_terms(const StandinConvolution *call, double *const values[STANDIN_TENSORS]) {
+    const int64_t *x = call->tensors[STANDIN_X].dimensions, *w = call->tensors[STANDIN_W].dimensions,
+                  *y = call->tensors[STANDIN_Y].dimensions, taps = w[2] * w[3];
+    for (int64_t output = 0; output < y[0] * y[2] * y[3]; output++)
+        for (int64_t tap = 0; tap < taps; tap++) {
+            int64_t row = output / y[3] % y[2] * call->stride[0] - call->padding[0] + tap / w[3];
+            int64_t column = output % y[3] * call->stride[1] - call->padding[1] + tap % w[3];
+            if (row < 0 || row >= x[2] || column < 0 || column >= x[3])
+                continue;
+            int64_t input = (output / y[3] / y[2] * x[2] + row) * x[3] + column;
+            for (int64_t k = 0; k < y[1]; k++)
+                add_terms(call->computed, values[STANDIN_X] + input * x[1],
+                          values[STANDIN_W] + (k * taps + tap) * x[1], values[STANDIN_Y] + output * y[1] + k,
+                          x[1]);
+        }
+}
+
+bool standin_convolve(void *convolution) {
+    const StandinConvolution *call = convolution;
+    memset(call->workspace, 0xff, (size_t)call->workspace_bytes);
+    double *values[STANDIN_TENSORS];
+    for (int t = 0; t < STANDIN_TENSORS; t++) {
+        const StandinTensor *tensor = &call->tensors[t];
+        values[t] = standin_new((size_t)element_count(tensor) * sizeof(double));
+        for (int64_t i = 0; t != call->computed && i < element_count(tensor); i++)
+            values[t][i] = cvy_element_load(tensor->dtype, tensor->data, offset_of(tensor, i));
+    }
+    add_all_terms(call, values);
+    const StandinTensor *result = &call->tensors[call->computed];
+    for (int64_t i = 0; i < element_count(result); i++) {
+        int64_t offset = offset_of(result, i);
+        double earlier =
+            call->beta == 0 ? 0 : call->beta * cvy_element_load(result->dtype, result->data, offset);
+        cvy_element_store(result->dtype, result->data, offset,
+                          (float)(call->alpha * values[call->computed][i] + earlier));
+    }
+    for (int t = 0; t < STANDIN_TENSORS; t++)
+        free(values[t]);
+    return true;
+}

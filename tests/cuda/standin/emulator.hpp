@@ -1,0 +1,44 @@
+/* CUDA's execution model for a host compiler. Blocks run one after another, and each thread runs ahead to its
+ * next barrier, in ascending or descending order. Shared memory starts as NaN in every block. */
+#pragma once
+
+#include <vector_types.h>
+
+#undef __launch_bounds__
+#define __launch_bounds__(...)
+#define UNROLL
+#define __syncthreads() emulator_barrier(__FILE__, __LINE__)
+
+extern dim3 threadIdx, blockIdx, gridDim;
+
+void emulator_barrier(const char *file, int line);
+/* As on the GPU, there is one array for each size. */
+float *emulator_shared(int count);
+cudaError_t emulator_launch(void (*thread)(const void *call), const void *call, size_t size_bytes, dim3 grid,
+                            cudaStream_t stream);
+
+template <int Count> float *shared_floats() {
+    return emulator_shared(Count);
+}
+
+template <class Args> cudaError_t launch(void (*kernel)(Args), dim3 grid, Args args, cudaStream_t stream) {
+    static_assert(sizeof args <= 4096, "a kernel's arguments are limited to 4 KiB");
+    struct Call {
+        void (*kernel)(Args);
+        Args args;
+    } call = {kernel, args};
+    auto thread = [](const void *stored) { ((const Call *)stored)->kernel(((const Call *)stored)->args); };
+    return emulator_launch(thread, &call, sizeof call, grid, stream);
+}
+
+static inline float __uint_as_float(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline uint32_t __float_as_uint(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}

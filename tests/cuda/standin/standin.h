@@ -1,0 +1,40 @@
+/* The tests' own libconvoy-cuda.so is the shipped source linked with stand-ins for what needs a GPU: the
+ * runtime, cuDNN's handle and execution, and NCCL. They abort the process on any misuse of those interfaces.
+ * They show that the logic is right, and nothing about speed or a GPU's memory ordering. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef enum { DROP_NO_WAITS, DROP_WAITS_BEFORE_COMM, DROP_WAITS_AFTER_COMM } DroppedWaits;
+
+typedef struct {
+    int gpu_count;
+    int capability;       /* such as 90 */
+    int driver_version;   /* such as 13000; 0 for none */
+    int64_t memory_bytes; /* of each GPU */
+    bool lacks_kernel_image;
+    bool plans_only;      /* memory is never touched and no work runs, so any size can be prepared */
+    int refusing_engines; /* the first so many of each convolution's plans fail to execute */
+
+    bool descends;       /* blocks and threads run from the last to the first */
+    int dropped_barrier; /* the n-th __syncthreads of the source to be reached does nothing; 0 for none */
+    DroppedWaits dropped_waits;
+} StandinSettings;
+
+typedef struct {
+    StandinSettings settings;
+
+    int barriers_seen;
+    int64_t live_objects; /* allocations, streams, events, graphs, descriptors, handles, communicators */
+    int64_t graph_launches, nccl_operations, plans_made;
+    /* Each plan is given an arbitrary duration. */
+    int last_plan_duration, shortest_plan_duration;
+    bool last_plan_used_tensor_cores;
+} Standin;
+
+#define STANDIN_DEFAULTS                                                                                     \
+    { .gpu_count = 4, .capability = 90, .driver_version = 99000, .memory_bytes = INT64_C(80) << 30 }
+
+/* Exported from the module. Change it only while no worker runs. */
+extern Standin convoy_standin;

@@ -1,0 +1,105 @@
+/* Whole training steps, with graphs, replicas and stages, give the reference's weights. */
+#include "cuda/training.h"
+
+static const int one_gpu[] = {0, 0, 0, 0}, own_gpus[] = {0, 1, 2, 3};
+
+/* The distance is of the weights' change, so this is about 1e-6 of the weights themselves. */
+static const double fp32_bound = 1e-3;
+
+static void assert_trains(PlanRequest request, const int *gpus, double bound) {
+    int workers = request.replicas * request.stages;
+    bool uses_nccl = gpus == own_gpus && workers > 1;
+    if (uses_nccl && count_gpus_or_skip() < workers)
+        skip();
+    double distance = distance_from_reference(request, gpus, uses_nccl ? "nccl" : "threads");
+    print_message("%s, %s, %d replicas of %d stages, strategy %d: %.1e\n", convoy_model_name(request.model),
+                  cvy_dtype_name(request.dtype ? request.dtype : DTYPE_F32), request.replicas, request.stages,
+                  request.strategy, distance);
+    assert_true(distance < bound);
+    if (USES_STANDIN) {
+        assert_int_equal(standin()->graph_launches > 0, !request.no_fuse);
+        assert_int_equal(standin()->nccl_operations > 0, uses_nccl);
+        standin()->graph_launches = standin()->nccl_operations = 0;
+        standin()->settings.descends = !standin()->settings.descends;
+    }
+}
+
+static void a_resnet_trains_on_two_replicas(void **state) {
+    convoy_model *model = rig_model("resnet20", 12, 10);
+    PlanRequest request = rig_request(model, 2);
+    request.replicas = 2;
+    assert_trains(request, *state, fp32_bound);
+    convoy_model_destroy(model);
+}
+
+static void an_amoebanet_trains_in_two_stages(void **state) {
+    convoy_model *model = rig_model("amoebanetd-3x16", 64, 10);
+    PlanRequest request = rig_request(model, 4);
+    request.stages = request.chunks = 2;
+    request.recompute = RECOMPUTE_ALWAYS;
+    assert_trains(request, *state, fp32_bound);
+    convoy_model_destroy(model);
+}
+
+static void every_strategy_trains(void **state) {
+    convoy_model *model = small_model();
+    PlanRequest request = rig_request(model, 4);
+    request.replicas = request.chunks = 2;
+    request.bucket_bytes = 1024;
+    for (request.stages = 1; request.stages <= 2; request.stages++) {
+        request.schedule = request.stages == 1 ? SCHEDULE_GPIPE : SCHEDULE_1F1B;
+        for (request.strategy = UPDATE_REPLICATED; request.strategy <= UPDATE_SHARDED; request.strategy++)
+            assert_trains(request, *state, fp32_bound);
+        PlanRequest on_host = request;
+        on_host.strategy = UPDATE_PARAMETER_SERVER;
+        on_host.host_parameters = true;
+        assert_trains(on_host, *state, fp32_bound);
+    }
+    convoy_model_destroy(model);
+}
+
+static void training_without_fusion_uses_no_graph(void **state) {
+    (void)state;
+    convoy_model *model = small_model();
+    PlanRequest request = rig_request(model, 3);
+    request.no_fuse = true;
+    assert_trains(request, one_gpu, fp32_bound);
+    convoy_model_destroy(model);
+}
+
+/* The two back ends round at different places, and a rounding can move a ReLU's gate or a pool's maximum. So
+ * the bound is the error that the precision itself brings to the reference. */
+static void sixteen_bit_training_is_as_close_as_the_reference(void **state) {
+    (void)state;
+    convoy_error err;
+    convoy_model *model = small_model();
+    PlanRequest exact = rig_request(model, 16), rounded = exact;
+    for (rounded.dtype = DTYPE_F16; rounded.dtype >= DTYPE_BF16; rounded.dtype--) {
+        BackendProbe probe;
+        if (cuda_ops()->probe(&(BackendConfig){.dtype = rounded.dtype}, &probe, &err) != CONVOY_OK)
+            skip();
+        Rig rigs[] = {rig_create("reference", rounded), rig_create("reference", exact)};
+        double noise = rig_distance(trained_change(&rigs[0]), trained_change(&rigs[1]));
+        rig_destroy(&rigs[0]);
+        rig_destroy(&rigs[1]);
+        assert_true(noise < 0.1);
+        assert_trains(rounded, one_gpu, 3 * noise);
+    }
+    convoy_model_destroy(model);
+}
+
+#define ON(gpus, function)                                                                                   \
+    { #function " on " #gpus, function, NULL, check_and_reset_standin, (void *)(gpus) }
+
+int main(void) {
+    count_gpus_or_skip();
+    const struct CMUnitTest tests[] = {CUDA_TEST(training_without_fusion_uses_no_graph),
+                                       CUDA_TEST(sixteen_bit_training_is_as_close_as_the_reference),
+                                       ON(one_gpu, every_strategy_trains),
+                                       ON(one_gpu, a_resnet_trains_on_two_replicas),
+                                       ON(one_gpu, an_amoebanet_trains_in_two_stages),
+                                       ON(own_gpus, every_strategy_trains),
+                                       ON(own_gpus, a_resnet_trains_on_two_replicas),
+                                       ON(own_gpus, an_amoebanet_trains_in_two_stages)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

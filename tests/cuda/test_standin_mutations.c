@@ -1,0 +1,56 @@
+/* The emulator and the lazy streams notice a missing barrier or event wait. */
+#include "cuda/training.h"
+#include "support/op_compare.h"
+
+enum { BARRIERS_IN_THE_SOURCE = 5 };
+
+static bool some_kernel_differs(Backend *backend, const OpCaseList *list) {
+    for (int descends = 0; descends < 2; descends++) {
+        standin()->settings.descends = descends;
+        for (int64_t i = 0; i < list->count; i++)
+            if (op_case_compare(backend, &list->items[i], 0).verdict == OP_DIFFERS)
+                return true;
+    }
+    return false;
+}
+
+static void each_barrier_is_missed(void **state) {
+    (void)state;
+    OpCaseList all = {0}, list = {0};
+    op_cases_add_others(&all, DTYPE_F32);
+    for (int64_t i = 0; i < all.count; i++)
+        if (all.items[i].spec.op == OP_LOSS)
+            assert_true(CVY_PUSH(list, all.items[i]));
+    assert_true(CVY_PUSH(list, op_case_make(OP_MAP, DTYPE_F32, (OpShape){2, 9, 9, 128}, WITH_MOMENTS)));
+    Backend *backend = open_cuda((BackendConfig){0});
+    assert_false(some_kernel_differs(backend, &list));
+    assert_int_equal(standin()->barriers_seen, BARRIERS_IN_THE_SOURCE);
+    for (int barrier = 1; barrier <= BARRIERS_IN_THE_SOURCE; barrier++) {
+        standin()->settings.dropped_barrier = barrier;
+        if (!some_kernel_differs(backend, &list))
+            fail_msg("nothing noticed the removal of barrier %d", barrier);
+    }
+    backend->ops->close(backend);
+    free(all.items);
+    free(list.items);
+}
+
+static void each_wait_around_communication_is_missed(void **state) {
+    (void)state;
+    convoy_model *model = small_model();
+    PlanRequest request = rig_request(model, 2);
+    request.replicas = 2;
+    for (DroppedWaits dropped = DROP_NO_WAITS; dropped <= DROP_WAITS_AFTER_COMM; dropped++) {
+        standin()->settings.dropped_waits = dropped;
+        double distance = distance_from_reference(request, (const int[]){0, 1}, "nccl");
+        assert_true(dropped == DROP_NO_WAITS ? distance < 1e-3 : distance > 0.1);
+    }
+    convoy_model_destroy(model);
+}
+
+int main(void) {
+    require_standin();
+    const struct CMUnitTest tests[] = {CUDA_TEST(each_barrier_is_missed),
+                                       CUDA_TEST(each_wait_around_communication_is_missed)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
