@@ -7,14 +7,15 @@
 #include "graph/model.h"
 #include "plan/strategy.h"
 
-enum { FINGERPRINT_BLOCK_BYTES = 1 << 20 };
+enum { FINGERPRINT_BLOCK_BYTES = 1 << 20, SLAB_FLOATS = 1 << 20 };
 
 typedef struct {
     const Variable *variable;
     const Stage *stage;
     int32_t filter_block;
     Region region;
-    Range range; /* in the region's floats */
+    Range range;     /* in the region's floats */
+    int64_t filters; /* that the range holds */
 } Location;
 
 static Location locate(const Engine *engine, int index, VariableSlot slot) {
@@ -30,7 +31,8 @@ static Location locate(const Engine *engine, int index, VariableSlot slot) {
                       stage,
                       placement->filter_block,
                       cvy_variable_is_parameter(variable) ? regions[slot] : REGION_RUNNING,
-                      {begin, begin + variable->count}};
+                      {begin, begin + variable->count},
+                      variable->shape[0]};
 }
 
 static bool is_optimizer_state(Region region) {
@@ -54,7 +56,7 @@ bool cvy_engine_holds(const Engine *engine, int variable) {
 /* Copies between PyTorch's order and the stored one, in either direction. */
 static void reorder(const Location *at, const float *from, float *to, bool stores) {
     const int64_t *shape = at->variable->shape;
-    TensorSpec filter = {.n = shape[0], .h = shape[2], .w = shape[3], .c = shape[1]};
+    TensorSpec filter = {.n = at->filters, .h = shape[2], .w = shape[3], .c = shape[1]};
     int64_t taps = filter.h * filter.w;
     for (int64_t first = 0; first < filter.n; first += at->filter_block) {
         int64_t width = cvy_min(at->filter_block, filter.n - first);
@@ -92,21 +94,43 @@ static convoy_status write_to_worker(const Worker *worker, const Location *at, f
                                           : copy_piece(worker, SIDE_DEVICE, at, at->range, stored, true, err);
 }
 
+/* `offset` is where the slab begins in the variable's values. */
+typedef convoy_status SlabAction(Engine *engine, const Location *slab, int64_t offset, float *stored,
+                                 const void *context, convoy_error *err);
+
+/* Whole blocks of filters take the same range in both orders, so a large tensor needs no second copy. */
+static convoy_status for_each_slab(Engine *engine, Location whole, SlabAction *action, const void *context,
+                                   convoy_error *err) {
+    int64_t filter_count = whole.variable->count / whole.filters;
+    int64_t most =
+        cvy_min(cvy_round_up(cvy_ceil_div(SLAB_FLOATS, filter_count), whole.filter_block), whole.filters);
+    float *stored = calloc((size_t)(most * filter_count), sizeof *stored);
+    convoy_status status = stored ? CONVOY_OK : CVY_OUT_OF_MEMORY(err);
+    for (int64_t first = 0; first < whole.filters && status == CONVOY_OK; first += most) {
+        Location slab = whole;
+        slab.filters = cvy_min(most, whole.filters - first);
+        slab.range.begin += first * filter_count;
+        slab.range.end = slab.range.begin + slab.filters * filter_count;
+        status = action(engine, &slab, first * filter_count, stored, context, err);
+    }
+    free(stored);
+    return status;
+}
+
+static convoy_status write_slab(Engine *engine, const Location *slab, int64_t offset, float *stored,
+                                const void *values, convoy_error *err) {
+    reorder(slab, (const float *)values + offset, stored, true);
+    for (int i = 0; i < engine->worker_count; i++)
+        if (engine->workers[i].stage == slab->stage->index)
+            CVY_TRY(write_to_worker(&engine->workers[i], slab, stored, err));
+    return CONVOY_OK;
+}
+
 convoy_status cvy_engine_write(Engine *engine, int variable, VariableSlot slot, const float *values,
                                convoy_error *err) {
     if (!cvy_engine_holds(engine, variable) || !cvy_engine_has_slot(engine, variable, slot))
         return CONVOY_OK;
-    Location at = locate(engine, variable, slot);
-    float *stored = malloc((size_t)at.variable->count * sizeof *stored);
-    if (!stored)
-        return CVY_OUT_OF_MEMORY(err);
-    reorder(&at, values, stored, true);
-    convoy_status status = CONVOY_OK;
-    for (int i = 0; i < engine->worker_count && status == CONVOY_OK; i++)
-        if (engine->workers[i].stage == at.stage->index)
-            status = write_to_worker(&engine->workers[i], &at, stored, err);
-    free(stored);
-    return status;
+    return for_each_slab(engine, locate(engine, variable, slot), write_slab, values, err);
 }
 
 /* One replica's part goes from its rank to all. */
@@ -125,27 +149,25 @@ static convoy_status read_piece(Engine *engine, const Location *at, int replica,
                                engine->rank_of_worker[number], err);
 }
 
+static convoy_status read_slab(Engine *engine, const Location *slab, int64_t offset, float *stored,
+                               const void *values_pointer, convoy_error *err) {
+    bool is_value = slab->region == REGION_WEIGHTS || slab->region == REGION_RUNNING;
+    bool is_divided = !is_value && cvy_strategy(engine->request->strategy)->updates_own_share;
+    for (int replica = 0; replica < (is_divided ? engine->request->replicas : 1); replica++) {
+        Range held = is_divided ? cvy_state_share(&slab->stage->state, replica) : slab->range;
+        CVY_TRY(read_piece(engine, slab, replica, intersect(slab->range, held), stored, err));
+    }
+    reorder(slab, stored, *(float *const *)values_pointer + offset, false);
+    return CONVOY_OK;
+}
+
 convoy_status cvy_engine_read(Engine *engine, int variable, VariableSlot slot, float *values,
                               convoy_error *err) {
     Location at = locate(engine, variable, slot);
     if (!cvy_engine_has_slot(engine, variable, slot))
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
                         "%s has no gradient or optimizer state here; ask for its value", at.variable->name);
-    float *stored = calloc((size_t)at.variable->count, sizeof *stored);
-    if (!stored)
-        return CVY_OUT_OF_MEMORY(err);
-    bool is_divided = slot != SLOT_VALUE && cvy_strategy(engine->request->strategy)->updates_own_share;
-    convoy_status status = CONVOY_OK;
-    for (int replica = 0; replica < (is_divided ? engine->request->replicas : 1) && status == CONVOY_OK;
-         replica++)
-        status = read_piece(engine, &at, replica,
-                            is_divided ? intersect(at.range, cvy_state_share(&at.stage->state, replica))
-                                       : at.range,
-                            stored, err);
-    if (status == CONVOY_OK)
-        reorder(&at, stored, values, false);
-    free(stored);
-    return status;
+    return for_each_slab(engine, at, read_slab, &values, err);
 }
 
 static convoy_status hash_region(Worker *worker, Region region, int64_t count, char *block,
