@@ -23,6 +23,9 @@ target_include_directories(convoy_flags INTERFACE "${PROJECT_SOURCE_DIR}/include
 target_compile_definitions(convoy_flags INTERFACE _GNU_SOURCE)
 set(warnings -Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -Wno-format-truncation
              -Wno-missing-field-initializers)
+if(CMAKE_C_COMPILER_ID MATCHES Clang)
+  list(APPEND warnings -Wno-unknown-warning-option)
+endif()
 if(CONVOY_WERROR)
   list(APPEND warnings -Werror)
 endif()
