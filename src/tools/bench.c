@@ -13,8 +13,6 @@ BenchRequest cvy_bench_request(const convoy_trainer *trainer) {
     BenchRequest request = {.warmup = convoy_options_integer(options, "warmup")};
     if (convoy_options_text(options, "steps"))
         request.steps = convoy_options_integer(options, "steps");
-    else if (convoy_options_is_set(options, "epochs"))
-        request.steps = info->total_steps;
     else
         request.steps = strcmp(info->layout.device, "cuda") == 0 ? 100 : 10;
     return request;
