@@ -180,7 +180,7 @@ static convoy_status fit_to_data(const Inputs *inputs, Job *job, convoy_error *e
 static convoy_status settle(Inputs *inputs, Job *job, const convoy_model *model, ClassNames *stored,
                             convoy_error *err) {
     const char *path = convoy_options_text(job->options, "weights");
-    if (!path && !cvy_job_trains(job))
+    if (!path && !model && !cvy_job_trains(job))
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "there is no trained model; give --weights FILE");
     if (path)
         CVY_TRY(cvy_safetensors_open(path, &inputs->weights, err));

@@ -223,11 +223,11 @@ static int remoteness(const char *given, const char *known) {
     if (given_length > LONGEST_NAME || known_length > LONGEST_NAME)
         return TOO_FAR;
     int distance = edit_distance(given, given_length, known, known_length);
-    if (distance <= 1 + given_length / 5)
+    if (distance <= (given_length < 5 ? 1 : 2))
         return distance;
     if (cvy_min(given_length, known_length) >= 3 && (strstr(given, known) || strstr(known, given)))
         return 10 + distance;
-    return TOO_FAR;
+    return distance <= 1 + given_length / 4 ? 100 + distance : TOO_FAR;
 }
 
 const char *convoy_option_nearest(const char *name, unsigned tasks, const char *const *others) {

@@ -7,6 +7,7 @@
 #include "train/trainer.h"
 
 enum { MOST_FAILED_STEPS = 10 };
+static const double LEAST_LOSS_SCALE = 0x1p-14, MOST_LOSS_SCALE = 0x1p100;
 
 int64_t cvy_trainer_steps_left(const convoy_trainer *trainer) {
     const RunState *state = &trainer->state;
@@ -68,16 +69,18 @@ static void adjust_loss_scale(convoy_trainer *trainer, const StepOutcome *outcom
         state->failed_steps = 0;
         if (is_dynamic &&
             ++state->clean_steps >= convoy_options_integer(job->options, "loss-scale-interval")) {
-            state->loss_scale = fmin(2 * state->loss_scale, 0x1p100);
+            state->loss_scale = fmin(2 * state->loss_scale, MOST_LOSS_SCALE);
             state->clean_steps = 0;
         }
         return;
     }
     state->skipped_steps++;
     state->clean_steps = 0;
-    if (is_dynamic && isfinite(outcome->loss) && state->loss_scale > 0x1p-14)
+    bool can_lower = is_dynamic && state->loss_scale > LEAST_LOSS_SCALE;
+    if (can_lower)
         state->loss_scale /= 2;
-    else if (state->failed_steps++ == 0)
+    /* The scale touches only gradients, so a loss that is not finite has another cause. */
+    if (!(can_lower && isfinite(outcome->loss)) && state->failed_steps++ == 0)
         cvy_log(&job->notes, CONVOY_LOG_WARNING, "step %" PRId64 " was skipped: its %s is NaN or infinite",
                 state->step, isfinite(outcome->loss) ? "gradient" : "loss");
 }
