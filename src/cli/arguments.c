@@ -57,6 +57,22 @@ static convoy_status refuse_flag(const Command *command, const char *argument, c
                     command->name, length, argument, command->name);
 }
 
+/* Two switches of resnet-multigpu.py that its users expect everywhere. */
+static bool is_old_switch(const char *name) {
+    return strcmp(name, "use-fp16") == 0 || strcmp(name, "use-xla-compile") == 0;
+}
+
+static convoy_status take_old_switch(Invocation *call, const char *name, convoy_error *err) {
+    if (strcmp(name, "use-xla-compile") == 0) {
+        cvy_note(&call->console,
+                 "--use-xla-compile changes nothing: fusion and graph capture are on by default");
+        return CONVOY_OK;
+    }
+    if (!find_flag(call->command->flags, "precision"))
+        return convoy_options_set(call->options, "precision", "fp16", err);
+    return CVY_PUSH(call->flags, (GivenFlag){"precision", "fp16"}) ? CONVOY_OK : CVY_OUT_OF_MEMORY(err);
+}
+
 /* Takes the flag at argv[*index], and moves *index to its value if that is the next argument. */
 static convoy_status parse_flag(Invocation *call, int argc, char **argv, int *index, convoy_error *err) {
     const Command *command = call->command;
@@ -66,6 +82,8 @@ static convoy_status parse_flag(Invocation *call, int argc, char **argv, int *in
     snprintf(name, sizeof name, "%.*s", (int)strcspn(spelling, "="), spelling);
     for (char *at = name; (at = strchr(at, '_'));)
         *at = '-';
+    if (command->tasks && !equals && is_old_switch(name))
+        return take_old_switch(call, name, err);
 
     const Flag *flag = find_flag(command->flags, name);
     if (!flag)

@@ -43,6 +43,7 @@ struct Invocation {
     convoy_logger logger;
     convoy_cluster *cluster; /* NULL until cvy_invocation_join */
     JsonWriter result;       /* an open object that holds format_version; printed under --json */
+    bool verdict_failed;     /* exit status 3 */
 };
 
 /* The value of one of the command's own flags ("true" where it takes none), or NULL if it was not given. */

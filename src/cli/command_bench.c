@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/sizes.h"
@@ -21,6 +22,12 @@ static void show_step(void *user, const BenchStep *step) {
 
 static void print_split(Console *console, const convoy_rank_times *rank, int64_t steps) {
     double ms_per_step = 1e3 / (double)steps;
+    if (isnan(rank->compute_seconds)) {
+        cvy_print(console,
+                  "%.1f ms, %.1f of it input wait; --trace or --profile splits the rest under NCCL\n",
+                  rank->seconds * ms_per_step, rank->input_seconds * ms_per_step);
+        return;
+    }
     double other = rank->seconds - rank->compute_seconds - rank->communication_seconds - rank->input_seconds;
     cvy_print(console, "%.1f ms = %.1f compute + %.1f exposed communication + %.1f input wait + %.1f other\n",
               rank->seconds * ms_per_step, rank->compute_seconds * ms_per_step,
@@ -31,7 +38,7 @@ static void print_split(Console *console, const convoy_rank_times *rank, int64_t
 static void print_result(Console *console, const convoy_trainer *trainer, const BenchResult *result) {
     const convoy_trainer_info *info = convoy_trainer_describe(trainer);
     const convoy_times *times = &result->times;
-    convoy_rank_times overall = cvy_bench_overall(times);
+    convoy_rank_times overall = cvy_bench_overall(result);
     cvy_print(console, "%.2f images per second: %s, global batch %" PRId64 ", %s, %s input, on %s\n",
               result->images_per_second, info->layout.model, info->layout.global_batch,
               convoy_options_text(convoy_trainer_options(trainer), "precision"),
@@ -42,9 +49,9 @@ static void print_result(Console *console, const convoy_trainer *trainer, const 
     cvy_print(console, "  mean step:     ");
     print_split(console, &overall, times->steps);
     if (times->rank_count > 1) {
-        const convoy_rank_times *slowest = &times->ranks[times->slowest_rank];
-        cvy_print(console, "  slowest rank:  %d on %s, ", times->slowest_rank, slowest->host);
-        print_split(console, slowest, times->steps);
+        convoy_rank_times slowest = cvy_bench_rank(result, times->slowest_rank);
+        cvy_print(console, "  slowest rank:  %d on %s, ", times->slowest_rank, slowest.host);
+        print_split(console, &slowest, times->steps);
     }
     cvy_print(console, "  peak memory:   %s resident%s\n", cvy_bytes_text(overall.peak_rss_bytes).text,
               times->rank_count > 1 ? " in the largest rank" : "");

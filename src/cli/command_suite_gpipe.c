@@ -135,6 +135,14 @@ static void report_ours(Invocation *call, const Row *row) {
     cvy_json_put_integer(json, "chunks", job->chunks);
     cvy_json_put_integer(json, "planned_activation_bytes", job->activation_bytes);
     cvy_json_put_integer(json, "planned_total_bytes", job->total_bytes);
+    cvy_json_begin_array(json, "stages");
+    for (int i = 0; i < job->experiment->stages; i++) {
+        cvy_json_begin_object(json, NULL);
+        cvy_json_put_integer(json, "model_bytes", job->stage_model_bytes[i]);
+        cvy_json_put_integer(json, "activation_bytes", job->stage_activation_bytes[i]);
+        cvy_json_end_object(json);
+    }
+    cvy_json_end_array(json);
     if (measured) {
         cvy_json_begin_object(json, "measurement");
         cvy_json_put_integer(json, "chunks", row->run.chunks);
@@ -231,6 +239,10 @@ static convoy_status run_gpipe_memory(Invocation *call, convoy_error *err) {
         if (chosen[i])
             CVY_TRY(run_experiment(&suite, &cvy_gpipe_experiments[i], err));
     cvy_json_end_array(&call->result);
+    cvy_print(
+        &call->console,
+        "Recomputation here keeps the input of every layer, and torchgpipe's that of every stage. Under the\n"
+        "published schedule, which holds all 128 chunks at once, convoy therefore needs more.\n");
     cvy_record_system(&call->result, call->options, NULL);
     if (suite.out)
         CVY_TRY(cvy_record_save(&call->result, suite.out, "gpipe-memory", err));

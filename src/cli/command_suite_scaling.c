@@ -47,7 +47,7 @@ static convoy_status save_run(const Experiment *experiment, const ScalingCase *s
     JsonWriter record = {0};
     cvy_record_begin(&record, "bench");
     cvy_json_put_string(&record, "suite", "scaling");
-    cvy_json_put_integer(&record, "repeat", scaling_case->run_count);
+    cvy_json_put_integer(&record, "repeat", scaling_case->runs.count);
     cvy_record_bench(&record, trainer, cluster, result);
     convoy_status status = cvy_record_save(&record, experiment->out, case_name(scaling_case).text, err);
     cvy_json_discard(&record);
@@ -60,24 +60,20 @@ static convoy_status measure(Experiment *experiment, ScalingCase *scaling_case, 
     BenchRequest request = cvy_bench_request(trainer);
     BenchResult result;
     CVY_TRY(cvy_bench_run(trainer, &request, &result, err));
-    if (scaling_case->run_count == 0)
+    if (scaling_case->runs.count == 0)
         CVY_TRY(convoy_cluster_measure_all_reduce(
             cluster, cvy_min(MOST_ALL_REDUCE_BYTES, info->layout.parameters * (int64_t)sizeof(float)),
             &scaling_case->all_reduce_bytes_per_second, err));
 
-    convoy_rank_times overall = cvy_bench_overall(&result.times);
-    scaling_case->rates[scaling_case->run_count++] = result.images_per_second;
-    scaling_case->seconds += overall.seconds;
-    scaling_case->compute_seconds += overall.compute_seconds;
-    scaling_case->communication_seconds += overall.communication_seconds;
-    scaling_case->input_seconds += overall.input_seconds;
+    convoy_rank_times overall = cvy_bench_overall(&result);
+    cvy_runs_add(&scaling_case->runs, result.images_per_second, &overall);
     scaling_case->nodes = convoy_cluster_describe(cluster)->node_count;
     snprintf(scaling_case->transport, sizeof scaling_case->transport, "%s", info->transport);
     snprintf(experiment->model, sizeof experiment->model, "%s", info->layout.model);
     snprintf(experiment->device, sizeof experiment->device, "%s", info->device);
     experiment->threads = info->layout.threads;
     cvy_note(&experiment->call->console, "%s, run %d: %.2f images/s", case_name(scaling_case).text,
-             scaling_case->run_count, result.images_per_second);
+             scaling_case->runs.count, result.images_per_second);
     return experiment->out ? save_run(experiment, scaling_case, trainer, cluster, &result, err) : CONVOY_OK;
 }
 
@@ -109,7 +105,7 @@ static convoy_status run_on(Experiment *experiment, ScalingCase *scaling_case, c
 /* A lone process notes a failed case and goes on. Ranks cannot: a failure ends their cluster. */
 static convoy_status run_case(Experiment *experiment, ScalingCase *scaling_case, convoy_error *err) {
     Invocation *call = experiment->call;
-    if (scaling_case->failure.status != CONVOY_OK)
+    if (scaling_case->runs.failure.status != CONVOY_OK)
         return CONVOY_OK;
     convoy_cluster *part;
     CVY_TRY(convoy_cluster_split(call->cluster, scaling_case->ranks, &part, err));
@@ -119,7 +115,7 @@ static convoy_status run_case(Experiment *experiment, ScalingCase *scaling_case,
     convoy_cluster_destroy(part);
     if (status == CONVOY_OK)
         return convoy_cluster_barrier(call->cluster, err);
-    scaling_case->failure = *err;
+    scaling_case->runs.failure = *err;
     if (call->console.ranks > 1 || (status == CONVOY_ERROR_USAGE && experiment->threads == 0))
         return status;
     cvy_warn(&call->console, "%s failed: %s", case_name(scaling_case).text, err->message);
@@ -140,7 +136,7 @@ static convoy_status run_cases(Experiment *experiment, int64_t repeats, convoy_e
     return CONVOY_OK;
 }
 
-static void record_case(JsonWriter *json, const ScalingCase *scaling_case, ScalingSummary summary) {
+static void record_case(JsonWriter *json, const ScalingCase *scaling_case, double efficiency) {
     const ScalingSeries *series = &scaling_case->series;
     cvy_json_begin_object(json, NULL);
     cvy_json_put_string(json, "variable_update", series->values[AXIS_STRATEGY]);
@@ -150,27 +146,16 @@ static void record_case(JsonWriter *json, const ScalingCase *scaling_case, Scali
     cvy_json_put_bool(json, "no_fuse", series->no_fuse);
     cvy_json_put_integer(json, "ranks", scaling_case->ranks);
     cvy_json_put_integer(json, "replicas", scaling_case->replicas);
-    cvy_json_put_number(json, "images_per_second", summary.median);
-    cvy_json_put_number(json, "spread", summary.spread);
-    cvy_json_put_number(json, "efficiency", summary.efficiency);
-    cvy_json_begin_array(json, "runs");
-    for (int i = 0; i < scaling_case->run_count; i++)
-        cvy_json_put_number(json, NULL, scaling_case->rates[i]);
-    cvy_json_end_array(json);
-    if (scaling_case->run_count > 0) {
+    cvy_runs_record(json, &scaling_case->runs);
+    cvy_json_put_number(json, "efficiency", efficiency);
+    if (scaling_case->runs.count > 0) {
         cvy_json_put_integer(json, "nodes", scaling_case->nodes);
         cvy_json_put_string(json, "transport", scaling_case->transport);
-        cvy_json_put_number(json, "compute_share", scaling_case->compute_seconds / scaling_case->seconds);
-        cvy_json_put_number(json, "exposed_communication_share",
-                            scaling_case->communication_seconds / scaling_case->seconds);
-        cvy_json_put_number(json, "input_wait_share", scaling_case->input_seconds / scaling_case->seconds);
     }
     if (scaling_case->all_reduce_bytes_per_second > 0)
         cvy_json_put_number(json, "all_reduce_bytes_per_second", scaling_case->all_reduce_bytes_per_second);
     if (scaling_case->published_rate > 0)
         cvy_json_put_number(json, "published_images_per_second", scaling_case->published_rate);
-    if (scaling_case->failure.status != CONVOY_OK)
-        cvy_json_put_string(json, "error", scaling_case->failure.message);
     cvy_json_end_object(json);
 }
 
@@ -181,25 +166,26 @@ static ShortText cell(double value, int decimals, const char *unit) {
     return text;
 }
 
-static void print_case(const Experiment *experiment, const ScalingCase *scaling_case,
-                       ScalingSummary summary) {
+static void print_case(const Experiment *experiment, const ScalingCase *scaling_case, double efficiency) {
     Console *console = &experiment->call->console;
     const ScalingSeries *series = &scaling_case->series;
+    const convoy_rank_times *times = &scaling_case->runs.times;
     bool is_real = convoy_options_text(experiment->call->options, "data");
-    cvy_print(console, "%-16s %-9s %5s %-14s %-5s %5d %8d %10s %6s %10s %6s %6s",
-              series->values[AXIS_STRATEGY], series->values[AXIS_PRECISION], series->values[AXIS_BATCH],
-              is_real ? "real" : series->values[AXIS_LOCATION], series->no_fuse ? "no" : "yes",
-              scaling_case->ranks, scaling_case->replicas, cell(summary.median, 2, "").text,
-              cell(100 * summary.spread, 1, "%").text, cell(100 * summary.efficiency, 1, "%").text,
-              cell(100 * scaling_case->communication_seconds / scaling_case->seconds, 1, "%").text,
-              cell(100 * scaling_case->input_seconds / scaling_case->seconds, 1, "%").text);
+    cvy_print(
+        console, "%-16s %-9s %5s %-14s %-5s %5d %8d %10s %6s %10s %6s %6s", series->values[AXIS_STRATEGY],
+        series->values[AXIS_PRECISION], series->values[AXIS_BATCH],
+        is_real ? "real" : series->values[AXIS_LOCATION], series->no_fuse ? "no" : "yes", scaling_case->ranks,
+        scaling_case->replicas, cell(cvy_runs_median(&scaling_case->runs), 2, "").text,
+        cell(100 * cvy_runs_spread(&scaling_case->runs), 1, "%").text, cell(100 * efficiency, 1, "%").text,
+        cell(100 * times->communication_seconds / times->seconds, 1, "%").text,
+        cell(100 * times->input_seconds / times->seconds, 1, "%").text);
     if (experiment->suite.published_source)
         cvy_print(console, " %9s",
                   cell(scaling_case->published_rate > 0 ? scaling_case->published_rate : NAN, 0, "").text);
     if (scaling_case->all_reduce_bytes_per_second > 0)
         cvy_print(console, "  all-reduce %.2f GB/s, %s", scaling_case->all_reduce_bytes_per_second * 1e-9,
                   scaling_case->transport);
-    cvy_print(console, "%s\n", scaling_case->failure.status != CONVOY_OK ? "  failed" : "");
+    cvy_print(console, "%s\n", scaling_case->runs.failure.status != CONVOY_OK ? "  failed" : "");
 }
 
 static void report(const Experiment *experiment, int64_t repeats) {
@@ -220,11 +206,14 @@ static void report(const Experiment *experiment, int64_t repeats) {
     cvy_json_put_string(&call->result, "published_source", suite->published_source);
     cvy_json_begin_array(&call->result, "cases");
     for (int64_t i = 0; i < suite->cases.count; i++) {
-        ScalingSummary summary = cvy_scaling_summarize(suite, &suite->cases.items[i]);
-        print_case(experiment, &suite->cases.items[i], summary);
-        record_case(&call->result, &suite->cases.items[i], summary);
+        double efficiency = cvy_scaling_efficiency(suite, &suite->cases.items[i]);
+        print_case(experiment, &suite->cases.items[i], efficiency);
+        record_case(&call->result, &suite->cases.items[i], efficiency);
     }
     cvy_json_end_array(&call->result);
+    cvy_json_put_string(&call->result, "input",
+                        convoy_options_text(call->options, "data") ? "real" : "synthetic");
+    cvy_record_config(&call->result, call->options, CONVOY_TASK_BENCH);
     cvy_record_system(&call->result, call->options, call->cluster);
 }
 
@@ -263,16 +252,16 @@ static convoy_status run_experiment(Experiment *experiment, int64_t repeats, con
         CVY_TRY(cvy_record_save(&call->result, experiment->out, "scaling", err));
     for (int64_t i = 0; i < experiment->suite.cases.count; i++) {
         const ScalingCase *scaling_case = &experiment->suite.cases.items[i];
-        if (scaling_case->failure.status != CONVOY_OK)
-            return CVY_FAIL(err, scaling_case->failure.status, "not every case ran; %s: %s",
-                            case_name(scaling_case).text, scaling_case->failure.message);
+        if (scaling_case->runs.failure.status != CONVOY_OK)
+            return CVY_FAIL(err, scaling_case->runs.failure.status, "not every case ran; %s: %s",
+                            case_name(scaling_case).text, scaling_case->runs.failure.message);
     }
     return CONVOY_OK;
 }
 
 static convoy_status run_scaling(Invocation *call, convoy_error *err) {
     int64_t repeats = 3;
-    CVY_TRY(cvy_flag_integer(call, "repeats", 1, SCALING_MAX_REPEATS, &repeats, err));
+    CVY_TRY(cvy_flag_integer(call, "repeats", 1, MAX_REPEATS, &repeats, err));
     if (convoy_options_text(call->options, "trace") || convoy_options_flag(call->options, "profile"))
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
                         "--trace and --profile describe one run; give them to bench");

@@ -7,29 +7,21 @@
 
 extern const Command cvy_command_bench, cvy_command_train, cvy_command_eval, cvy_command_predict;
 extern const Command cvy_command_plan, cvy_command_job, cvy_command_doctor;
-extern const Command cvy_command_suite_scaling, cvy_command_suite_gpipe_memory;
+extern const Command cvy_command_suite_node, cvy_command_suite_scaling, cvy_command_suite_gpipe_memory,
+    cvy_command_report;
 extern const Command cvy_command_data_check, cvy_command_data_bench, cvy_command_data_prepare_imagenet,
     cvy_command_data_synth;
 
 static const Command *const commands[] = {
-    &cvy_command_bench,
-    &cvy_command_train,
-    &cvy_command_eval,
-    &cvy_command_predict,
-    &cvy_command_plan,
-    &cvy_command_suite_scaling,
-    &cvy_command_suite_gpipe_memory,
-    &cvy_command_data_check,
-    &cvy_command_data_bench,
-    &cvy_command_data_prepare_imagenet,
-    &cvy_command_data_synth,
-    &cvy_command_data_serve,
-    &cvy_command_job,
-    &cvy_command_doctor,
+    &cvy_command_bench,         &cvy_command_train,
+    &cvy_command_eval,          &cvy_command_predict,
+    &cvy_command_plan,          &cvy_command_suite_node,
+    &cvy_command_suite_scaling, &cvy_command_suite_gpipe_memory,
+    &cvy_command_report,        &cvy_command_data_check,
+    &cvy_command_data_bench,    &cvy_command_data_prepare_imagenet,
+    &cvy_command_data_synth,    &cvy_command_data_serve,
+    &cvy_command_job,           &cvy_command_doctor,
 };
-
-/* Names that are reserved for commands that this version lacks. */
-static const char *const unbuilt[] = {"report", "suite node"};
 
 const Command *cvy_command_at(int index) {
     return index < CVY_COUNT_OF(commands) ? commands[index] : NULL;
@@ -96,10 +88,5 @@ convoy_status cvy_command_find(int argc, char **argv, const Command **command, i
             return CONVOY_OK;
         }
     }
-    for (int i = 0; i < CVY_COUNT_OF(unbuilt); i++)
-        if (spells(argc, argv, unbuilt[i]))
-            return CVY_FAIL(err, CONVOY_ERROR_USAGE,
-                            "'%s' is not built in this version; `convoy --help` lists the commands that are",
-                            unbuilt[i]);
     return refuse_command(argc, argv, err);
 }

@@ -30,6 +30,17 @@ static void print_flag(FILE *stream, const Flag *flag, const char *default_value
     print_entry(stream, term, text);
 }
 
+/* "name = value" lines, as one run of name=value words. */
+static void print_settings(FILE *stream, const char *settings) {
+    char text[1024];
+    size_t used = 0;
+    for (; *settings && used + 1 < sizeof text; settings++)
+        if (*settings != ' ')
+            text[used++] = *settings == '\n' ? ' ' : *settings;
+    text[used] = '\0';
+    print_entry(stream, "", text);
+}
+
 static void print_options(FILE *stream, const Command *command) {
     const char *group = "";
     const convoy_option *option;
@@ -45,6 +56,7 @@ static void print_options(FILE *stream, const Command *command) {
         if (i == 0)
             fputs("\nRecipes:\n", stream);
         print_entry(stream, recipe->name, recipe->summary);
+        print_settings(stream, recipe->settings);
     }
 }
 
@@ -81,7 +93,8 @@ bool cvy_help_commands(FILE *stream, const char *group) {
     if (!group)
         fputs("With flags but no command, convoy stands in for tf_cnn_benchmarks or resnet-multigpu.py:\n"
               "  convoy --num_gpus=2 --batch_size=64 --model=resnet50\n"
-              "Exit status: 0 done, 1 failed, 2 wrong usage, 75 stopped by a signal after saving.\n",
+              "Exit status: 0 done, 1 failed, 2 wrong usage, 3 a failed verdict, 75 stopped by a signal "
+              "after saving.\n",
               stream);
     return true;
 }

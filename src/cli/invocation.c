@@ -16,13 +16,26 @@ convoy_status cvy_invocation_join(Invocation *call, convoy_error *err) {
     return CONVOY_OK;
 }
 
-static bool is_in_header(const char *name) {
-    static const char *const names[] = {"model", "image-size", "classes", "device", "threads", "precision",
-                                        "batch", "replicas",   "stages",  "chunks", "data"};
-    for (int i = 0; i < CVY_COUNT_OF(names); i++)
-        if (strcmp(names[i], name) == 0)
-            return true;
-    return false;
+static bool is_among(const char *name, const char *const *names) {
+    while (*names && strcmp(*names, name) != 0)
+        names++;
+    return *names != NULL;
+}
+
+/* The settings that shape every run, and those that differ from their defaults. Records hold them all. */
+static bool is_noted(const convoy_options *options, const convoy_option *option) {
+    static const char *const in_header[] = {"model",   "image-size", "classes", "device",
+                                            "threads", "precision",  "batch",   "replicas",
+                                            "stages",  "chunks",     "data",    NULL};
+    static const char *const always[] = {"optimizer", "lr",   "lr-schedule",     "momentum",  "weight-decay",
+                                         "augment",   "seed", "variable-update", "recompute", NULL};
+    const char *value = convoy_options_text(options, option->name);
+    if (!value || is_among(option->name, in_header))
+        return false;
+    if (strcmp(option->name, "schedule") == 0 && convoy_options_integer(options, "chunks") > 1)
+        return true;
+    return is_among(option->name, always) || !option->default_value ||
+           strcmp(value, option->default_value) != 0;
 }
 
 static void note_settings(Console *console, const convoy_options *options, convoy_task task) {
@@ -31,8 +44,7 @@ static void note_settings(Console *console, const convoy_options *options, convo
     for (int i = 0; (option = convoy_option_at(i)); i++) {
         const char *value = convoy_options_text(options, option->name);
         bool is_flag = option->type == CONVOY_OPTION_FLAG;
-        if (!(option->tasks & task) || !value || is_in_header(option->name) ||
-            (is_flag && !convoy_options_flag(options, option->name)))
+        if (!(option->tasks & task) || !is_noted(options, option))
             continue;
         if (strlen(line) + strlen(option->name) + strlen(value) > 98) {
             cvy_note(console, "%s", line);

@@ -6,7 +6,7 @@
 #include "cli/dialect.h"
 #include "tools/record.h"
 
-enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2, EXIT_STOPPED = 75 };
+enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2, EXIT_VERDICT = 3, EXIT_STOPPED = 75 };
 
 static int exit_status(convoy_status status) {
     return status == CONVOY_OK            ? EXIT_DONE
@@ -110,5 +110,5 @@ int main(int argc, char **argv) {
     cvy_json_discard(&call.result);
     free(call.flags.items);
     free(call.operands.items);
-    return exit_status(status);
+    return status == CONVOY_OK && call.verdict_failed ? EXIT_VERDICT : exit_status(status);
 }

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "io/json.h"
+#include "io/utf8.h"
 
 static void append_bytes(JsonWriter *writer, const char *bytes, size_t size) {
     if (writer->failed || !CVY_RESERVE(writer->text, writer->text.count + (int64_t)size + 1)) {
@@ -21,29 +22,10 @@ static void append(JsonWriter *writer, const char *text) {
     append_bytes(writer, text, strlen(text));
 }
 
-/* The length of the well-formed UTF-8 sequence at `bytes`, or 0. */
-static size_t sequence_length(const unsigned char *bytes) {
-    unsigned lead = bytes[0];
-    if (lead < 0x80)
-        return 1;
-    if (lead < 0xc2 || lead > 0xf4)
-        return 0;
-    size_t length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-    unsigned low = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
-    unsigned high = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
-    for (size_t i = 1; i < length; i++) {
-        if (bytes[i] < low || bytes[i] > high)
-            return 0;
-        low = 0x80;
-        high = 0xbf;
-    }
-    return length;
-}
-
 static void append_quoted(JsonWriter *writer, const char *text, bool keep_stray_bytes) {
     append(writer, "\"");
     for (const unsigned char *at = (const unsigned char *)text; *at;) {
-        size_t length = sequence_length(at);
+        size_t length = cvy_utf8_length((const char *)at);
         char escape[8] = "";
         if (length == 0)
             snprintf(escape, sizeof escape, "\\u%04x", keep_stray_bytes ? 0xdc00u + *at : 0xfffdu);

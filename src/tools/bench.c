@@ -50,19 +50,30 @@ convoy_status cvy_bench_run(convoy_trainer *trainer, const BenchRequest *request
     CVY_TRY(run_steps(trainer, request, false, result, err));
     CVY_TRY(convoy_trainer_times(trainer, &result->times, err));
     result->images_per_second = (double)result->times.images / result->times.seconds;
+    const convoy_options *options = convoy_trainer_options(trainer);
+    result->split_is_known = !strstr(convoy_trainer_describe(trainer)->transport, "nccl") ||
+                             convoy_options_text(options, "trace") || convoy_options_flag(options, "profile");
     return convoy_trainer_write_trace(trainer, err);
 }
 
-convoy_rank_times cvy_bench_overall(const convoy_times *times) {
+convoy_rank_times cvy_bench_rank(const BenchResult *result, int rank) {
+    convoy_rank_times times = result->times.ranks[rank];
+    if (!result->split_is_known)
+        times.compute_seconds = times.communication_seconds = NAN;
+    return times;
+}
+
+convoy_rank_times cvy_bench_overall(const BenchResult *result) {
+    const convoy_times *times = &result->times;
     convoy_rank_times overall = {0};
     for (int i = 0; i < times->rank_count; i++) {
-        const convoy_rank_times *rank = &times->ranks[i];
-        overall.seconds += rank->seconds / times->rank_count;
-        overall.compute_seconds += rank->compute_seconds / times->rank_count;
-        overall.communication_seconds += rank->communication_seconds / times->rank_count;
-        overall.input_seconds += rank->input_seconds / times->rank_count;
-        overall.peak_rss_bytes = cvy_max(overall.peak_rss_bytes, rank->peak_rss_bytes);
-        overall.skipped_images += rank->skipped_images;
+        convoy_rank_times rank = cvy_bench_rank(result, i);
+        overall.seconds += rank.seconds / times->rank_count;
+        overall.compute_seconds += rank.compute_seconds / times->rank_count;
+        overall.communication_seconds += rank.communication_seconds / times->rank_count;
+        overall.input_seconds += rank.input_seconds / times->rank_count;
+        overall.peak_rss_bytes = cvy_max(overall.peak_rss_bytes, rank.peak_rss_bytes);
+        overall.skipped_images += rank.skipped_images;
     }
     return overall;
 }

@@ -21,6 +21,7 @@ typedef struct {
 typedef struct {
     convoy_times times;       /* its ranks belong to the trainer */
     double images_per_second; /* the images of all replicas over the longest wall time of any rank */
+    bool split_is_known;      /* NCCL waits on the GPU, which the host sees only with --trace or --profile */
     int64_t warmup;
     double warmup_seconds;
     double loss;                                       /* of the last step */
@@ -32,5 +33,7 @@ BenchRequest cvy_bench_request(const convoy_trainer *trainer);
 /* Collective. Also writes the file that --trace names. */
 convoy_status cvy_bench_run(convoy_trainer *trainer, const BenchRequest *request, BenchResult *result,
                             convoy_error *err);
+/* Compute and communication are NaN where the split is not known. */
+convoy_rank_times cvy_bench_rank(const BenchResult *result, int rank);
 /* Over all ranks: the means of the times, the highest peak of memory, and the sum of skipped images. */
-convoy_rank_times cvy_bench_overall(const convoy_times *times);
+convoy_rank_times cvy_bench_overall(const BenchResult *result);

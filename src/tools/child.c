@@ -12,7 +12,7 @@
 
 #include "base/sizes.h"
 
-typedef CVY_ARRAY(const char *) StringList;
+typedef CVY_ARRAY(char *) StringList;
 
 static bool is_launcher_variable(const char *variable) {
     static const char *const prefixes[] = {"OMPI_", "PMI_", "PMIX_", "SLURM_"};
@@ -22,25 +22,45 @@ static bool is_launcher_variable(const char *variable) {
     return false;
 }
 
-static bool prepare(const char *const *arguments, StringList *argv, StringList *environment) {
-    bool fits = CVY_PUSH(*argv, "convoy");
-    for (; fits && *arguments; arguments++)
-        fits = CVY_PUSH(*argv, *arguments);
+/* `flags` receives the text that `argv` points into. */
+static bool list_arguments(const convoy_options *options, char **flags, StringList *argv) {
+    size_t size_bytes;
+    FILE *stream = open_memstream(flags, &size_bytes);
+    if (!stream)
+        return false;
+    fprintf(stream, "convoy%cbench%c--json%c--quiet%c", 0, 0, 0, 0);
+    const convoy_option *option;
+    for (int i = 0; (option = convoy_option_at(i)); i++)
+        if (option->tasks & CONVOY_TASK_BENCH && convoy_options_is_set(options, option->name) &&
+            strcmp(option->name, "settings") != 0)
+            fprintf(stream, "--%s=%s%c", option->name, convoy_options_text(options, option->name), 0);
+    bool fits = fclose(stream) == 0;
+    for (size_t at = 0; fits && at < size_bytes; at += strlen(*flags + at) + 1)
+        fits = CVY_PUSH(*argv, *flags + at);
+    return fits && CVY_PUSH(*argv, NULL);
+}
+
+static bool list_environment(StringList *environment) {
+    bool fits = true;
     for (char **variable = environ; fits && *variable; variable++)
         fits = is_launcher_variable(*variable) || CVY_PUSH(*environment, *variable);
-    return fits && CVY_PUSH(*argv, NULL) && CVY_PUSH(*environment, NULL);
+    return fits && CVY_PUSH(*environment, NULL);
 }
 
 /* Gives the child's id, or -1 with errno set. */
-static pid_t start(const char *const *arguments, int output) {
+static pid_t start(const convoy_options *options, const cpu_set_t *cpus, int output) {
     StringList argv = {0}, environment = {0};
-    pid_t child = prepare(arguments, &argv, &environment) ? fork() : -1;
+    char *flags = NULL;
+    pid_t child = list_arguments(options, &flags, &argv) && list_environment(&environment) ? fork() : -1;
     if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+        if (cpus)
+            sched_setaffinity(0, sizeof *cpus, cpus);
         dup2(output, STDOUT_FILENO);
-        execve("/proc/self/exe", (char *const *)argv.items, (char *const *)environment.items);
+        execve("/proc/self/exe", argv.items, environment.items);
         _exit(127);
     }
+    free(flags);
     free(argv.items);
     free(environment.items);
     return child;
@@ -64,12 +84,13 @@ static JsonValue *read_result(int descriptor) {
     return result;
 }
 
-convoy_status cvy_child_run(const char *const *arguments, JsonValue **result, convoy_error *err) {
+convoy_status cvy_child_bench(const convoy_options *options, const cpu_set_t *cpus, JsonValue **result,
+                              convoy_error *err) {
     *result = NULL;
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return CVY_FAIL(err, CONVOY_ERROR_IO, "cannot make a pipe: %s", strerror(errno));
-    pid_t child = start(arguments, ends[1]);
+    pid_t child = start(options, cpus, ends[1]);
     int start_error = errno, outcome = 0;
     close(ends[1]);
     JsonValue *printed = read_result(ends[0]);
@@ -83,12 +104,13 @@ convoy_status cvy_child_run(const char *const *arguments, JsonValue **result, co
         *result = printed;
         return CONVOY_OK;
     }
+    convoy_status status = WEXITSTATUS(outcome) == 2 ? CONVOY_ERROR_USAGE : CONVOY_ERROR_DEVICE;
     if (WIFSIGNALED(outcome))
-        cvy_error_set(err, CONVOY_ERROR_DEVICE, "its process ended with signal %d (%s)", WTERMSIG(outcome),
+        cvy_error_set(err, status, "its process ended with signal %d (%s)", WTERMSIG(outcome),
                       strsignal(WTERMSIG(outcome)));
     else
-        cvy_error_set(err, CONVOY_ERROR_DEVICE, "%s",
+        cvy_error_set(err, status, "%s",
                       cvy_json_get_string(printed, "error", "its process printed no result"));
     cvy_json_destroy(printed);
-    return CONVOY_ERROR_DEVICE;
+    return status;
 }

@@ -1,7 +1,11 @@
 #pragma once
 
+#include <sched.h>
+
+#include "convoy/options.h"
 #include "io/json.h"
 
-/* Runs this program again, outside any MPI job, and parses the object that it prints. `arguments` follow the
- * program's name, hold --json and end with NULL. If it fails, its error becomes ours. */
-convoy_status cvy_child_run(const char *const *arguments, JsonValue **result, convoy_error *err);
+/* Runs `convoy bench` with the options that are set, in a process of its own and outside any MPI job, and
+ * parses its record. `cpus` is its affinity, or NULL for ours. If it fails, its error becomes ours. */
+convoy_status cvy_child_bench(const convoy_options *options, const cpu_set_t *cpus, JsonValue **result,
+                              convoy_error *err);

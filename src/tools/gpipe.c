@@ -5,6 +5,7 @@
 
 #include "base/sizes.h"
 #include "tools/child.h"
+#include "tools/settings.h"
 
 /* torchgpipe: docs/benchmarks.rst of kakaobrain/torchgpipe, on Tesla P40s. The paper: Huang et al., "GPipe",
  * arXiv 1811.06965. */
@@ -21,44 +22,13 @@ const GpipeExperiment cvy_gpipe_experiments[GPIPE_EXPERIMENTS] = {
      {1.8e9, 24.62, 26.24}},
 };
 
-enum { MOST_SETTINGS = 24 };
-
-/* The options of a job, which make both its plan and its command line. */
-typedef struct {
-    struct {
-        const char *name;
-        char value[80];
-    } items[MOST_SETTINGS];
-    int count;
-} Settings;
-
-static void add_text(Settings *settings, const char *name, const char *value) {
-    if (!value || !value[0])
-        return;
-    settings->items[settings->count].name = name;
-    snprintf(settings->items[settings->count++].value, sizeof settings->items[0].value, "%s", value);
-}
-
-static void add_number(Settings *settings, const char *name, int value) {
-    char text[16];
-    snprintf(text, sizeof text, "%d", value);
-    add_text(settings, name, text);
-}
-
-static Settings job_settings(const GpipeJob *job, const convoy_options *options) {
-    static const char *const passed_on[] = {"device", "threads", "isa", "convolutions", "image-size"};
-    Settings settings = {0};
-    for (int i = 0; i < CVY_COUNT_OF(passed_on); i++)
-        add_text(&settings, passed_on[i], convoy_options_text(options, passed_on[i]));
-    add_text(&settings, "model", job->experiment->model);
-    add_text(&settings, "optimizer", "rmsprop");
-    add_text(&settings, "schedule", job->schedule);
-    add_text(&settings, "recompute", job->recompute);
-    add_text(&settings, "balance", job->balance);
-    add_number(&settings, "stages", job->experiment->stages);
-    add_number(&settings, "batch", job->batch);
-    add_number(&settings, "chunks", job->chunks);
-    return settings;
+static convoy_status job_options(const GpipeJob *job, const convoy_options *base, convoy_options **out,
+                                 convoy_error *err) {
+    return cvy_options_derive(base, out, err,
+                              "model=%s stages=%d balance=%s batch=%d chunks=%d schedule=%s recompute=%s "
+                              "optimizer=rmsprop warmup=0 steps=1",
+                              job->experiment->model, job->experiment->stages, job->balance, job->batch,
+                              job->chunks, job->schedule, job->recompute);
 }
 
 static void take_layout(GpipeJob *job, const convoy_layout *layout) {
@@ -72,6 +42,8 @@ static void take_layout(GpipeJob *job, const convoy_layout *layout) {
     job->out_of_memory = false;
     for (int i = 0, used = 0; i < layout->stage_count; i++) {
         const convoy_stage *stage = &layout->stages[i];
+        job->stage_model_bytes[i] = stage->model_bytes;
+        job->stage_activation_bytes[i] = stage->activation_bytes;
         job->flops += stage->recomputed_flops;
         job->out_of_memory |= stage->total_bytes > GPIPE_DEVICE_BYTES;
         used += snprintf(job->balance + used, sizeof job->balance - (size_t)used, "%s%d", i ? "," : "",
@@ -79,19 +51,15 @@ static void take_layout(GpipeJob *job, const convoy_layout *layout) {
     }
 }
 
-static convoy_status plan_job(GpipeJob *job, const convoy_options *options, convoy_error *err) {
-    Settings settings = job_settings(job, options);
-    convoy_options *job_options;
-    convoy_status status = convoy_options_create(&job_options, err);
-    for (int i = 0; status == CONVOY_OK && i < settings.count; i++)
-        status = convoy_options_set(job_options, settings.items[i].name, settings.items[i].value, err);
-    convoy_plan *plan = NULL;
-    if (status == CONVOY_OK)
-        status = convoy_plan_create(job_options, NULL, &plan, err);
+static convoy_status plan_job(GpipeJob *job, const convoy_options *base, convoy_error *err) {
+    convoy_options *options;
+    CVY_TRY(job_options(job, base, &options, err));
+    convoy_plan *plan;
+    convoy_status status = convoy_plan_create(options, NULL, &plan, err);
     if (status == CONVOY_OK)
         take_layout(job, convoy_plan_layout(plan));
     convoy_plan_destroy(plan);
-    convoy_options_destroy(job_options);
+    convoy_options_destroy(options);
     return status;
 }
 
@@ -134,14 +102,9 @@ convoy_status cvy_gpipe_shorten(GpipeJob *job, const convoy_options *options, in
 
 convoy_status cvy_gpipe_measure(const GpipeJob *job, const convoy_options *options, JsonValue **record,
                                 convoy_error *err) {
-    Settings settings = job_settings(job, options);
-    add_number(&settings, "warmup", 0);
-    add_number(&settings, "steps", 1);
-    char flags[MOST_SETTINGS][112];
-    const char *arguments[MOST_SETTINGS + 4] = {"bench", "--json", "--quiet"};
-    for (int i = 0; i < settings.count; i++) {
-        snprintf(flags[i], sizeof flags[i], "--%s=%s", settings.items[i].name, settings.items[i].value);
-        arguments[3 + i] = flags[i];
-    }
-    return cvy_child_run(arguments, record, err);
+    convoy_options *run_options;
+    CVY_TRY(job_options(job, options, &run_options, err));
+    convoy_status status = cvy_child_bench(run_options, NULL, record, err);
+    convoy_options_destroy(run_options);
+    return status;
 }

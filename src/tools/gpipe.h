@@ -5,7 +5,7 @@
 #include "convoy/plan.h"
 #include "io/json.h"
 
-enum { GPIPE_EXPERIMENTS = 5, GPIPE_BATCH = 128 };
+enum { GPIPE_EXPERIMENTS = 5, GPIPE_MOST_STAGES = 8, GPIPE_BATCH = 128 };
 #define GPIPE_DEVICE_BYTES ((int64_t)22 << 30)
 
 typedef struct {
@@ -32,6 +32,7 @@ typedef struct {
     char device[16];
     int image_size;
     int64_t parameters, model_bytes, activation_bytes, total_bytes, flops; /* planned */
+    int64_t stage_model_bytes[GPIPE_MOST_STAGES], stage_activation_bytes[GPIPE_MOST_STAGES];
     bool out_of_memory; /* a stage needs more than GPIPE_DEVICE_BYTES */
 } GpipeJob;
 

@@ -171,15 +171,17 @@ static void put_split(JsonWriter *record, const convoy_rank_times *rank) {
     cvy_json_put_number(record, "input_wait_seconds", rank->input_seconds);
 }
 
-static void put_ranks(JsonWriter *record, const convoy_times *times) {
+static void put_ranks(JsonWriter *record, const BenchResult *result) {
+    const convoy_times *times = &result->times;
     cvy_json_begin_array(record, "ranks");
     for (int i = 0; i < times->rank_count; i++) {
         cvy_json_begin_object(record, NULL);
-        cvy_json_put_string(record, "host", times->ranks[i].host);
-        cvy_json_put_number(record, "seconds", times->ranks[i].seconds);
-        put_split(record, &times->ranks[i]);
-        cvy_json_put_integer(record, "peak_rss_bytes", times->ranks[i].peak_rss_bytes);
-        cvy_json_put_integer(record, "skipped_images", times->ranks[i].skipped_images);
+        convoy_rank_times rank = cvy_bench_rank(result, i);
+        cvy_json_put_string(record, "host", rank.host);
+        cvy_json_put_number(record, "seconds", rank.seconds);
+        put_split(record, &rank);
+        cvy_json_put_integer(record, "peak_rss_bytes", rank.peak_rss_bytes);
+        cvy_json_put_integer(record, "skipped_images", rank.skipped_images);
         cvy_json_end_object(record);
     }
     cvy_json_end_array(record);
@@ -188,7 +190,7 @@ static void put_ranks(JsonWriter *record, const convoy_times *times) {
 void cvy_record_bench(JsonWriter *record, const convoy_trainer *trainer, const convoy_cluster *cluster,
                       const BenchResult *result) {
     const convoy_times *times = &result->times;
-    convoy_rank_times overall = cvy_bench_overall(times);
+    convoy_rank_times overall = cvy_bench_overall(result);
     cvy_json_put_number(record, "images_per_second", result->images_per_second);
     cvy_json_put_integer(record, "images", times->images);
     cvy_json_put_number(record, "seconds", times->seconds);
@@ -203,7 +205,7 @@ void cvy_record_bench(JsonWriter *record, const convoy_trainer *trainer, const c
     cvy_json_put_integer(record, "peak_rss_bytes", overall.peak_rss_bytes);
     put_split(record, &overall);
     cvy_json_put_integer(record, "slowest_rank", times->slowest_rank);
-    put_ranks(record, times);
+    put_ranks(record, result);
     cvy_record_job(record, trainer, CONVOY_TASK_BENCH, cluster);
 }
 
@@ -232,11 +234,15 @@ convoy_status cvy_record_write(const JsonValue *record, const char *folder, cons
     return status;
 }
 
+convoy_status cvy_record_text(const JsonWriter *record, char **text, convoy_error *err) {
+    return record->failed || asprintf(text, "%s}", record->text.items) < 0 ? CVY_OUT_OF_MEMORY(err)
+                                                                           : CONVOY_OK;
+}
+
 convoy_status cvy_record_save(const JsonWriter *record, const char *folder, const char *name,
                               convoy_error *err) {
     char *closed;
-    if (record->failed || asprintf(&closed, "%s}", record->text.items) < 0)
-        return CVY_OUT_OF_MEMORY(err);
+    CVY_TRY(cvy_record_text(record, &closed, err));
     JsonValue *root;
     convoy_status status = cvy_json_parse(closed, strlen(closed), &root, err);
     if (status == CONVOY_OK)

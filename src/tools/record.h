@@ -26,6 +26,8 @@ void cvy_record_bench(JsonWriter *record, const convoy_trainer *trainer, const c
 
 /* Makes the folder, and checks that it takes files, so that a long run does not fail at its end. */
 convoy_status cvy_record_prepare_folder(const char *folder, convoy_error *err);
+/* The record so far, closed, for the caller to free. It stays open. */
+convoy_status cvy_record_text(const JsonWriter *record, char **text, convoy_error *err);
 /* Writes the record so far, closed, as FOLDER/NAME.json, or NAME-2.json and so on where that exists. The
  * record stays open. */
 convoy_status cvy_record_save(const JsonWriter *record, const char *folder, const char *name,

@@ -1,16 +1,15 @@
 #include "tools/scaling.h"
 
-#include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/sizes.h"
+#include "tools/settings.h"
 
 const char *const cvy_scaling_axis_options[AXIS_COUNT] = {"variable-update", "precision", "batch",
                                                           "fake-location"};
 
-enum { PUBLISHED_SIZES = 4, LIST_CAPACITY = 64 };
+enum { PUBLISHED_SIZES = 4 };
 
 typedef struct {
     ScalingSeries series;
@@ -50,16 +49,6 @@ static const char *const preset_settings[][2] = {{"model", "resnet50-v1"},
                                                  {"local-parameter-device", "cpu"}};
 
 typedef struct {
-    char items[LIST_CAPACITY][24];
-    int count;
-} WordList;
-
-typedef struct {
-    int items[LIST_CAPACITY];
-    int count;
-} SizeList;
-
-typedef struct {
     const Preset *preset;
     bool is_published_work;
     WordList axes[AXIS_COUNT];
@@ -68,56 +57,14 @@ typedef struct {
     ScalingSuite *suite;
 } Expansion;
 
-/* Each item is checked, and given its usual spelling, by setting the option of that name in `scratch`. */
-static convoy_status split_list(const char *name, const char *text, convoy_options *scratch, WordList *list,
-                                convoy_error *err) {
-    for (const char *at = text; at; list->count++) {
-        if (list->count == LIST_CAPACITY)
-            return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--%s lists more than %d values", name, LIST_CAPACITY);
-        char item[256];
-        snprintf(item, sizeof item, "%.*s", (int)strcspn(at, ","), at);
-        CVY_TRY(convoy_options_set(scratch, name, item, err));
-        snprintf(list->items[list->count], sizeof list->items[0], "%s", convoy_options_text(scratch, name));
-        at = strchr(at, ',');
-        at = at ? at + 1 : NULL;
-    }
-    return CONVOY_OK;
-}
-
-static void add_size(SizeList *sizes, int size) {
-    int at = 0;
-    while (at < sizes->count && sizes->items[at] < size)
-        at++;
-    if (at < sizes->count && sizes->items[at] == size)
-        return;
-    memmove(&sizes->items[at + 1], &sizes->items[at], (size_t)(sizes->count++ - at) * sizeof(int));
-    sizes->items[at] = size;
-}
-
-static void add_doublings(SizeList *sizes, int first, int last) {
-    for (int size = first; size < last; size *= 2)
-        add_size(sizes, size);
-    add_size(sizes, last);
-}
-
-static convoy_status split_sizes(const char *name, const char *text, convoy_options *scratch, SizeList *sizes,
-                                 convoy_error *err) {
-    WordList words = {0};
-    CVY_TRY(split_list(name, text, scratch, &words, err));
-    for (int i = 0; i < words.count; i++)
-        add_size(sizes, (int)strtol(words.items[i], NULL, 10));
-    return CONVOY_OK;
-}
-
-static convoy_status choose_ranks(const ScalingRequest *request, convoy_options *scratch,
-                                  Expansion *expansion, convoy_error *err) {
+static convoy_status choose_ranks(const ScalingRequest *request, Expansion *expansion, convoy_error *err) {
     int size = request->cluster->size, pipeline = expansion->ranks_per_pipeline;
     SizeList *ranks = &expansion->ranks;
-    CVY_TRY(split_sizes("ranks", request->ranks, scratch, ranks, err));
+    CVY_TRY(cvy_sizes_parse("ranks", request->ranks, ranks, err));
     if (ranks->count == 0) { /* doubling within the first node, then by whole nodes */
         int node = (int)cvy_min(size, cvy_round_up(size / request->cluster->node_count, pipeline));
-        add_doublings(ranks, pipeline, node);
-        add_doublings(ranks, node, size);
+        cvy_sizes_add_doublings(ranks, pipeline, node);
+        cvy_sizes_add_doublings(ranks, node, size);
     }
     for (int i = 0; i < ranks->count; i++) {
         if (ranks->items[i] > size)
@@ -132,23 +79,27 @@ static convoy_status choose_ranks(const ScalingRequest *request, convoy_options 
     return CONVOY_OK;
 }
 
-static convoy_status read_lists(const ScalingRequest *request, convoy_options *scratch, Expansion *expansion,
-                                convoy_error *err) {
+static convoy_status read_lists(const ScalingRequest *request, const convoy_options *options,
+                                Expansion *expansion, convoy_error *err) {
     bool is_launched = request->cluster->size > 1;
-    int stages = (int)convoy_options_integer(scratch, "stages");
+    int stages = (int)convoy_options_integer(options, "stages");
     expansion->ranks_per_pipeline =
-        is_launched ? (int)cvy_ceil_div(stages, convoy_options_integer(scratch, "stages-per-rank")) : 1;
+        is_launched ? (int)cvy_ceil_div(stages, convoy_options_integer(options, "stages-per-rank")) : 1;
     for (int axis = 0; axis < AXIS_COUNT; axis++)
-        CVY_TRY(split_list(cvy_scaling_axis_options[axis], request->axes[axis], scratch,
-                           &expansion->axes[axis], err));
+        CVY_TRY(cvy_words_parse(cvy_scaling_axis_options[axis], request->axes[axis], &expansion->axes[axis],
+                                err));
+    for (int i = 0; i < expansion->axes[AXIS_LOCATION].count; i++)
+        if (strcmp(expansion->axes[AXIS_LOCATION].items[i], "zmq-serve") == 0)
+            return CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                            "zmq-serve trains nothing; zmq-consume starts its own producer");
     const char *replicas = request->replicas   ? request->replicas
                            : is_launched       ? "1"
                            : expansion->preset ? expansion->preset->replicas
                                                : NULL;
-    CVY_TRY(split_sizes("replicas", replicas, scratch, &expansion->replicas, err));
+    CVY_TRY(cvy_sizes_parse("replicas", replicas, &expansion->replicas, err));
     if (!replicas)
-        add_doublings(&expansion->replicas, 1, (int)cvy_max(1, request->devices / stages));
-    return choose_ranks(request, scratch, expansion, err);
+        cvy_sizes_add_doublings(&expansion->replicas, 1, (int)cvy_max(1, request->devices / stages));
+    return choose_ranks(request, expansion, err);
 }
 
 static bool same_series(const ScalingSeries *a, const ScalingSeries *b) {
@@ -208,8 +159,7 @@ static convoy_status take_preset(const char *name, convoy_options *options, Expa
                         presets[1].name, name);
     expansion->suite->published_source = expansion->preset->source;
     for (int i = 0; i < CVY_COUNT_OF(preset_settings); i++)
-        if (!convoy_options_is_set(options, preset_settings[i][0]))
-            CVY_TRY(convoy_options_set(options, preset_settings[i][0], preset_settings[i][1], err));
+        CVY_TRY(cvy_options_default(options, preset_settings[i][0], preset_settings[i][1], err));
     expansion->is_published_work = strcmp(convoy_options_text(options, "model"), "resnet50-v1") == 0 &&
                                    convoy_options_integer(options, "image-size") == 224 &&
                                    !convoy_options_text(options, "data");
@@ -225,11 +175,7 @@ convoy_status cvy_scaling_expand(const ScalingRequest *request, convoy_options *
         CVY_TRY(take_preset(request->preset, options, &expansion, err));
     else if (!lists.axes[AXIS_STRATEGY])
         lists.axes[AXIS_STRATEGY] = "replicated,parameter_server,horovod,sharded";
-    convoy_options *scratch;
-    CVY_TRY(convoy_options_copy(options, &scratch, err));
-    convoy_status status = read_lists(&lists, scratch, &expansion, err);
-    convoy_options_destroy(scratch);
-    CVY_TRY(status);
+    CVY_TRY(read_lists(&lists, options, &expansion, err));
 
     ScalingSeries plain = {.no_fuse = convoy_options_flag(options, "no-fuse")};
     for (int axis = 0; axis < AXIS_COUNT; axis++)
@@ -257,32 +203,11 @@ convoy_status cvy_scaling_apply(const ScalingCase *scaling_case, convoy_options 
     return convoy_options_set(options, "no-fuse", series->no_fuse ? "true" : "false", err);
 }
 
-static int ascending(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
-static ScalingSummary summarize_runs(const ScalingCase *scaling_case) {
-    ScalingSummary summary = {NAN, NAN, NAN};
-    int count = scaling_case->run_count;
-    if (count == 0)
-        return summary;
-    double rates[SCALING_MAX_REPEATS];
-    memcpy(rates, scaling_case->rates, sizeof rates);
-    qsort(rates, (size_t)count, sizeof *rates, ascending);
-    summary.median = (rates[(count - 1) / 2] + rates[count / 2]) / 2;
-    if (count > 1)
-        summary.spread = (rates[count - 1] - rates[0]) / summary.median;
-    return summary;
-}
-
-ScalingSummary cvy_scaling_summarize(const ScalingSuite *suite, const ScalingCase *scaling_case) {
+double cvy_scaling_efficiency(const ScalingSuite *suite, const ScalingCase *scaling_case) {
     const ScalingCase *base = suite->cases.items;
     while (base < scaling_case &&
-           (base->run_count == 0 || !same_series(&base->series, &scaling_case->series)))
+           (base->runs.count == 0 || !same_series(&base->series, &scaling_case->series)))
         base++;
-    ScalingSummary summary = summarize_runs(scaling_case);
-    summary.efficiency =
-        (summary.median / scaling_case->replicas) / (summarize_runs(base).median / base->replicas);
-    return summary;
+    return (cvy_runs_median(&scaling_case->runs) / scaling_case->replicas) /
+           (cvy_runs_median(&base->runs) / base->replicas);
 }

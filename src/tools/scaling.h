@@ -4,9 +4,9 @@
 #include "base/array.h"
 #include "base/error.h"
 #include "convoy/cluster.h"
-#include "convoy/options.h"
+#include "tools/runs.h"
 
-enum { SCALING_MAX_REPEATS = 100, SCALING_MAX_CASES = 4096 };
+enum { SCALING_MAX_CASES = 4096 };
 
 /* The options that the cases differ in, beside their size. */
 typedef enum { AXIS_STRATEGY, AXIS_PRECISION, AXIS_BATCH, AXIS_LOCATION, AXIS_COUNT } ScalingAxis;
@@ -25,13 +25,10 @@ typedef struct {
     double published_rate; /* the preset's figure for the same work; else 0 */
 
     /* Filled by whoever runs it. */
-    int run_count;
-    double rates[SCALING_MAX_REPEATS];
-    double seconds, compute_seconds, communication_seconds, input_seconds; /* sums over the runs */
+    Runs runs;
     double all_reduce_bytes_per_second;
     int nodes;
     char transport[160];
-    convoy_error failure;
 } ScalingCase;
 
 /* Lists are separated by commas, and NULL for the preset's or the default. */
@@ -54,11 +51,5 @@ convoy_status cvy_scaling_expand(const ScalingRequest *request, convoy_options *
                                  convoy_error *err);
 convoy_status cvy_scaling_apply(const ScalingCase *scaling_case, convoy_options *options, convoy_error *err);
 
-/* NaN where there are too few runs to tell. */
-typedef struct {
-    double median;
-    double spread;     /* the fastest run less the slowest, over the median */
-    double efficiency; /* the rate of a replica, over that in the smallest case of the series that ran */
-} ScalingSummary;
-
-ScalingSummary cvy_scaling_summarize(const ScalingSuite *suite, const ScalingCase *scaling_case);
+/* The rate of a replica, over that in the smallest case of the series that ran; NaN if this one did not. */
+double cvy_scaling_efficiency(const ScalingSuite *suite, const ScalingCase *scaling_case);

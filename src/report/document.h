@@ -1,0 +1,45 @@
+/* A report as tables of text, and the formats that they are written in. */
+#pragma once
+
+#include <stdio.h>
+
+#include "report/verdict.h"
+
+enum { MOST_COLUMNS = 16 };
+
+typedef struct {
+    const char *title, *note;
+    const char *const *columns; /* a name that starts with # is of a column of numbers */
+    int column_count;
+    CVY_ARRAY(char *) cells; /* row by row */
+} Table;
+
+typedef struct {
+    CVY_ARRAY(Table) tables;
+    bool out_of_memory;
+} Document;
+
+/* The arguments must outlive the document; `columns` ends with NULL. A table without rows is not written. */
+void cvy_table_begin(Document *document, const char *title, const char *note, const char *const *columns);
+/* These add the next cell of the last table. A number that is not finite leaves it empty. */
+void cvy_table_text(Document *document, const char *text);
+void cvy_table_number(Document *document, double value, int decimals);
+void cvy_document_release(Document *document);
+
+static inline bool cvy_column_is_numeric(const Table *table, int column) {
+    return table->columns[column][0] == '#';
+}
+
+static inline const char *cvy_column_name(const Table *table, int column) {
+    return table->columns[column] + cvy_column_is_numeric(table, column);
+}
+
+/* Adds every table that the records and the verdict give rows to. */
+void cvy_document_fill(Document *document, const RecordSet *set, const Verdict *verdict);
+
+void cvy_write_text(FILE *stream, const Document *document);
+void cvy_write_markdown(FILE *stream, const Document *document);
+/* One table: the columns of all, after one that names the table of each row. */
+void cvy_write_csv(FILE *stream, const Document *document);
+/* One page that loads nothing else, with plots of the records. */
+void cvy_write_html(FILE *stream, const Document *document, const RecordSet *set, const Verdict *verdict);
