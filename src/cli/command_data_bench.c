@@ -77,6 +77,7 @@ static convoy_status measure(Invocation *call, DataInput *input, convoy_error *e
 }
 
 static convoy_status run(Invocation *call, convoy_error *err) {
+    CVY_TRY(cvy_invocation_join(call, err));
     DataInput input;
     convoy_status status = measure(call, &input, err);
     cvy_data_input_close(&input);

@@ -132,6 +132,7 @@ static convoy_status check(Invocation *call, DataInput *train, DataInput *val, c
 }
 
 static convoy_status run(Invocation *call, convoy_error *err) {
+    CVY_TRY(cvy_invocation_join(call, err));
     DataInput train = {0}, val = {0};
     convoy_status status = check(call, &train, &val, err);
     cvy_data_input_close(&train);

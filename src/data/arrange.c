@@ -92,6 +92,15 @@ static bool choose_split(Tree *tree, convoy_split split) {
     return false;
 }
 
+static convoy_status add_numbered_classes(convoy_dataset *dataset, int32_t highest, convoy_error *err) {
+    for (int32_t label = 0; label <= highest; label++) {
+        char name[16];
+        int length = snprintf(name, sizeof name, "%d", label);
+        CVY_TRY(cvy_class_names_add(&dataset->classes, name, (size_t)length, err));
+    }
+    return CONVOY_OK;
+}
+
 static convoy_status label_by_number(convoy_dataset *dataset, const Tree *tree, convoy_error *err) {
     int32_t highest = 0;
     for (int64_t i = 0; i < tree->count; i++) {
@@ -102,12 +111,7 @@ static convoy_status label_by_number(convoy_dataset *dataset, const Tree *tree, 
             *entry = (Entry){OFFSET_NO_LABEL, 0, entry->name, entry->archive, 0};
         highest = (int32_t)cvy_max(highest, entry->label);
     }
-    for (int32_t label = 0; label <= highest; label++) {
-        char name[16];
-        CVY_TRY(cvy_class_names_add(&dataset->classes, name, (size_t)snprintf(name, sizeof name, "%d", label),
-                                    err));
-    }
-    return CONVOY_OK;
+    return add_numbered_classes(dataset, highest, err);
 }
 
 static convoy_status label_by_folder(convoy_dataset *dataset, const Tree *tree, convoy_error *err) {
@@ -149,8 +153,13 @@ static convoy_status label_from_file(convoy_dataset *dataset, const Tree *tree, 
         cvy_log(&dataset->logger, CONVOY_LOG_WARNING,
                 "%s labels %" PRId64 " images, but only %" PRId64 " are there", path, labels.rows.count,
                 images);
-    dataset->classes = labels.classes;
-    labels.classes = (ClassNames){0};
+    if (labels.numbered && status == CONVOY_OK) {
+        dataset->store->listing.numbered = true;
+        status = label_by_number(dataset, tree, err);
+    } else {
+        dataset->classes = labels.classes;
+        labels.classes = (ClassNames){0};
+    }
     cvy_val_labels_release(&labels);
     return status;
 }
@@ -169,7 +178,7 @@ static convoy_status label(convoy_dataset *dataset, Tree *tree, const convoy_dat
         return label_by_number(dataset, tree, err);
     /* A lone folder of images is no class when their labels are given. */
     Tree bare = *tree;
-    if (options->val_labels && options->split == CONVOY_SPLIT_VAL)
+    if (options->val_labels)
         skip_top_folders(&bare, false);
     if (options->val_labels && take_census(&bare).nested_images == 0) {
         *tree = bare;

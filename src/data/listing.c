@@ -135,8 +135,14 @@ static bool has_images_in_folders(const Listing *listing) {
 static convoy_status scan_folder_or_shards(Listing *listing, Strings *archives, const convoy_logger *logger,
                                            convoy_error *err) {
     CVY_TRY(cvy_scan_folder(listing, "", archives, logger, err));
-    if (archives->count == 0 || has_images_in_folders(listing))
+    if (archives->count == 0)
         return CONVOY_OK;
+    if (has_images_in_folders(listing)) {
+        cvy_log(logger, CONVOY_LOG_INFO,
+                "%s has folders of images, so archives in it, such as %s, are not read", listing->root,
+                archives->items);
+        return CONVOY_OK;
+    }
     int64_t folder_entries = listing->entries.count;
     /* Compressed ones come last, and only for the message on how to convert them. */
     for (int compressed = 0; compressed < 2 && listing->entries.count == folder_entries; compressed++)

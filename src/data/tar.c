@@ -15,7 +15,7 @@ _Static_assert(sizeof(Header) == TAR_BLOCK_BYTES, "a header is one block");
 
 enum {
     MAX_RECORDS_BYTES = 1 << 24,
-    MAX_PADDING_BYTES = 1 << 20,
+    MAX_PADDING_BYTES = 1 << 24,
     GNU_SPARSE_FLAG = 482,
     GNU_SPARSE_MORE_FLAG = 504
 };
@@ -165,8 +165,12 @@ static convoy_status read_extension(TarReader *reader, char type, int64_t size_b
 /* Steps over end markers, since archives may have been joined with cat. */
 static convoy_status find_header(TarReader *reader, Header *header, bool *found, convoy_error *err) {
     *found = false;
-    int64_t padding_end = cvy_min(reader->end, reader->position + MAX_PADDING_BYTES);
-    for (; reader->position < padding_end; reader->position += TAR_BLOCK_BYTES) {
+    for (int64_t began = reader->position; reader->position < reader->end;
+         reader->position += TAR_BLOCK_BYTES) {
+        if (reader->position - began > MAX_PADDING_BYTES) {
+            reader->position = began;
+            return damaged(reader, "over 16 MiB of zeros begin there, as in an unfinished download", err);
+        }
         if (reader->saw_end_marker && reader->end - reader->position < TAR_BLOCK_BYTES)
             break;
         const uint8_t *block;

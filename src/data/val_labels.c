@@ -157,7 +157,17 @@ static Pair split_row(TextRow *row, bool is_kaggle) {
     return pair;
 }
 
-static bool is_heading(const TextRow *row) {
+static bool looks_like_image_name(const char *text) {
+    return cvy_image_has_extension(text) || strpbrk(text, "0123456789");
+}
+
+static bool has_heading(const TextTable *table) {
+    if (table->rows.count == 0)
+        return false;
+    const TextRow *row = &table->rows.items[0];
+    if (table->rows.count > 1 && row->field_count > 1 && !looks_like_image_name(row[0].fields[0]) &&
+        looks_like_image_name(row[1].fields[0]))
+        return true;
     static const char *const headings[] = {"PredictionString", "label", "labels", "class",
                                            "category",         "wnid",  "synset"};
     for (int i = 0; row->field_count > 1 && i < CVY_COUNT_OF(headings); i++)
@@ -168,7 +178,7 @@ static bool is_heading(const TextRow *row) {
 
 static convoy_status label_by_rows(const char *path, TextTable *table, Pair *pairs, ValLabels *labels,
                                    convoy_error *err) {
-    int64_t first = table->rows.count > 0 && is_heading(&table->rows.items[0]);
+    int64_t first = has_heading(table);
     bool is_kaggle = first && strcasecmp(table->rows.items[0].fields[1], "PredictionString") == 0;
     for (int64_t i = first; i < table->rows.count; i++) {
         pairs[i] = split_row(&table->rows.items[i], is_kaggle);
@@ -215,6 +225,25 @@ static convoy_status sort_rows(const char *path, ValLabels *labels, convoy_error
     return CONVOY_OK;
 }
 
+/* Numbers are class indices, whose order is not that of their digits as names. */
+static convoy_status use_numbers(const char *path, ValLabels *labels, convoy_error *err) {
+    for (int64_t i = 0; i < labels->classes.count; i++) {
+        const char *name = labels->classes.items[i];
+        if (name[strspn(name, "0123456789")] || (name[0] == '0' && name[1]) || strlen(name) > 6)
+            return CONVOY_OK;
+    }
+    if (labels->rows.count > 0 && !labels->rows.items[0].image)
+        return CVY_FAIL(err, CONVOY_ERROR_INPUT,
+                        "%s holds bare numbers, which may be the devkit's IDs or class indices; give the "
+                        "whole devkit, or put each image's name before its index",
+                        path);
+    labels->numbered = true;
+    for (int64_t i = 0; i < labels->rows.count; i++)
+        labels->rows.items[i].label =
+            (int)strtol(labels->classes.items[labels->rows.items[i].label], NULL, 10);
+    return CONVOY_OK;
+}
+
 static convoy_status read_table(const char *path, const Bytes *text, ValLabels *labels, convoy_error *err) {
     TextTable table;
     CVY_TRY(cvy_text_parse(path, text->items, text->count, TEXT_CSV, &table, err));
@@ -222,7 +251,9 @@ static convoy_status read_table(const char *path, const Bytes *text, ValLabels *
     convoy_status status = pairs ? label_by_rows(path, &table, pairs, labels, err) : CVY_OUT_OF_MEMORY(err);
     free(pairs);
     cvy_text_release(&table);
-    return status == CONVOY_OK ? sort_rows(path, labels, err) : status;
+    CVY_TRY(status);
+    CVY_TRY(use_numbers(path, labels, err));
+    return sort_rows(path, labels, err);
 }
 
 static convoy_status read_any(const char *path, ValLabels *labels, convoy_error *err) {

@@ -11,6 +11,7 @@ typedef struct {
 typedef struct {
     ClassNames classes; /* sorted, which gives ImageNet the numbers that everyone trains with */
     CVY_ARRAY(ValRow) rows;
+    bool numbered; /* the file gave class numbers; labels are those, not places in `classes` */
 } ValLabels;
 
 /* Reads the ILSVRC devkit (its archive, its folder, or a file in its data/), a table of image and class such

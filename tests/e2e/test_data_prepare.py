@@ -72,6 +72,9 @@ def test_every_kind_of_labels_gives_the_same_tree(convoy, tmp_path, expected):
         "spaces.txt": "".join(
             f"{val_name(n)}.JPEG {WNID_OF_ID[i]}\n" for n, i in enumerate(VAL_IDS, 1)
         ).encode(),
+        "indices.csv": "".join(
+            ["file,index\n", *(f"{val_name(n)},{(i + 1) % 3}\n" for n, i in enumerate(VAL_IDS, 1))]
+        ).encode(),
         "in-order.txt": "".join(f"{WNID_OF_ID[class_id]}\n" for class_id in VAL_IDS).encode(),
     }
     write_tree(tmp_path, lists)
@@ -130,6 +133,16 @@ def test_shrinking(convoy, tmp_path, expected):
         else:
             wanted = np.asarray(original.resize((48, 32), Image.BILINEAR)).astype(int)
             assert np.abs(np.asarray(Image.open(io.BytesIO(data))) - wanted).mean() < 2
+
+
+def test_numbers_in_a_labels_file_are_indices_or_refused(convoy, tmp_path, expected):
+    indices = "".join(
+        f"{val_name(number)}.JPEG {index}\n" for number, index in enumerate([10, 2, 2, 0, 9], 1)
+    )
+    write_tree(tmp_path, {"indices.txt": indices.encode(), "bare.txt": b"1\n1\n3\n2\n1\n"})
+    check = ["data", "check", f"in/{VAL}", "--val-labels"]
+    assert convoy.json(*check, "indices.txt")["counts"] == [1, 0, 2, 0, 0, 0, 0, 0, 0, 1, 1]
+    assert "bare numbers" in convoy.error(*check, "bare.txt")
 
 
 def test_counts_are_checked(convoy, tmp_path, expected):

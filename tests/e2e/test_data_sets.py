@@ -114,6 +114,9 @@ def test_a_cut_or_damaged_tar_is_named_with_the_offset(convoy, tmp_path):  # B9
     assert all(part in message for part in ("cut.tar", "truncated", "1550", "cat/2.bmp"))
     message = convoy.error("data", "check", write(tmp_path / "hurt.tar", whole[:1030] + b"?" + whole[1031:]))
     assert "hurt.tar is damaged at offset 1024" in message
+    assert "unfinished download" in convoy.error(
+        "data", "check", write(tmp_path / "hole.tar", whole[:1024] + bytes(17 << 20))
+    )
     assert "may be truncated" in convoy("data", "check", write(tmp_path / "open.tar", whole[:2048])).stderr
 
 
