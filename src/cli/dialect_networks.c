@@ -81,12 +81,14 @@ static convoy_tensor add_resnet(convoy_model *model, const Network *network) {
     return convoy_model_global_avg_pool(model, network->design == VERSION_2 ? activate(&top, "bn2", x) : x);
 }
 
-/* The flattened picture goes to one unit, and that to 4096. */
+/* The picture goes to one unit, and that to 4096. The tool gives each pixel a weight of its own; here patches
+ * share theirs, at the same cost, since no window spans a whole picture. */
 static convoy_tensor add_trivial(convoy_model *model) {
-    int side = convoy_model_image_size(model);
+    int side = (int)cvy_min(convoy_model_image_size(model), 15);
     convoy_model_begin_layer(model, "hidden");
     convoy_tensor x =
-        convoy_model_conv(model, "affine0", convoy_model_input(model), 1, (convoy_window){side, side, 1});
+        convoy_model_global_avg_pool(model, convoy_model_conv(model, "affine0", convoy_model_input(model), 1,
+                                                              (convoy_window){side, side, side}));
     x = convoy_model_relu(model, convoy_model_linear(model, "affine1", convoy_model_relu(model, x), 4096));
     convoy_model_begin_layer(model, "fc");
     return x;

@@ -4,6 +4,7 @@
 
 #include "cli/arguments.h"
 #include "cli/dialect.h"
+#include "cli/witness.h"
 #include "tools/record.h"
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2, EXIT_VERDICT = 3, EXIT_STOPPED = 75 };
@@ -98,12 +99,14 @@ int main(int argc, char **argv) {
     if (cvy_arguments_hold(argc, argv, "--json"))
         cvy_console_use_json(&call.console);
 
+    pid_t witness = cvy_witness_start();
     convoy_error err = {0};
     convoy_status status = run(&call, argc, argv, &err);
     if (call.cluster && status != CONVOY_OK && status != CONVOY_STOPPED)
         convoy_cluster_abort(call.cluster, &err);
     status = finish_output(&call, status, &err);
 
+    cvy_witness_dismiss(witness);
     convoy_cluster_destroy(call.cluster);
     convoy_model_destroy(call.model);
     convoy_options_destroy(call.options);

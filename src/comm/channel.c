@@ -5,30 +5,40 @@
 
 #include "base/sizes.h"
 
-/* A sum's piece and MPI's temporary copy of it should stay in the cache, yet each rank's share of the piece
- * should be long enough to fill a network. */
-enum { LEAST_SUM_BYTES = 2 << 20, SUM_BYTES_PER_RANK = 512 << 10, MOST_SUM_BYTES = 64 << 20 };
-
-static int64_t wire_bytes(WireType type) {
-    return type == WIRE_BYTE ? 1 : type == WIRE_F64 ? 8 : type == WIRE_F32 ? 4 : 2;
-}
+/* A piece and MPI's temporary copy of it should stay in the cache, yet each rank's share of a collective's
+ * piece should be long enough to fill a network. The first piece is short: it tells the MPI thread that the
+ * peers have arrived, and that polling fast is now worthwhile. */
+enum {
+    FIRST_PIECE_BYTES = 32 << 10,
+    PIECE_BYTES = 2 << 20,
+    BYTES_PER_RANK = 512 << 10,
+    MOST_ROUND_BYTES = 64 << 20
+};
 
 static bool is_sum(const Message *message) {
     return message->kind == CALL_REDUCE || message->kind == CALL_ALL_REDUCE;
 }
 
+/* In elements; the message's count past its last piece. */
+static int64_t piece_begin(const Message *message, int64_t piece_bytes, int64_t index) {
+    int64_t element_bytes = cvy_wire_bytes(message->type);
+    int64_t first = cvy_min(piece_bytes, FIRST_PIECE_BYTES) / element_bytes;
+    return index == 0 ? 0 : cvy_min(first + (index - 1) * (piece_bytes / element_bytes), message->count);
+}
+
 static int64_t count_pieces(const Message *message, int64_t piece_bytes) {
-    return cvy_ceil_div(message->count, piece_bytes / wire_bytes(message->type));
+    int64_t rest = message->count - piece_begin(message, piece_bytes, 1);
+    return (message->count > 0) + cvy_ceil_div(rest, piece_bytes / cvy_wire_bytes(message->type));
 }
 
 static MpiCall cut_piece(const Channel *channel, const Message *message, int64_t piece_bytes, int64_t index) {
-    int64_t length = piece_bytes / wire_bytes(message->type), begin = index * length;
-    char *data = (char *)message->data + begin * wire_bytes(message->type);
+    int64_t begin = piece_begin(message, piece_bytes, index);
+    char *data = (char *)message->data + begin * cvy_wire_bytes(message->type);
     return (MpiCall){.kind = message->kind,
                      .communicator = channel->communicator,
                      .in = data,
                      .out = data,
-                     .count = (int)cvy_min(length, message->count - begin),
+                     .count = (int)(piece_begin(message, piece_bytes, index + 1) - begin),
                      .type = message->type,
                      .peer = message->peer,
                      .tag = message->tag};
@@ -52,7 +62,7 @@ static convoy_status collect_round(Channel *channel, const Message *messages, in
         if (call.kind == CALL_REDUCE && call.peer != channel->rank) {
             call.out = NULL;
         } else if (is_sum(message)) {
-            int64_t size_bytes = call.count * wire_bytes(call.type);
+            int64_t size_bytes = call.count * cvy_wire_bytes(call.type);
             call.in = memcpy(channel->addends.items + used_bytes, call.out, (size_t)size_bytes);
             used_bytes += size_bytes;
         }
@@ -62,15 +72,14 @@ static convoy_status collect_round(Channel *channel, const Message *messages, in
 }
 
 convoy_status cvy_channel_collect(Channel *channel, const Message *messages, int count, convoy_error *err) {
-    int64_t piece_bytes = channel->message_bytes, rounds = 0, addend_bytes = 0;
-    if (is_sum(messages)) {
-        int64_t round_bytes = cvy_max(LEAST_SUM_BYTES, (int64_t)SUM_BYTES_PER_RANK * channel->size);
-        piece_bytes = cvy_min(piece_bytes, cvy_round_up(cvy_min(round_bytes, MOST_SUM_BYTES) / count, 64));
-    }
+    int64_t round_bytes =
+        cvy_min(cvy_max(PIECE_BYTES, (int64_t)BYTES_PER_RANK * channel->size), MOST_ROUND_BYTES);
+    int64_t piece_bytes = cvy_min(channel->message_bytes, cvy_round_up(round_bytes / count, 64));
+    int64_t rounds = 0, addend_bytes = 0;
     for (const Message *message = messages; message < messages + count; message++) {
         rounds = cvy_max(rounds, count_pieces(message, piece_bytes));
         addend_bytes +=
-            is_sum(message) ? cvy_min(piece_bytes, message->count * wire_bytes(message->type)) : 0;
+            is_sum(message) ? cvy_min(piece_bytes, message->count * cvy_wire_bytes(message->type)) : 0;
     }
     MpiCall *calls = malloc((size_t)count * sizeof *calls);
     convoy_status status =
@@ -103,15 +112,15 @@ convoy_status cvy_channel_all_gather(Channel *channel, const void *mine, int64_t
 /* All pieces are posted at once, or one transfer could hold up another. */
 convoy_status cvy_channel_begin_transfers(const Channel *channel, const Message *messages, int count,
                                           Job *job, convoy_error *err) {
-    int64_t pieces = 0;
+    int64_t pieces = 0, piece_bytes = cvy_min(channel->message_bytes, PIECE_BYTES);
     for (int i = 0; i < count; i++)
-        pieces += count_pieces(&messages[i], channel->message_bytes);
+        pieces += count_pieces(&messages[i], piece_bytes);
     *job = (Job){.calls = malloc((size_t)(pieces + 1) * sizeof(MpiCall))};
     if (!job->calls)
         return CVY_OUT_OF_MEMORY(err);
     for (int i = 0; i < count; i++)
-        for (int64_t index = 0; index < count_pieces(&messages[i], channel->message_bytes); index++)
-            job->calls[job->call_count++] = cut_piece(channel, &messages[i], channel->message_bytes, index);
+        for (int64_t index = 0; index < count_pieces(&messages[i], piece_bytes); index++)
+            job->calls[job->call_count++] = cut_piece(channel, &messages[i], piece_bytes, index);
     cvy_mpi_begin(channel->mpi, job);
     return CONVOY_OK;
 }

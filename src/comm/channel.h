@@ -1,4 +1,4 @@
-/* Messages of any size among some ranks, on host memory. MPI counts in `int`, so they travel in pieces. */
+/* Messages of any size among some ranks, on host memory. They travel in pieces, since MPI counts in `int`. */
 #pragma once
 
 #include "base/array.h"

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/device.h"
 #include "base/sizes.h"
 #include "comm/world.h"
 
@@ -40,7 +41,7 @@ convoy_status convoy_cluster_all_gather(convoy_cluster *cluster, const void *min
 
 static convoy_status time_all_reduce(World *world, float *values, int64_t count, double *seconds_by_rank,
                                      convoy_error *err) {
-    /* The first one opens the connections, touches the pages and brings the ranks into step. */
+    /* The first one opens the connections and brings the ranks into step. */
     CVY_TRY(cvy_world_sum_floats(world, values, count, err));
     int64_t start_ns = cvy_now_ns();
     for (int i = 0; i < TIMED_ALL_REDUCES; i++)
@@ -56,15 +57,17 @@ convoy_status convoy_cluster_measure_all_reduce(convoy_cluster *cluster, int64_t
     if (ranks == 1)
         return CONVOY_OK;
     int64_t count = cvy_max(size_bytes / (int64_t)sizeof(float), 1);
-    float *values = calloc((size_t)count, sizeof *values);
+    Device host = cvy_host_device(); /* memory like that of real gradients */
+    void *values;
+    CVY_TRY(host.allocate(&host, MEMORY_DEVICE, count * (int64_t)sizeof(float), &values, err));
     double *seconds = calloc((size_t)ranks, sizeof *seconds), slowest = 0;
     convoy_status status =
-        values && seconds ? time_all_reduce(cluster, values, count, seconds, err) : CVY_OUT_OF_MEMORY(err);
+        seconds ? time_all_reduce(cluster, values, count, seconds, err) : CVY_OUT_OF_MEMORY(err);
     for (int rank = 0; status == CONVOY_OK && rank < ranks; rank++)
         slowest = seconds[rank] > slowest ? seconds[rank] : slowest;
     if (status == CONVOY_OK)
         *bytes_per_second = (double)count * sizeof(float) / slowest;
-    free(values);
+    host.release(&host, MEMORY_DEVICE, values, count * (int64_t)sizeof(float));
     free(seconds);
     return status;
 }

@@ -33,6 +33,10 @@ typedef enum {
 
 typedef enum { WIRE_BYTE, WIRE_F64, WIRE_F32, WIRE_BF16, WIRE_F16 } WireType;
 
+static inline int cvy_wire_bytes(WireType type) {
+    return type == WIRE_BYTE ? 1 : type == WIRE_F64 ? 8 : type == WIRE_F32 ? 4 : 2;
+}
+
 enum { ANY_PEER = -1, MAX_TAG = 32767 };
 
 /* One nonblocking call. */

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/sizes.h"
+#include "comm/pace.h"
 #include "comm/watch.h"
 
 #define MILLISECONDS(count) ((int64_t)(count)*1000000)
@@ -17,8 +18,6 @@ enum {
     FAREWELL_MS = 200,         /* for a failure's notices to leave and nearly finished calls to end */
     FAILED_CLOSE_MS = 1500,    /* for the other ranks to join in ending MPI after a failure */
     SHORTEST_START_MS = 20000, /* for MPI to start or end, where no rank is known to be missing */
-    SHORTEST_SLEEP_NS = 10000, /* less is not worth leaving the processor for */
-    BUSY_POLL_NS = 60000       /* a poll that takes more processor time than this has moved data */
 };
 
 typedef enum { STATE_STARTING, STATE_RUNNING, STATE_FAILING, STATE_FAILED, STATE_ENDED } State;
@@ -33,8 +32,13 @@ struct MpiThread {
     const MpiModule *module;
     Launcher launcher;
     MpiSession session;
-    Watch *watch;
     pthread_t thread;
+
+    /* The thread's own. */
+    Watch *watch;
+    WatchState times;
+    Pace pace;
+    int64_t turn_start_ns;
 
     pthread_mutex_t lock; /* guards all below; never held inside MPI */
     pthread_cond_t work, news;
@@ -118,99 +122,90 @@ static void serve_group_request(MpiThread *self) {
 }
 
 /* Whether the job is complete. */
-static bool advance_job(MpiThread *self, Job *job, int64_t now_ns) {
-    bool posts = !job->is_posted, is_pending = false;
+static bool advance_job(MpiThread *self, Job *job) {
+    bool posts = !job->is_posted;
     if (job->is_broken || (posts && self->state == STATE_FAILING))
         return false;
-    if (posts)
-        job->is_posted = true, job->posted_ns = now_ns;
-    int code = 0;
+    int code = 0, done = job->done_count;
     pthread_mutex_unlock(&self->lock);
     for (int i = 0; posts && !code && i < job->call_count; i++)
         code = self->module->post(&self->session, &job->calls[i]);
-    for (int i = 0; !code && !is_pending && i < job->call_count; i++) {
-        code = self->module->test(&job->calls[i]);
-        is_pending = job->calls[i].is_pending;
-    }
+    while (!code && done < job->call_count && !(code = self->module->test(&job->calls[done])) &&
+           !job->calls[done].is_pending)
+        done++;
     pthread_mutex_lock(&self->lock);
-    job->is_broken = code != 0;
+    if (posts || done > job->done_count) {
+        job->moved_ns = self->times.now_ns;
+        cvy_pace_note_movement(&self->pace, done < job->call_count ? &job->calls[done] : NULL);
+    }
+    job->is_posted = true, job->is_broken = code != 0, job->done_count = done;
     if (code)
         fail_in_mpi(self, code);
-    return !code && !is_pending;
+    return !code && done == job->call_count;
 }
 
-/* Whether any job began or ended. */
-static bool advance_jobs(MpiThread *self, WatchState *times) {
-    bool has_moved = false;
+static void advance_jobs(MpiThread *self) {
+    WatchState *times = &self->times;
     times->waited_ns = 0;
     for (Job **link = &self->jobs, *job; !self->is_stuck && (job = *link);) {
-        has_moved |= !job->is_posted;
-        if (advance_job(self, job, times->now_ns)) {
+        if (advance_job(self, job)) {
             *link = job->next;
-            job->is_done = has_moved = true;
+            job->is_done = true;
             pthread_cond_broadcast(&self->news);
             continue;
         }
         if (job->is_posted && !job->is_patient)
-            times->waited_ns = cvy_max(times->waited_ns, times->now_ns - job->posted_ns);
+            times->waited_ns = cvy_max(times->waited_ns, times->now_ns - job->moved_ns);
         link = &job->next;
     }
-    return has_moved;
 }
 
-static void keep_watch(MpiThread *self, WatchState *times) {
+static void keep_watch(MpiThread *self) {
     convoy_error reason;
-    times->timeout_ns = self->timeout_ns, times->collectives = self->collectives;
+    self->times.timeout_ns = self->timeout_ns, self->times.collectives = self->collectives;
     pthread_mutex_unlock(&self->lock);
-    convoy_status status = cvy_watch_poll(self->watch, times, &reason);
+    convoy_status status = cvy_watch_poll(self->watch, &self->times, &reason);
     pthread_mutex_lock(&self->lock);
     if (status != CONVOY_OK)
         fail(self, &reason);
 }
 
-static int64_t thread_time_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
-typedef struct {
-    WatchState times;
-    int64_t real_ns, moved_ns;
-} Pace;
-
-/* One poll, then a sleep that grows with the time since anything moved. */
-static void take_turn(MpiThread *self, Pace *pace) {
-    int64_t real_ns = cvy_now_ns(), turn_ns = cvy_min(real_ns - pace->real_ns, MILLISECONDS(LONGEST_TURN_MS));
-    pace->real_ns = real_ns;
-    pace->times.now_ns += turn_ns;
-    pace->times.idle_ns = self->jobs && !self->is_closing ? 0 : pace->times.idle_ns + turn_ns;
+/* One poll, and the sleep after it. */
+static void take_turn(MpiThread *self) {
+    WatchState *times = &self->times;
+    int64_t real_ns = cvy_now_ns(),
+            turn_ns = cvy_min(real_ns - self->turn_start_ns, MILLISECONDS(LONGEST_TURN_MS));
+    self->turn_start_ns = real_ns;
+    times->now_ns += turn_ns;
+    times->idle_ns = self->jobs && !self->is_closing ? 0 : times->idle_ns + turn_ns;
     self->turns++;
 
-    int64_t before_ns = thread_time_ns();
-    keep_watch(self, &pace->times);
+    cvy_pace_begin_poll(&self->pace);
+    keep_watch(self);
     if (self->group.is_asked && self->state == STATE_RUNNING)
         serve_group_request(self);
-    if (advance_jobs(self, &pace->times) || thread_time_ns() - before_ns > BUSY_POLL_NS)
-        pace->moved_ns = pace->times.now_ns;
-
+    advance_jobs(self);
+    int64_t sleep_ns = cvy_pace_end_poll(&self->pace, self->jobs && self->jobs->is_patient);
     bool is_calm = self->state != STATE_FAILING && !self->is_closing && !self->group.is_asked;
-    int64_t longest_ns = MILLISECONDS(self->jobs && self->jobs->is_patient ? 10 : 1);
-    int64_t sleep_ns = cvy_min((pace->times.now_ns - pace->moved_ns) / 8, longest_ns);
     if (!self->jobs)
         sleep_ns = is_calm ? cvy_min(MILLISECONDS(TICK_MS), self->timeout_ns / 8) : MILLISECONDS(1);
-    if (sleep_ns > SHORTEST_SLEEP_NS)
+    if (sleep_ns > 0) {
         wait_for(self, &self->work, sleep_ns);
+        return;
+    }
+    pthread_mutex_unlock(&self->lock);
+    cvy_pace_yield(&self->pace);
+    pthread_mutex_lock(&self->lock);
 }
 
 /* False where calls were left unfinished: their buffers are about to be freed, so MPI must not run again. */
-static bool bid_farewell(MpiThread *self, Pace *pace) {
+static bool bid_farewell(MpiThread *self) {
     convoy_error reason = self->failure;
     pthread_mutex_unlock(&self->lock);
     cvy_watch_announce_failure(self->watch, &reason);
     pthread_mutex_lock(&self->lock);
-    for (int64_t end_ns = pace->times.now_ns + MILLISECONDS(FAREWELL_MS); pace->times.now_ns < end_ns;)
-        take_turn(self, pace);
+    for (int64_t end_ns = self->times.now_ns + MILLISECONDS(FAREWELL_MS); self->times.now_ns < end_ns;)
+        take_turn(self);
     bool is_clean = true;
     for (const Job *job = self->jobs; job && !self->is_stuck; job = job->next)
         is_clean &= !job->is_posted;
@@ -219,17 +214,17 @@ static bool bid_farewell(MpiThread *self, Pace *pace) {
     return is_clean;
 }
 
-static void end_mpi(MpiThread *self, Pace *pace) {
+static void end_mpi(MpiThread *self) {
     MpiCall barrier = {.kind = CALL_BARRIER, .communicator = self->session.notices};
     Job all_leave = {.calls = &barrier, .call_count = 1, .is_patient = true};
     State state = self->state;
-    int64_t end_ns = state == STATE_FAILED ? pace->times.now_ns + MILLISECONDS(FAILED_CLOSE_MS) : INT64_MAX;
+    int64_t end_ns = state == STATE_FAILED ? self->times.now_ns + MILLISECONDS(FAILED_CLOSE_MS) : INT64_MAX;
     cvy_watch_announce_leaving(self->watch, self->collectives);
     self->jobs = &all_leave;
-    while (!all_leave.is_done && pace->times.now_ns < end_ns && !self->is_stuck) {
-        take_turn(self, pace);
+    while (!all_leave.is_done && self->times.now_ns < end_ns && !self->is_stuck) {
+        take_turn(self);
         if (self->state != state) {
-            state = self->state, end_ns = pace->times.now_ns + MILLISECONDS(FAILED_CLOSE_MS);
+            state = self->state, end_ns = self->times.now_ns + MILLISECONDS(FAILED_CLOSE_MS);
             cvy_watch_announce_failure(self->watch, &self->failure);
         }
     }
@@ -246,15 +241,15 @@ static void *run_thread(void *argument) {
     MpiThread *self = argument;
     pthread_mutex_lock(&self->lock);
     start_mpi(self);
-    Pace pace = {.real_ns = cvy_now_ns()};
+    self->turn_start_ns = cvy_now_ns();
     bool may_call = self->state == STATE_RUNNING;
     while (may_call && !self->is_stuck && !self->is_closing) {
-        take_turn(self, &pace);
+        take_turn(self);
         if (self->state == STATE_FAILING)
-            may_call = bid_farewell(self, &pace);
+            may_call = bid_farewell(self);
     }
     if (may_call && !self->is_stuck)
-        end_mpi(self, &pace);
+        end_mpi(self);
     set_state(self, STATE_ENDED);
     pthread_mutex_unlock(&self->lock);
     return NULL;
@@ -379,7 +374,6 @@ void cvy_mpi_set_timeout(MpiThread *self, double timeout_seconds) {
 }
 
 void cvy_mpi_begin(MpiThread *self, Job *job) {
-    job->next = NULL, job->is_posted = job->is_broken = job->is_done = false;
     pthread_mutex_lock(&self->lock);
     if (self->state == STATE_RUNNING && !self->is_stuck) {
         Job **link = &self->jobs;

@@ -15,8 +15,10 @@ typedef struct Job {
     int call_count;
     bool is_patient; /* no rank is to blame if it takes long */
 
+    /* The rest starts as zero. */
     struct Job *next;
-    int64_t posted_ns;
+    int done_count;
+    int64_t moved_ns;
     bool is_posted, is_broken, is_done;
 } Job;
 

@@ -89,7 +89,6 @@ static convoy_status join_ranks(World *world, const Launcher *launcher, double t
     return survey_ranks(world, message_bytes, err);
 }
 
-/* When a rank is killed, MPICH's launcher ends the others at once and names only the process. */
 static void log_ranks(const World *world, const convoy_logger *logger) {
     const WorldInfo *info = &world->info;
     char processes[LISTED_RANKS * 12 + 1] = "";

@@ -1,8 +1,8 @@
 /* Misbehaves on rank 1 as its argument says, for tests/e2e/test_ranks.py. */
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "comm/world.h"
@@ -10,16 +10,17 @@
 /* More bytes than an `int` counts. Untouched pages cost the sender nothing. */
 static convoy_status broadcast_over_2_gib(World *world, convoy_error *err) {
     const int64_t size_bytes = ((int64_t)2 << 30) + 5, stride = size_bytes / 7;
-    char *data = calloc((size_t)size_bytes, 1);
-    if (!data)
+    char *data = mmap(NULL, (size_t)size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (data == MAP_FAILED)
         return CVY_OUT_OF_MEMORY(err);
+    madvise(data, (size_t)size_bytes, MADV_HUGEPAGE);
     for (int i = 0; cvy_world_info(world)->rank == 0 && i < 8; i++)
         data[size_bytes - 1 - i * (stride - 1)] = (char)(i + 1);
     convoy_status status = cvy_world_broadcast(world, data, size_bytes, 0, err);
     for (int i = 0; status == CONVOY_OK && i < 8; i++)
         if (data[size_bytes - 1 - i * (stride - 1)] != i + 1)
             status = CVY_FAIL(err, CONVOY_ERROR_INTERNAL, "mark %d did not arrive", i);
-    free(data);
+    munmap(data, (size_t)size_bytes);
     return status;
 }
 
