@@ -42,7 +42,7 @@ static void each_wait_around_communication_is_missed(void **state) {
     request.replicas = 2;
     for (DroppedWaits dropped = DROP_NO_WAITS; dropped <= DROP_WAITS_AFTER_COMM; dropped++) {
         standin()->settings.dropped_waits = dropped;
-        double distance = distance_from_reference(request, (const int[]){0, 1}, "nccl");
+        double distance = distance_from_reference(request, (const int[]){0, 1}, "nccl", 0);
         assert_true(dropped == DROP_NO_WAITS ? distance < 1e-3 : distance > 0.1);
     }
     convoy_model_destroy(model);

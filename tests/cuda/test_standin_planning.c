@@ -12,26 +12,30 @@ typedef struct {
     int batch;
 } Workload;
 
-/* The other ResNets repeat these shapes. The wide AmoebaNets run as pipelines of one-image chunks. */
+/* The wide AmoebaNets run as pipelines of one-image chunks. */
 static const Workload workloads[] = {
-    {"resnet18", 256},          {"resnet34", 256},        {"resnet50", 256},        {"resnet101", 256},
-    {"resnet152", 256},         {"resnet50-v1", 256},     {"resnet20", 128},        {"resnet50", 1},
-    {"amoebanetd-18x208", 128}, {"amoebanetd-18x416", 1}, {"amoebanetd-18x544", 1}, {"amoebanetd-72x512", 1}};
+    {"resnet50", 256},        {"resnet18", 256},        {"resnet34", 256},       {"resnet101", 256},
+    {"resnet152", 256},       {"resnet50-v1", 256},     {"resnet20", 128},       {"amoebanetd-18x208", 128},
+    {"amoebanetd-18x416", 1}, {"amoebanetd-18x544", 1}, {"amoebanetd-72x512", 1}};
 
 static bool is_convolution(const NodeSpec *spec) {
     return spec->op == OP_CONV || spec->op == OP_CONV_DATA_GRAD || spec->op == OP_CONV_WEIGHT_GRAD;
 }
 
-static void prepare_convolution(Backend *backend, const NodeSpec *spec, bool wants_tensor_cores) {
+static void prepare_convolution(Backend *backend, const BackendConfig *config, const Workload *workload,
+                                const NodeSpec *spec) {
     convoy_error err;
     void *kernel;
     int64_t plans = standin()->plans_made;
     ASSERT_OK(backend->ops->prepare(backend, spec, &kernel, &err));
     backend->ops->release(backend, kernel);
-    if (standin()->plans_made > plans && standin()->last_plan_used_tensor_cores != wants_tensor_cores) {
+    /* For some small shapes, cuDNN's first choice does without tensor cores in any precision. */
+    bool forbids = config->dtype == DTYPE_F32 && !config->tf32;
+    bool expects = config->dtype != DTYPE_F32 && workload == workloads;
+    if (standin()->plans_made > plans && (standin()->last_plan_used_tensor_cores ? forbids : expects)) {
         char text[200];
         cvy_spec_describe(spec, text, sizeof text);
-        print_error("%s: tensor cores are %s\n", text, wants_tensor_cores ? "unused" : "used in true fp32");
+        fail_msg("%s: tensor cores are %s", text, expects ? "unused" : "used in true fp32");
     }
 }
 
@@ -49,7 +53,7 @@ static void prepare_workload(Backend *backend, const BackendConfig *config, cons
     for (int64_t i = 0; i < nodes->count; i++) {
         directions[nodes->items[i].spec.op] = true;
         if (is_convolution(&nodes->items[i].spec))
-            prepare_convolution(backend, &nodes->items[i].spec, config->dtype != DTYPE_F32 || config->tf32);
+            prepare_convolution(backend, config, workload, &nodes->items[i].spec);
     }
     assert_true(directions[OP_CONV] && directions[OP_CONV_DATA_GRAD] && directions[OP_CONV_WEIGHT_GRAD]);
     cvy_plan_destroy(plan);

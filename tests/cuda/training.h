@@ -8,9 +8,9 @@
 #include "support/rig.h"
 
 /* Eager, then captured, then replayed. The rate changes, which a graph must not freeze. */
-static inline void train_three_steps(Rig *rig) {
+static inline void train_three_steps(Rig *rig, uint64_t seed) {
     for (int step = 0; step < 3; step++) {
-        rig_feed(rig, (uint64_t)step);
+        rig_feed(rig, 3 * seed + (uint64_t)step);
         rig_step(rig, 1e-3f * (float)(1 + step));
     }
 }
@@ -25,9 +25,9 @@ static inline Values scores_of(Rig *rig) {
 }
 
 /* The weights as a change from their start, which is far smaller than they are. */
-static inline Values trained_change(Rig *rig) {
+static inline Values trained_change(Rig *rig, uint64_t seed) {
     Values before = rig_parameters(rig, SLOT_VALUE);
-    train_three_steps(rig);
+    train_three_steps(rig, seed);
     Values change = rig_parameters(rig, SLOT_VALUE);
     for (int64_t i = 0; i < change.count; i++)
         change.values[i] -= before.values[i];
@@ -37,13 +37,14 @@ static inline Values trained_change(Rig *rig) {
 
 /* The largest relative distance: of the weights' change, the running statistics, and an evaluation's scores.
  */
-static inline double distance_from_reference(PlanRequest request, const int *gpus, const char *fabric) {
+static inline double distance_from_reference(PlanRequest request, const int *gpus, const char *fabric,
+                                             uint64_t seed) {
     request.evaluates = true;
     Rig rig = rig_create_on_gpus(gpus, request);
     request.host_parameters = false;
     Rig plain = rig_create("reference", request);
     assert_string_equal(cvy_engine_fabric_name(rig.engine), fabric);
-    double distance = rig_distance(trained_change(&rig), trained_change(&plain));
+    double distance = rig_distance(trained_change(&rig, seed), trained_change(&plain, seed));
     distance = fmax(distance, rig_distance(rig_statistics(&rig), rig_statistics(&plain)));
     distance = fmax(distance, rig_distance(scores_of(&rig), scores_of(&plain)));
     rig_destroy(&rig);

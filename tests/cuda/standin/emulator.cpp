@@ -1,5 +1,10 @@
+/* Fibers switch by _longjmp, which needs no system call, but which the fortified version would refuse. */
+#undef _FORTIFY_SOURCE
+
 #include <algorithm>
 #include <map>
+#include <set>
+#include <setjmp.h>
 #include <string>
 #include <ucontext.h>
 #include <vector>
@@ -23,45 +28,58 @@ struct Launch {
 
 /* A fiber runs one thread after another until one of them stops at a barrier. */
 struct Fiber {
-    ucontext_t context;
+    jmp_buf context;
+    bool exists;
     unsigned thread;
-    int barrier; /* where it waits; 0 once it has finished */
+    int barrier; /* where it waits */
     alignas(16) char stack[32 << 10];
 };
 
 const Launch *current;
 Fiber fibers[BLOCK_THREADS], *running;
-ucontext_t scheduler;
+jmp_buf scheduler;
 int started, finished;
 std::map<int, std::vector<float>> shared;
 std::vector<std::pair<std::string, int>> barriers;
+std::set<const void *> loaded;
 
 unsigned in_order(unsigned index, unsigned count) {
     return convoy_standin.settings.descends ? count - 1 - index : index;
 }
 
+void yield() {
+    if (!_setjmp(running->context))
+        _longjmp(scheduler, 1);
+}
+
 void run_threads() {
-    for (; started < BLOCK_THREADS; finished++) {
-        threadIdx.x = running->thread = in_order(started++, BLOCK_THREADS);
-        current->thread(current->call);
+    for (;; yield()) {
+        for (; started < BLOCK_THREADS; finished++) {
+            threadIdx.x = running->thread = in_order(started++, BLOCK_THREADS);
+            current->thread(current->call);
+        }
     }
-    running->barrier = 0;
+}
+
+[[noreturn]] void create_and_enter(Fiber *fiber) {
+    static ucontext_t entry;
+    getcontext(&entry);
+    entry.uc_stack.ss_sp = fiber->stack;
+    entry.uc_stack.ss_size = sizeof fiber->stack;
+    makecontext(&entry, run_threads, 0);
+    fiber->exists = true;
+    setcontext(&entry);
+    standin_fail("cannot start a fiber");
 }
 
 void resume(Fiber *fiber) {
     running = fiber;
     threadIdx.x = fiber->thread;
-    swapcontext(&scheduler, &fiber->context);
-}
-
-void start(Fiber *fiber) {
-    /* Reading the context is a system call, and makecontext can reuse one. */
-    if (!fiber->context.uc_link)
-        getcontext(&fiber->context);
-    fiber->context.uc_stack = {fiber->stack, 0, sizeof fiber->stack};
-    fiber->context.uc_link = &scheduler;
-    makecontext(&fiber->context, run_threads, 0);
-    resume(fiber);
+    if (_setjmp(scheduler))
+        return;
+    if (!fiber->exists)
+        create_and_enter(fiber);
+    _longjmp(fiber->context, 1);
 }
 
 void run_block() {
@@ -70,7 +88,7 @@ void run_block() {
     started = finished = 0;
     int count = 0;
     while (started < BLOCK_THREADS)
-        start(&fibers[count++]);
+        resume(&fibers[count++]);
     while (finished < BLOCK_THREADS) {
         for (int i = 0; i < count; i++)
             REQUIRE(finished == 0 && fibers[i].barrier == fibers[0].barrier, "threads diverge at a barrier");
@@ -102,7 +120,20 @@ void emulator_barrier(const char *file, int line) {
     if ((int)index + 1 == convoy_standin.settings.dropped_barrier)
         return;
     running->barrier = (int)index + 1;
-    swapcontext(&running->context, &scheduler);
+    yield();
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *, const void *kernel) {
+    standin_enter();
+    loaded.insert(kernel);
+    standin_leave();
+    return convoy_standin.settings.lacks_kernel_image ? cudaErrorNoKernelImageForDevice : cudaSuccess;
+}
+
+void emulator_require_loaded(const void *kernel) {
+    standin_enter();
+    REQUIRE(loaded.count(kernel), "a kernel is launched that was not loaded beforehand");
+    standin_leave();
 }
 
 float *emulator_shared(int count) {

@@ -14,6 +14,7 @@ extern dim3 threadIdx, blockIdx, gridDim;
 void emulator_barrier(const char *file, int line);
 /* As on the GPU, there is one array for each size. */
 float *emulator_shared(int count);
+void emulator_require_loaded(const void *kernel);
 cudaError_t emulator_launch(void (*thread)(const void *call), const void *call, size_t size_bytes, dim3 grid,
                             cudaStream_t stream);
 
@@ -23,6 +24,7 @@ template <int Count> float *shared_floats() {
 
 template <class Args> cudaError_t launch(void (*kernel)(Args), dim3 grid, Args args, cudaStream_t stream) {
     static_assert(sizeof args <= 4096, "a kernel's arguments are limited to 4 KiB");
+    emulator_require_loaded((const void *)kernel);
     struct Call {
         void (*kernel)(Args);
         Args args;

@@ -250,11 +250,6 @@ cudaError_t cudaDeviceGetPCIBusId(char *text, int capacity, int gpu) {
     return cudaErrorNotSupported;
 }
 
-cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const void *kernel) {
-    (void)attributes, (void)kernel;
-    return convoy_standin.settings.lacks_kernel_image ? cudaErrorNoKernelImageForDevice : cudaSuccess;
-}
-
 cudaError_t cudaGetLastError(void) {
     return cudaSuccess;
 }

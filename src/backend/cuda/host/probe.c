@@ -69,11 +69,21 @@ static convoy_status find_gpu(int gpu, int *count, struct cudaDeviceProp *card, 
     return cvy_cuda_check(cudaGetDeviceProperties(card, gpu), "reading the GPU's properties", err);
 }
 
+static cudaError_t load_kernels(void) {
+    static cudaError_t (*const loaders[])(void) = {cvy_load_copy_kernels, cvy_load_loss_kernels,
+                                                   cvy_load_map_kernels,  cvy_load_norm_kernels,
+                                                   cvy_load_pool_kernels, cvy_load_update_kernels};
+    cudaError_t result = cudaSuccess;
+    for (int i = 0; i < CVY_COUNT_OF(loaders) && result == cudaSuccess; i++)
+        result = loaders[i]();
+    return result;
+}
+
 static convoy_status check_card(const BackendConfig *config, const struct cudaDeviceProp *card,
                                 convoy_error *err) {
     bool is_before_turing = card->major * 10 + card->minor < 75;
     CUDA_TRY(cudaSetDevice(config->gpu), "opening the GPU");
-    cudaError_t result = cvy_kernels_check();
+    cudaError_t result = load_kernels();
     if (result == cudaErrorNoKernelImageForDevice || result == cudaErrorInvalidDeviceFunction ||
         result == cudaErrorUnsupportedPtxVersion || result == cudaErrorInvalidKernelImage) {
         (void)cudaGetLastError();

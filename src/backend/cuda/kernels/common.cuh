@@ -28,6 +28,14 @@ template <int Count> __device__ __forceinline__ float *shared_floats() {
 #define DEVICE static __device__ __forceinline__
 #define KERNEL static __global__ void __launch_bounds__(BLOCK_THREADS, 2)
 
+template <class... Kernels> cudaError_t load_kernels(Kernels *...kernels) {
+    cudaFuncAttributes attributes;
+    cudaError_t status = cudaSuccess;
+    ((status = status != cudaSuccess ? status : cudaFuncGetAttributes(&attributes, (const void *)kernels)),
+     ...);
+    return status;
+}
+
 /* For kernels that take one item a thread, and loop where there are more. */
 static inline dim3 blocks_for(int64_t items) {
     int64_t blocks = (items + BLOCK_THREADS - 1) / BLOCK_THREADS;

@@ -44,7 +44,6 @@ cudaError_t cvy_launch_sum(const SumArgs *args, cudaStream_t stream) {
     return launch(sum_kernel, blocks_for(quad_count(args->to)), *args, stream);
 }
 
-cudaError_t cvy_kernels_check(void) {
-    cudaFuncAttributes attributes;
-    return cudaFuncGetAttributes(&attributes, (const void *)copy_kernel);
+cudaError_t cvy_load_copy_kernels(void) {
+    return load_kernels(copy_kernel, sum_kernel);
 }

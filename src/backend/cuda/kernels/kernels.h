@@ -110,8 +110,14 @@ cudaError_t cvy_launch_loss(const LossArgs *args, cudaStream_t stream);
 cudaError_t cvy_launch_squares(const SquaresArgs *args, cudaStream_t stream);
 cudaError_t cvy_launch_optimizer(const OptimizerArgs *args, cudaStream_t stream);
 
-/* Fails where the current GPU can run none of the architectures that the kernels were compiled for. */
-cudaError_t cvy_kernels_check(void);
+/* CUDA would load each kernel at its first launch, which may wait for the whole GPU, and so for an NCCL peer
+ * that in turn waits for this process. These load them beforehand, and fail where the GPU cannot run them. */
+cudaError_t cvy_load_copy_kernels(void);
+cudaError_t cvy_load_loss_kernels(void);
+cudaError_t cvy_load_map_kernels(void);
+cudaError_t cvy_load_norm_kernels(void);
+cudaError_t cvy_load_pool_kernels(void);
+cudaError_t cvy_load_update_kernels(void);
 
 #ifdef __cplusplus
 }

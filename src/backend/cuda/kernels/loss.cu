@@ -72,3 +72,7 @@ cudaError_t cvy_launch_loss(const LossArgs *args, cudaStream_t stream) {
     PartialSums sums = {args->partials, args->scores.n, args->summary};
     return status != cudaSuccess ? status : launch(add_partials_kernel, dim3(2), sums, stream);
 }
+
+cudaError_t cvy_load_loss_kernels(void) {
+    return load_kernels(loss_kernel, loss_grad_kernel, add_partials_kernel);
+}

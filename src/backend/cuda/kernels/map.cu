@@ -230,3 +230,13 @@ cudaError_t cvy_launch_map(const MapArgs *args, cudaStream_t stream) {
 cudaError_t cvy_launch_norm_grad(const NormGradArgs *args, cudaStream_t stream) {
     return launch_any(*args, stream);
 }
+
+template <int... Types> static cudaError_t load_types() {
+    return load_kernels(totals_kernel, map_kernel<Types, 1, false>..., map_kernel<Types, 1, true>...,
+                        map_kernel<Types, QUAD, false>..., map_kernel<Types, QUAD, true>...,
+                        norm_grad_kernel<Types, 1>..., norm_grad_kernel<Types, QUAD>...);
+}
+
+cudaError_t cvy_load_map_kernels(void) {
+    return load_types<DTYPE_F32, DTYPE_BF16, DTYPE_F16>();
+}

@@ -63,3 +63,7 @@ KERNEL norm_kernel(const NormArgs args) {
 cudaError_t cvy_launch_norm(const NormArgs *args, cudaStream_t stream) {
     return launch(norm_kernel, blocks_for(args->x.c), *args, stream);
 }
+
+cudaError_t cvy_load_norm_kernels(void) {
+    return load_kernels(norm_kernel);
+}

@@ -98,3 +98,8 @@ cudaError_t cvy_launch_pool(const PoolArgs *args, cudaStream_t stream) {
         kernel = pool_grad_kernel<true>;
     return launch(kernel, blocks_for(quad_count(args->result)), *args, stream);
 }
+
+cudaError_t cvy_load_pool_kernels(void) {
+    return load_kernels(pool_kernel<true>, pool_kernel<false>, pool_grad_kernel<true>,
+                        pool_grad_kernel<false>);
+}

@@ -72,3 +72,7 @@ cudaError_t cvy_launch_squares(const SquaresArgs *args, cudaStream_t stream) {
 cudaError_t cvy_launch_optimizer(const OptimizerArgs *args, cudaStream_t stream) {
     return launch(optimizer_kernel, blocks_for(args->count), *args, stream);
 }
+
+cudaError_t cvy_load_update_kernels(void) {
+    return load_kernels(squares_kernel, add_partials_kernel, optimizer_kernel);
+}
