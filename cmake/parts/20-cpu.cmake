@@ -1,6 +1,7 @@
 # The cpu back end: its kernel variants, and oneDNN with the OpenMP runtime that it uses.
 include(CheckCCompilerFlag)
 option(CONVOY_EMULATED_ISAS "Also build the wide kernel variants in plain C, to test them anywhere" OFF)
+option(CONVOY_X86_ISAS "Build the AVX2 and AVX-512 kernels; only quick check builds leave them out" ON)
 
 set(convoy_isas portable)
 set(isa_flags_portable -DCVY_VEC_WIDTH=4)
@@ -15,7 +16,7 @@ if(CONVOY_EMULATED_ISAS)
   list(APPEND convoy_isas portable8 portable16 portable16_bf16)
   target_compile_definitions(convoy_objects PUBLIC CVY_HAVE_EMULATED_ISAS)
 endif()
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(CONVOY_X86_ISAS AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND convoy_isas avx2 avx512)
   target_compile_definitions(convoy_objects PUBLIC CVY_HAVE_X86_ISAS)
   check_c_compiler_flag(-mavx512bf16 CONVOY_COMPILER_HAS_AVX512_BF16)
