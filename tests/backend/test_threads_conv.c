@@ -1,6 +1,6 @@
 /* Every variant of our own convolutions against the reference. CONVOY_CONV_CASES multiplies the random cases.
  */
-#include <stdio.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,8 +9,10 @@
 #include "support/check.h"
 #include "support/op_compare.h"
 
-/* The bound of docs/cpu-convolutions.md. */
+/* The bounds of docs/cpu-convolutions.md. The second form rounds its transformed operands to bf16, which adds
+ * an error of deviation 0.005. */
 #define WINOGRAD_TOLERANCE 4e-5
+#define WINOGRAD_BF16_TOLERANCE 0x1p-5
 
 enum {
     FORWARD = WITH_X_COEF | WITH_X_RELU | WITH_MOMENTS,
@@ -35,18 +37,20 @@ static Backend *open_variant(const char *isa, int threads, bool no_winograd) {
     return backend;
 }
 
-static bool runs_winograd(const Backend *backend, OpCase test) {
+static bool runs(const char *kernel, const Backend *backend, OpCase test) {
     Role filter = test.spec.op == OP_CONV_WEIGHT_GRAD ? ROLE_TARGET : ROLE_WEIGHT;
     test.spec.attributes.window.filter_block = backend->ops->filter_block(&test.spec.operands[filter]);
     KernelInfo info = backend->ops->query(backend, &test.spec);
     assert_true(info.supported);
-    return strstr(info.kernel, "winograd") != NULL;
+    return strstr(info.kernel, kernel) != NULL;
 }
 
 /* Returns the error. */
 static double check(Backend *backend, OpCase test) {
-    bool is_looser = runs_winograd(backend, test) && op_case_tolerance(&test) < WINOGRAD_TOLERANCE;
-    OpReport report = op_case_compare(backend, &test, is_looser ? WINOGRAD_TOLERANCE : 0);
+    double bound = runs("winograd-bf16", backend, test) ? WINOGRAD_BF16_TOLERANCE
+                   : runs("winograd", backend, test)    ? WINOGRAD_TOLERANCE
+                                                        : 0;
+    OpReport report = op_case_compare(backend, &test, fmax(bound, op_case_tolerance(&test)));
     if (report.verdict != OP_AGREES)
         fail_msg("%s: %s", backend->description, report.message);
     return report.error;
@@ -88,7 +92,7 @@ static void random_winograd_nodes_agree(void **state) {
                          between(&random, 0, 2)};
         unsigned features = (unsigned)cvy_random_below(&random, WITH_NO_RESULT);
         OpCase test = op_case_make(directions[i % 3], dtypes[i / 3 % 3], shape, features);
-        winograd_cases += runs_winograd(backend, test);
+        winograd_cases += runs("winograd", backend, test);
         check(backend, test);
         backend->ops->close(backend);
     }
@@ -108,7 +112,9 @@ static void blocked_nodes_agree(void **state) {
         {{1, 3, 9, 161, 32, 1, 7, 1, 0, 3}, 2},    /* chunks that end within a tap */
         {{1, 30, 31, 3, 24, 7, 7, 2, 3, 3}, 3},    /* a stem */
         {{1, 84, 76, 8, 9, 3, 3, 1, 1, 1}, 1},     /* Winograd with shared filters */
-        {{1, 12, 16, 131, 70, 3, 3, 1, 1, 1}, 1},  /* and with chunks of them */
+        {{1, 12, 16, 131, 70, 3, 3, 1, 1, 1}, 1},  /* and with chunks of them, */
+        {{1, 10, 12, 261, 33, 3, 3, 1, 1, 1}, 1},  /* also in bf16 */
+        {{3, 20, 22, 41, 97, 3, 3, 1, 1, 1}, 2},   /* spans of shared filters, and chunks of tiles in bf16 */
     };
     for (int i = 0; i < CVY_COUNT_OF(cases); i++) {
         Backend *backend = open_variant(*state, cases[i].threads, false);
@@ -135,11 +141,12 @@ static void winograd_stays_within_its_bound_and_can_be_turned_off(void **state) 
     (void)state;
     for (int off = 0; off < 2; off++) {
         Backend *backend = open_variant(NULL, 2, off);
-        for (int op = 0; op < 3; op++) {
-            OpCase test =
-                op_case_make(directions[op], DTYPE_F32, (OpShape){2, 14, 14, 128, 128, 3, 3, 1, 1, 1}, 0);
-            assert_int_equal(runs_winograd(backend, test), !off);
-            print_message("%s, %s: error %.1e\n", off ? "direct" : "winograd", cvy_op_name(directions[op]),
+        for (int i = 0; i < 6; i++) {
+            OpCase test = op_case_make(directions[i % 3], dtypes[i / 3],
+                                       (OpShape){2, 14, 14, 128, 128, 3, 3, 1, 1, 1}, 0);
+            assert_int_equal(runs("winograd", backend, test), !off);
+            print_message("%s, %s, %s: error %.1e\n", off ? "direct" : "winograd",
+                          cvy_dtype_name(dtypes[i / 3]), cvy_op_name(directions[i % 3]),
                           check(backend, test));
         }
         backend->ops->close(backend);

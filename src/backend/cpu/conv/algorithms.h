@@ -10,14 +10,16 @@
 
 typedef struct {
     const NodeSpec *spec;
-    void *const *operands;
+    int threads;
+    bool paired;           /* multiplies in bf16 */
+    void *const *operands; /* NULL while planning */
     float *scratch;
 } ConvCall;
 
 typedef struct {
-    const char *name;
-    int64_t (*scratch_words)(const NodeSpec *spec, int threads);
-    void (*run)(ConvCall call, Team *team, int threads);
+
+    int64_t (*scratch_words)(ConvCall call);
+    void (*run)(ConvCall call, Team *team);
 } ConvAlgorithm;
 
 /* The first of each kind serves both the forward pass and the data gradient. */

@@ -1,4 +1,6 @@
 /* Chooses an algorithm for each node, by its shape alone. */
+#include <math.h>
+
 #include "backend/cpu/conv/algorithms.h"
 #include "backend/cpu/conv/winograd_tiles.h"
 
@@ -12,38 +14,64 @@ static bool accepts(const NodeSpec *spec) {
            spec->operands[ROLE_X].dtype == spec->operands[is_weight_grad ? ROLE_DY : ROLE_RESULT].dtype;
 }
 
-/* Compares multiply-adds for one pair of channels. Transforming a filter costs about as much as FILTER_TILES
- * tiles, and a tile's two transforms as much as TRANSFORM_CHANNELS more channels on each side. */
-static bool winograd_pays(const NodeSpec *spec) {
-    enum { FILTER_TILES = 12, TRANSFORM_CHANNELS = 8 };
-    const Window *window = &spec->attributes.window;
-    if (window->height != 3 || window->width != 3 || window->stride != 1)
-        return false;
-    Patches patches = cvy_conv_patches(spec, NULL, 0, false);
-    double inputs = (double)patches.tap_depth;
-    double outputs = (double)spec->operands[spec->op == OP_CONV_WEIGHT_GRAD ? ROLE_DY : ROLE_RESULT].c;
-    double per_tile = 1 + TRANSFORM_CHANNELS / inputs + TRANSFORM_CHANNELS / outputs;
-    double direct = 9 * (double)patches.rows / (multiplies_pairs(patches.tensor->dtype) ? 18 / 10.0 : 1);
-    return WINOGRAD_POINTS * ((double)winograd_tile_count(&patches) * per_tile + FILTER_TILES) < direct;
+/* Costs are in fp32 multiply-adds for one pair of input and output channels, and were fitted on a Zen 4. */
+enum {
+    GATHER_COST = 4, /* of bringing one value into a product, or out of it */
+    TRANSFORM_COST = 7,
+    PAIRED_TRANSFORM_COST = 5,
+    FILTER_COST = 12 /* of transforming one point of a filter */
+};
+
+static double output_channels(const NodeSpec *spec) {
+    return (double)spec->operands[spec->op == OP_CONV_WEIGHT_GRAD ? ROLE_DY : ROLE_RESULT].c;
 }
 
-static const ConvAlgorithm *choose(const NodeSpec *spec, ConvSettings settings) {
-    bool winograd = !settings.no_winograd && winograd_pays(spec);
-    if (spec->op == OP_CONV_WEIGHT_GRAD)
-        return winograd ? &cvy_conv_winograd_weight_grad : &cvy_conv_direct_weight_grad;
-    return winograd ? &cvy_conv_winograd : &cvy_conv_direct;
+static double direct_cost(const NodeSpec *spec, const Patches *patches, bool paired) {
+    return 9 * (double)patches->rows * ((paired ? 0.5 : 1) + GATHER_COST / output_channels(spec));
+}
+
+static double winograd_cost(const NodeSpec *spec, const Patches *patches, bool paired) {
+    double transforms = (paired ? PAIRED_TRANSFORM_COST : TRANSFORM_COST) *
+                        (1 / (double)patches->tap_depth + 1 / output_channels(spec));
+    double tiles = (double)winograd_tile_count(patches, paired);
+    return tile_points(paired) * (tiles * ((paired ? 0.5 : 1) + transforms) + FILTER_COST);
+}
+
+typedef struct {
+    const char *name;
+    const ConvAlgorithm *algorithm;
+    bool paired;
+} Choice;
+
+static Choice choose(const NodeSpec *spec, ConvSettings settings) {
+    const bool is_weight_grad = spec->op == OP_CONV_WEIGHT_GRAD,
+               paired = multiplies_pairs(spec->operands[ROLE_X].dtype);
+    const Window *window = &spec->attributes.window;
+    const Choice direct = {"direct", is_weight_grad ? &cvy_conv_direct_weight_grad : &cvy_conv_direct,
+                           paired};
+    if (settings.no_winograd || window->height != 3 || window->width != 3 || window->stride != 1)
+        return direct;
+    const ConvAlgorithm *winograd = is_weight_grad ? &cvy_conv_winograd_weight_grad : &cvy_conv_winograd;
+    const Patches patches = cvy_conv_patches(spec, NULL, 0, false);
+    double plain = direct_cost(spec, &patches, paired), large = winograd_cost(spec, &patches, false);
+    if (paired && winograd_cost(spec, &patches, true) < fmin(plain, large))
+        return (Choice){"winograd-bf16", winograd, true};
+    return large < plain ? (Choice){"winograd", winograd, false} : direct;
 }
 
 static KernelInfo query(const NodeSpec *spec, ConvSettings settings) {
     if (!accepts(spec))
         return (KernelInfo){.supported = false};
-    const ConvAlgorithm *algorithm = choose(spec, settings);
-    return (KernelInfo){true, algorithm->scratch_words(spec, settings.threads) * 4, algorithm->name};
+    Choice choice = choose(spec, settings);
+    int64_t words =
+        choice.algorithm->scratch_words((ConvCall){spec, settings.threads, choice.paired, NULL, NULL});
+    return (KernelInfo){true, words * 4, choice.name};
 }
 
 static void run(const NodeSpec *spec, ConvSettings settings, Team *team, void *const operands[ROLE_COUNT],
                 void *scratch) {
-    choose(spec, settings)->run((ConvCall){spec, operands, scratch}, team, settings.threads);
+    Choice choice = choose(spec, settings);
+    choice.algorithm->run((ConvCall){spec, settings.threads, choice.paired, operands, scratch}, team);
 }
 
 const ConvKernels CVY_ISA_SYMBOL(cvy_conv_kernels) = {query, run};

@@ -6,7 +6,8 @@
 
 enum {
     BLOCK_ROWS = 96,
-    MOST_BLOCK_ROWS = 252, /* where each block packs the filters anew */
+    MOST_BLOCK_ROWS = 252,          /* where each block packs the filters anew */
+    MOST_BAND_ROWS = 4 * TILE_ROWS, /* that the epilogue takes at once */
     CHUNK_WORDS = 512,
     MOST_PARTIAL_COLUMNS = 1024, /* of sums that wait for the next chunk of depth */
     RUN_ROWS = 1536,
@@ -24,9 +25,9 @@ typedef enum {
 typedef struct {
     ConvCall call;
     Grid grid;
-    bool paired, reads_in_place, filters_cached;
+    bool reads_in_place, filters_cached;
     FilterSource source;
-    int64_t block_rows, chunk_words, span_columns, patch_stride;
+    int64_t block_rows, band_rows, chunk_words, span_columns, patch_stride;
     /* Scratch, in words: the sums, the shared filters, and for each thread the last three. */
     int64_t sums_words, shared_words, patch_words, filter_words, partial_words;
 } Plan;
@@ -38,18 +39,19 @@ static bool reads_in_place(const NodeSpec *spec, bool paired) {
     return is_own_patches(spec) && has_words && spec->operands[ROLE_RESULT].c <= 256;
 }
 
-static Plan make_plan(const NodeSpec *spec, int threads) {
+static Plan make_plan(ConvCall call) {
+    const NodeSpec *spec = call.spec;
     const TensorSpec *result = &spec->operands[ROLE_RESULT];
-    Plan plan = {.paired = multiplies_pairs(result->dtype)};
+    Plan plan = {.call = call};
     int64_t rows = 0, deepest = 0, all_words = 0;
     for (int64_t phase = 0; phase < phase_count(spec); phase++) {
-        Patches patches = cvy_conv_patches(spec, NULL, phase, plan.paired);
+        Patches patches = cvy_conv_patches(spec, NULL, phase, call.paired);
         rows = cvy_max(rows, patches.rows);
-        deepest = cvy_max(deepest, word_count(patches.depth, plan.paired));
-        all_words += word_count(patches.depth, plan.paired);
+        deepest = cvy_max(deepest, word_count(patches.depth, call.paired));
+        all_words += word_count(patches.depth, call.paired);
     }
-    plan.reads_in_place = reads_in_place(spec, plan.paired);
-    plan.grid = cvy_conv_grid((Extent){rows, result->c, all_words}, 1, 1, threads);
+    plan.reads_in_place = reads_in_place(spec, call.paired);
+    plan.grid = cvy_conv_grid((Extent){rows, result->c, all_words}, 1, 1, call.threads);
     cvy_conv_grid_refine(&plan.grid, RUN_ROWS);
     plan.chunk_words = cvy_conv_even_step(deepest, CHUNK_WORDS, BLOCK);
     bool has_chunks = deepest > plan.chunk_words;
@@ -60,7 +62,7 @@ static Plan make_plan(const NodeSpec *spec, int threads) {
 
     int64_t filter_words = all_words * cvy_round_up(result->c, BLOCK);
     plan.filters_cached = deepest * piece.columns <= CACHED_FILTER_WORDS;
-    if (spec->op == OP_CONV && !plan.paired && result->c % BLOCK == 0)
+    if (spec->op == OP_CONV && !call.paired && result->c % BLOCK == 0)
         plan.source = FILTERS_IN_PLACE;
     else if (piece.rows > MOST_BLOCK_ROWS && filter_words <= MOST_SHARED_WORDS)
         plan.source = FILTERS_SHARED;
@@ -73,6 +75,7 @@ static Plan make_plan(const NodeSpec *spec, int threads) {
     int64_t unit = LOOKAHEAD_ENTRY_BYTES / cvy_dtype_bytes(result->dtype);
     plan.span_columns = cvy_conv_even_step(
         piece.columns, cvy_max(SPAN_WORDS >> 10 * 1024 / plan.chunk_words / unit, 1) * unit, unit);
+    plan.band_rows = piece.columns < TILE_COLUMNS || VEC_LANES < BLOCK ? MOST_BAND_ROWS : TILE_ROWS;
     plan.patch_stride = padded_stride(plan.chunk_words);
 
     plan.sums_words = sums_words(spec, &plan.grid);
@@ -136,9 +139,9 @@ static void find_output_pixels(const Sweep *sweep, Range rows, int64_t *pixels) 
 
 /* Points the product at a step's filters, unless they are private. */
 static void locate_filters(const Sweep *sweep, Step step, Product *product) {
-    product->b_block = word_count(sweep->patches.depth, sweep->plan->paired) * BLOCK;
+    product->b_block = word_count(sweep->patches.depth, sweep->plan->call.paired) * BLOCK;
     product->b = sweep->packed + step.columns.begin / BLOCK * product->b_block +
-                 word_count(step.depth.begin, sweep->plan->paired) * BLOCK;
+                 word_count(step.depth.begin, sweep->plan->call.paired) * BLOCK;
 }
 
 static void list_filters(const Sweep *sweep, Step step, Lookahead *ahead) {
@@ -148,7 +151,7 @@ static void list_filters(const Sweep *sweep, Step step, Lookahead *ahead) {
     }
     Product product;
     locate_filters(sweep, step, &product);
-    int64_t bytes = word_count(cvy_range_size(step.depth), sweep->plan->paired) * BLOCK * 4;
+    int64_t bytes = word_count(cvy_range_size(step.depth), sweep->plan->call.paired) * BLOCK * 4;
     for (int64_t column = 0; column < cvy_range_size(step.columns); column += BLOCK)
         lookahead_add(ahead, product.b + column / BLOCK * product.b_block, bytes);
 }
@@ -165,7 +168,6 @@ static void list_next_operands(const Sweep *sweep, Step step, Lookahead *ahead) 
     cvy_conv_gather_ahead(&sweep->patches,
                           (Range){chunk.rows.begin + share.begin, chunk.rows.begin + share.end}, chunk.depth,
                           ahead);
-    lookahead_spread(ahead, cvy_ceil_div(cvy_range_size(step.rows), TILE_ROWS));
 }
 
 static Product pack_operands(const Sweep *sweep, Step step) {
@@ -176,16 +178,16 @@ static Product pack_operands(const Sweep *sweep, Step step) {
                        .b_step = BLOCK,
                        .c_row = TILE_COLUMNS,
                        .c_block = BLOCK,
-                       .depth = word_count(cvy_range_size(step.depth), plan->paired),
-                       .paired = plan->paired,
+                       .depth = word_count(cvy_range_size(step.depth), plan->call.paired),
+                       .paired = plan->call.paired,
                        .accumulate = step.depth.begin > 0};
     if (plan->reads_in_place) {
-        product.a_row = word_count(sweep->patches.tensor->pixel_stride, plan->paired);
+        product.a_row = word_count(sweep->patches.tensor->pixel_stride, plan->call.paired);
         product.a = (const float *)sweep->patches.data + step.rows.begin * product.a_row +
-                    word_count(step.depth.begin, plan->paired);
+                    word_count(step.depth.begin, plan->call.paired);
     } else if (step.columns.begin == sweep->columns.begin) {
         cvy_conv_gather(&sweep->patches, step.rows, step.depth,
-                        plan->paired ? GATHER_DEPTH_PAIRS : GATHER_FLOATS, sweep->patch_buffer,
+                        plan->call.paired ? GATHER_DEPTH_PAIRS : GATHER_FLOATS, sweep->patch_buffer,
                         plan->patch_stride);
     }
     if (plan->source == FILTERS_PRIVATE) {
@@ -199,34 +201,45 @@ static Product pack_operands(const Sweep *sweep, Step step) {
     return product;
 }
 
+static void list_outputs(const Sweep *sweep, const int64_t *pixels, int64_t count, Range columns,
+                         Lookahead *ahead) {
+    int64_t together = sweep->patches.x.output_step == 1 ? count : 1;
+    for (int64_t i = 0; i < count; i += together)
+        cvy_conv_finish_ahead(sweep->epilogue, (Range){pixels[i], pixels[i] + together}, columns, ahead);
+}
+
 /* `pixels` are those of the step's rows, followed by those of the next block. The epilogue's operands are
- * fetched just one row of tiles ahead: their strides are often powers of two, of which a cache holds few. */
+ * fetched just one band of rows ahead: their strides are often powers of two, of which a cache holds few. */
 static void run_step(const Sweep *sweep, Step step, const int64_t *pixels) {
-    _Alignas(LINE_BYTES) float tile[TILE_ROWS * TILE_COLUMNS];
+    _Alignas(LINE_BYTES) float tiles[MOST_BAND_ROWS * TILE_COLUMNS];
     Lookahead far, ahead;
-    Product product = pack_operands(sweep, step);
-    list_next_operands(sweep, step, &far);
+    const Product product = pack_operands(sweep, step);
     const Step next = next_step(sweep, step);
-    int64_t rows = cvy_range_size(step.rows), columns = cvy_range_size(step.columns);
-    bool is_last = step.depth.end == sweep->patches.depth, is_only = is_last && step.depth.begin == 0;
-    for (int64_t row = 0; row < rows; row += TILE_ROWS) {
-        const Step *coming = row + TILE_ROWS < rows ? &step : &next;
-        Range soon = cvy_range_from(coming == &step ? step.rows.begin + row + TILE_ROWS : next.rows.begin,
-                                    TILE_ROWS, coming->rows.end);
+    const int64_t rows = cvy_range_size(step.rows), columns = cvy_range_size(step.columns),
+                  band_rows = sweep->plan->band_rows;
+    const bool is_last = step.depth.end == sweep->patches.depth, is_only = is_last && step.depth.begin == 0;
+    list_next_operands(sweep, step, &far);
+    lookahead_spread(&far, cvy_ceil_div(rows, band_rows));
+    for (int64_t row = 0; row < rows; row += band_rows) {
+        const Range band = cvy_range_from(row, band_rows, rows);
+        const Step *coming = band.end < rows ? &step : &next;
+        Range soon = cvy_range_from(band.end < rows ? step.rows.begin + band.end : next.rows.begin, band_rows,
+                                    coming->rows.end);
         lookahead_clear(&ahead);
         if (coming->depth.end == sweep->patches.depth)
-            cvy_conv_finish_ahead(sweep->epilogue, pixels + soon.begin - step.rows.begin,
-                                  cvy_range_size(soon), coming->columns, &ahead);
+            list_outputs(sweep, pixels + soon.begin - step.rows.begin, cvy_range_size(soon), coming->columns,
+                         &ahead);
         lookahead_take(&ahead, &far);
-        lookahead_spread(&ahead, tile_count(1, columns));
+        lookahead_spread(&ahead, tile_count(cvy_range_size(band), columns));
         for (int64_t column = 0; column < columns; column += TILE_COLUMNS) {
             Range channels = cvy_range_from(step.columns.begin + column, TILE_COLUMNS, step.columns.end);
             int64_t panel = (channels.begin - sweep->columns.begin) * sweep->plan->block_rows;
-            float *values = is_only ? tile : sweep->partials + panel + row * TILE_COLUMNS;
-            cvy_conv_multiply_tile(&product, row, column, rows, columns, values, &ahead);
+            float *values = is_only ? tiles : sweep->partials + panel + row * TILE_COLUMNS;
+            cvy_conv_multiply_panel(&product, band, cvy_range_from(column, TILE_COLUMNS, columns), values,
+                                    &ahead);
             if (is_last)
-                cvy_conv_finish(sweep->epilogue, values, TILE_COLUMNS, pixels + row,
-                                cvy_min(rows - row, TILE_ROWS), channels);
+                cvy_conv_finish(sweep->epilogue, values, TILE_COLUMNS, pixels + row, cvy_range_size(band),
+                                channels);
         }
     }
 }
@@ -254,21 +267,21 @@ static void run_piece(const Plan *plan, const Piece *piece, int thread) {
     Sweep sweep = {.plan = plan,
                    .epilogue = &epilogue,
                    .columns = piece->columns,
-                   .chunk_depth = plan->chunk_words * (plan->paired ? 2 : 1),
+                   .chunk_depth = plan->chunk_words * (plan->call.paired ? 2 : 1),
                    .packed = plan->source == FILTERS_IN_PLACE ? call.operands[ROLE_WEIGHT]
                                                               : call.scratch + plan->sums_words,
                    .patch_buffer = call.scratch + scratch_before_thread(plan, thread)};
     sweep.filter_buffer = sweep.patch_buffer + plan->patch_words;
     sweep.partials = sweep.filter_buffer + plan->filter_words;
     for (int64_t phase = 0; phase < phase_count(call.spec); phase++) {
-        sweep.patches = cvy_conv_patches(call.spec, call.operands, phase, plan->paired);
-        sweep.filters = filters_of(call.spec, call.operands, &sweep.patches, plan->paired);
+        sweep.patches = cvy_conv_patches(call.spec, call.operands, phase, plan->call.paired);
+        sweep.filters = filters_of(call.spec, call.operands, &sweep.patches, plan->call.paired);
         sweep.rows = cvy_conv_share(sweep.patches.rows, 1, plan->grid.parts.rows, piece->row_part);
         if (sweep.patches.depth > 0 || !only_accumulates(&epilogue))
             run_sweep(&sweep);
         if (plan->source == FILTERS_SHARED)
-            sweep.packed +=
-                word_count(sweep.patches.depth, plan->paired) * cvy_round_up(plan->grid.size.columns, BLOCK);
+            sweep.packed += word_count(sweep.patches.depth, plan->call.paired) *
+                            cvy_round_up(plan->grid.size.columns, BLOCK);
     }
 }
 
@@ -277,13 +290,13 @@ static void pack_shared_filters(const Plan *plan, const TeamMember *member) {
     const Range columns = {0, plan->grid.size.columns};
     float *to = call.scratch + plan->sums_words;
     for (int64_t phase = 0; phase < phase_count(call.spec); phase++) {
-        Patches patches = cvy_conv_patches(call.spec, call.operands, phase, plan->paired);
-        Filters filters = filters_of(call.spec, call.operands, &patches, plan->paired);
-        int64_t words = word_count(patches.depth, plan->paired);
+        Patches patches = cvy_conv_patches(call.spec, call.operands, phase, plan->call.paired);
+        Filters filters = filters_of(call.spec, call.operands, &patches, plan->call.paired);
+        int64_t words = word_count(patches.depth, plan->call.paired);
         Range depth = cvy_conv_share(patches.depth, BLOCK, member->count, member->index);
         if (cvy_range_size(depth) > 0)
             cvy_conv_pack_filters(&filters, depth, columns,
-                                  to + word_count(depth.begin, plan->paired) * BLOCK, words * BLOCK);
+                                  to + word_count(depth.begin, plan->call.paired) * BLOCK, words * BLOCK);
         to += words * cvy_round_up(columns.end, BLOCK);
     }
     cvy_team_barrier(member);
@@ -300,15 +313,14 @@ static void work(void *context, const TeamMember *member) {
     cvy_conv_merge_sums(plan->call.spec, plan->call.operands, plan->call.scratch, &plan->grid, member);
 }
 
-static int64_t scratch_words(const NodeSpec *spec, int threads) {
-    Plan plan = make_plan(spec, threads);
+static int64_t scratch_words(ConvCall call) {
+    Plan plan = make_plan(call);
     return scratch_before_thread(&plan, plan.grid.threads);
 }
 
-static void run(ConvCall call, Team *team, int threads) {
-    Plan plan = make_plan(call.spec, threads);
-    plan.call = call;
+static void run(ConvCall call, Team *team) {
+    Plan plan = make_plan(call);
     cvy_team_run(team, plan.grid.threads, work, &plan);
 }
 
-const ConvAlgorithm cvy_conv_direct = {"direct", scratch_words, run};
+const ConvAlgorithm cvy_conv_direct = {scratch_words, run};

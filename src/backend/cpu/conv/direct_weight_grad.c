@@ -9,7 +9,7 @@ typedef struct {
     ConvCall call;
     Grid grid;
     Patches patches;
-    bool paired, x_in_place, dy_in_place;
+    bool x_in_place, dy_in_place;
     Extent block;
     int64_t patch_stride, patch_words, dy_block, dy_words, narrow_words;
 } Plan;
@@ -20,16 +20,16 @@ static bool is_read_in_place(const TensorSpec *tensor) {
     return VEC_LANES == BLOCK && tensor->dtype == DTYPE_F32 && tensor->pixel_stride % 4096 != 0;
 }
 
-static Plan make_plan(const NodeSpec *spec, void *const *operands, int threads) {
-    Plan plan = {.patches = cvy_conv_patches(spec, operands, 0, false),
-                 .paired = multiplies_pairs(spec->operands[ROLE_X].dtype)};
+static Plan make_plan(ConvCall call) {
+    const NodeSpec *spec = call.spec;
+    Plan plan = {.call = call, .patches = cvy_conv_patches(spec, call.operands, 0, false)};
     Extent size = {plan.patches.depth, spec->operands[ROLE_DY].c, plan.patches.rows};
-    plan.grid = cvy_conv_grid(size, 1, most_gradient_parts(spec), threads);
+    plan.grid = cvy_conv_grid(size, 1, most_gradient_parts(spec), call.threads);
     Extent piece = cvy_conv_largest_piece(&plan.grid);
     plan.block.rows = cvy_conv_even_step(piece.rows, BLOCK_ROWS, BLOCK);
     plan.block.columns = cvy_conv_even_step(piece.columns, BLOCK_COLUMNS, cvy_max(TILE_COLUMNS, BLOCK));
-    plan.block.depth = cvy_conv_even_step(piece.depth, CHUNK_WORDS * (plan.paired ? 2 : 1), 2);
-    int64_t words = word_count(plan.block.depth, plan.paired);
+    plan.block.depth = cvy_conv_even_step(piece.depth, CHUNK_WORDS * (call.paired ? 2 : 1), 2);
+    int64_t words = word_count(plan.block.depth, call.paired);
     plan.patch_stride = padded_stride(plan.block.rows);
     plan.patch_words = words * plan.patch_stride;
     plan.dy_block = (words | 1) * BLOCK;
@@ -41,8 +41,8 @@ static Plan make_plan(const NodeSpec *spec, void *const *operands, int threads) 
     return plan;
 }
 
-static int64_t scratch_before_thread(const Plan *plan, const NodeSpec *spec, int thread) {
-    return partial_words(spec, plan->grid.parts.depth) +
+static int64_t scratch_before_thread(const Plan *plan, int thread) {
+    return partial_words(plan->call.spec, plan->grid.parts.depth) +
            thread * (plan->patch_words + plan->dy_words + plan->narrow_words);
 }
 
@@ -127,7 +127,8 @@ static void run_piece(const Plan *plan, const Piece *piece, float *scratch) {
         int64_t rows = cvy_range_size(step.rows), columns = cvy_range_size(step.columns);
         if (!plan->x_in_place && (!keeps_patches || step.columns.begin == piece->columns.begin))
             cvy_conv_gather(&plan->patches, step.depth, step.rows,
-                            plan->paired ? GATHER_ROW_PAIRS : GATHER_FLOATS, patches, plan->patch_stride);
+                            plan->call.paired ? GATHER_ROW_PAIRS : GATHER_FLOATS, patches,
+                            plan->patch_stride);
         if (!plan->dy_in_place)
             pack_dy(plan, &step, dy);
         Piece next = next_step(plan, piece, &step);
@@ -144,8 +145,8 @@ static void run_piece(const Plan *plan, const Piece *piece, float *scratch) {
                            .b_block = plan->dy_block,
                            .c_row = BLOCK,
                            .c_block = all_rows * BLOCK,
-                           .depth = word_count(cvy_range_size(step.depth), plan->paired),
-                           .paired = plan->paired,
+                           .depth = word_count(cvy_range_size(step.depth), plan->call.paired),
+                           .paired = plan->call.paired,
                            .accumulate = true};
         if (plan->x_in_place) {
             product.a_step = plan->patches.tensor->pixel_stride;
@@ -177,21 +178,19 @@ static void work(void *context, const TeamMember *member) {
     clear_partials(plan->call, &plan->grid, member);
     for (int64_t index = member->index; index < cvy_conv_piece_count(&plan->grid); index += member->count) {
         Piece piece = cvy_conv_piece(&plan->grid, index);
-        run_piece(plan, &piece,
-                  plan->call.scratch + scratch_before_thread(plan, plan->call.spec, member->index));
+        run_piece(plan, &piece, plan->call.scratch + scratch_before_thread(plan, member->index));
     }
     merge_partials(plan->call, &plan->grid, member);
 }
 
-static int64_t scratch_words(const NodeSpec *spec, int threads) {
-    Plan plan = make_plan(spec, NULL, threads);
-    return scratch_before_thread(&plan, spec, plan.grid.threads);
+static int64_t scratch_words(ConvCall call) {
+    Plan plan = make_plan(call);
+    return scratch_before_thread(&plan, plan.grid.threads);
 }
 
-static void run(ConvCall call, Team *team, int threads) {
-    Plan plan = make_plan(call.spec, call.operands, threads);
-    plan.call = call;
+static void run(ConvCall call, Team *team) {
+    Plan plan = make_plan(call);
     cvy_team_run(team, plan.grid.threads, work, &plan);
 }
 
-const ConvAlgorithm cvy_conv_direct_weight_grad = {"direct", scratch_words, run};
+const ConvAlgorithm cvy_conv_direct_weight_grad = {scratch_words, run};

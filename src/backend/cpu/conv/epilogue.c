@@ -185,26 +185,29 @@ VEC_INLINE void finish_strip(Strip strip, const Epilogue *epilogue, Pixels batch
 }
 
 /* The stages that training uses most get loops of their own. */
-VEC_INLINE void finish_wide_strip(DType dtype, const Epilogue *epilogue, Pixels batch, int64_t column) {
+VEC_INLINE void finish_whole_strip(DType dtype, int vectors, const Epilogue *epilogue, Pixels batch,
+                                   int64_t column) {
     enum {
         THROUGH_NORM = STAGE_LATE_GATE | STAGE_GATE_COEF | STAGE_GRAD_SUMS,
         THROUGH_JOIN = STAGE_ADDEND | STAGE_LATE_GATE | STAGE_GRAD_SUMS
     };
     if (epilogue->stages == STAGE_MOMENTS)
-        finish_strip((Strip){dtype, STAGE_MOMENTS, TILE_VECTORS, VEC_ALL, column}, epilogue, batch);
+        finish_strip((Strip){dtype, STAGE_MOMENTS, vectors, VEC_ALL, column}, epilogue, batch);
     else if (epilogue->stages == THROUGH_NORM)
-        finish_strip((Strip){dtype, THROUGH_NORM, TILE_VECTORS, VEC_ALL, column}, epilogue, batch);
+        finish_strip((Strip){dtype, THROUGH_NORM, vectors, VEC_ALL, column}, epilogue, batch);
     else if (epilogue->stages == THROUGH_JOIN)
-        finish_strip((Strip){dtype, THROUGH_JOIN, TILE_VECTORS, VEC_ALL, column}, epilogue, batch);
+        finish_strip((Strip){dtype, THROUGH_JOIN, vectors, VEC_ALL, column}, epilogue, batch);
     else
-        finish_strip((Strip){dtype, epilogue->stages, TILE_VECTORS, VEC_ALL, column}, epilogue, batch);
+        finish_strip((Strip){dtype, epilogue->stages, vectors, VEC_ALL, column}, epilogue, batch);
 }
 
 VEC_INLINE void finish_as(DType dtype, bool is_tuned, const Epilogue *epilogue, Pixels batch, Range columns) {
     int64_t column = columns.begin;
     for (; is_tuned && column + TILE_COLUMNS <= columns.end;
          column += TILE_COLUMNS, batch.values += TILE_COLUMNS)
-        finish_wide_strip(dtype, epilogue, batch, column);
+        finish_whole_strip(dtype, TILE_VECTORS, epilogue, batch, column);
+    for (; is_tuned && column + VEC_LANES <= columns.end; column += VEC_LANES, batch.values += VEC_LANES)
+        finish_whole_strip(dtype, 1, epilogue, batch, column);
     for (; column < columns.end; column += VEC_LANES, batch.values += VEC_LANES)
         finish_strip((Strip){dtype, epilogue->stages, 1, vec_mask(columns.end - column), column}, epilogue,
                      batch);
@@ -222,25 +225,16 @@ void cvy_conv_finish(const Epilogue *epilogue, const float *values, int64_t stri
         finish_as(DTYPE_F16, false, epilogue, batch, columns);
 }
 
-void cvy_conv_finish_ahead(const Epilogue *epilogue, const int64_t *pixels, int64_t count, Range columns,
-                           Lookahead *ahead) {
-    Operand touched[4];
-    int tensors = 0;
+void cvy_conv_finish_ahead(const Epilogue *epilogue, Range pixels, Range columns, Lookahead *ahead) {
+    const TensorSpec *shapes = epilogue->spec->operands;
     if (epilogue->addend.data)
-        touched[tensors++] = epilogue->addend;
+        lookahead_add_pixels(ahead, &shapes[ROLE_ADDEND], epilogue->addend.data, pixels, columns);
     if (epilogue->gate.data)
-        touched[tensors++] = epilogue->gate;
+        lookahead_add_pixels(ahead, &shapes[ROLE_GATE], epilogue->gate.data, pixels, columns);
     if (epilogue->bn_input.data && epilogue->bn_input.data != epilogue->gate.data)
-        touched[tensors++] = epilogue->bn_input;
+        lookahead_add_pixels(ahead, &shapes[ROLE_BN_INPUT], epilogue->bn_input.data, pixels, columns);
     if (!epilogue->streams && epilogue->result.data != epilogue->addend.data)
-        touched[tensors++] = epilogue->result;
-    int64_t bytes = cvy_dtype_bytes(epilogue->spec->operands[ROLE_RESULT].dtype);
-    for (int t = 0; t < tensors; t++)
-        for (int64_t i = 0; i < count; i++)
-            lookahead_add(ahead,
-                          (const char *)touched[t].data +
-                              (pixels[i] * touched[t].stride + columns.begin) * bytes,
-                          cvy_range_size(columns) * bytes);
+        lookahead_add_pixels(ahead, &shapes[ROLE_RESULT], epilogue->result.data, pixels, columns);
 }
 
 static void merge_moments(const ChannelSums *parts, int64_t count, int64_t step, int lane, float *mean,

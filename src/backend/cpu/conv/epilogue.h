@@ -56,8 +56,7 @@ Epilogue cvy_conv_epilogue(const NodeSpec *spec, void *const *operands, void *su
 /* values[i * stride + j] belongs to pixels[i] and channel columns.begin + j, and is padded to a vector. */
 void cvy_conv_finish(const Epilogue *epilogue, const float *values, int64_t stride, const int64_t *pixels,
                      int64_t count, Range columns);
-void cvy_conv_finish_ahead(const Epilogue *epilogue, const int64_t *pixels, int64_t count, Range columns,
-                           Lookahead *ahead);
+void cvy_conv_finish_ahead(const Epilogue *epilogue, Range pixels, Range columns, Lookahead *ahead);
 /* Called by all members after their last piece. */
 void cvy_conv_merge_sums(const NodeSpec *spec, void *const *operands, const void *sums, const Grid *grid,
                          const TeamMember *member);

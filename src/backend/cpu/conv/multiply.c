@@ -2,7 +2,8 @@
 
 _Static_assert(VEC_LANES == BLOCK || TILE_COLUMNS <= BLOCK, "a tile has whole blocks, or lies within one");
 
-typedef void TileKernel(const Product *product, const float *a, const float *b, float *c, Lookahead *ahead);
+typedef void TileKernel(const Product *product, const float *a, const float *b, float *c, int64_t tiles,
+                        Lookahead *ahead);
 
 VEC_INLINE Vec multiply_add(bool paired, Vec sum, Vec a, Vec b) {
 #if VEC_HAS_BF16_DOT
@@ -89,27 +90,32 @@ VEC_INLINE void multiply_tile(int rows, int vectors, bool paired, const Product 
 
 #define DEFINE_KERNEL(rows, vectors, paired)                                                                 \
     static void tile_##rows##_##vectors##_##paired(const Product *product, const float *a, const float *b,   \
-                                                   float *c, Lookahead *ahead) {                             \
-        multiply_tile(rows, vectors, paired, product, a, b, c, ahead);                                       \
+                                                   float *c, int64_t tiles, Lookahead *ahead) {              \
+        const Product local = *product;                                                                      \
+        for (; tiles > 0; tiles--, a += TILE_ROWS * local.a_row, c += TILE_ROWS * local.c_row)               \
+            multiply_tile(rows, vectors, paired, &local, a, b, c, ahead);                                    \
     }
 #define LIST_KERNEL(rows, vectors, paired) tile_##rows##_##vectors##_##paired,
 
 EACH_KERNEL(DEFINE_KERNEL)
 static TileKernel *const kernels[] = {EACH_KERNEL(LIST_KERNEL)};
 
-void cvy_conv_multiply_tile(const Product *product, int64_t row, int64_t column, int64_t rows,
-                            int64_t columns, float *to, Lookahead *ahead) {
-    int64_t height = cvy_min(rows - row, TILE_ROWS);
-    int64_t vectors = cvy_min(cvy_ceil_div(columns - column, VEC_LANES), TILE_VECTORS);
-    TileKernel *kernel = kernels[(product->paired * TILE_VECTORS + vectors - 1) * TILE_ROWS + height - 1];
-    kernel(product, product->a + row * product->a_row,
-           product->b + column / BLOCK * product->b_block + column % BLOCK, to, ahead);
+void cvy_conv_multiply_panel(const Product *product, Range rows, Range columns, float *to, Lookahead *ahead) {
+    const uint64_t column = (uint64_t)columns.begin, count = (uint64_t)cvy_range_size(rows);
+    const int64_t vectors = cvy_ceil_div(cvy_range_size(columns), VEC_LANES),
+                  tiles = (int64_t)(count / TILE_ROWS);
+    TileKernel *const *by_height = kernels + (product->paired * TILE_VECTORS + vectors - 1) * TILE_ROWS;
+    const float *a = product->a + rows.begin * product->a_row;
+    const float *b = product->b + column / BLOCK * product->b_block + column % BLOCK;
+    if (tiles > 0)
+        by_height[TILE_ROWS - 1](product, a, b, to, tiles, ahead);
+    if (count % TILE_ROWS)
+        by_height[count % TILE_ROWS - 1](product, a + tiles * TILE_ROWS * product->a_row, b,
+                                         to + tiles * TILE_ROWS * product->c_row, 1, ahead);
 }
 
 void cvy_conv_multiply(const Product *product, int64_t rows, int64_t columns, Lookahead *ahead) {
-    for (int64_t column = 0; column < columns; column += TILE_COLUMNS) {
-        float *c = product->c + column / BLOCK * product->c_block + column % BLOCK;
-        for (int64_t row = 0; row < rows; row += TILE_ROWS)
-            cvy_conv_multiply_tile(product, row, column, rows, columns, c + row * product->c_row, ahead);
-    }
+    for (int64_t column = 0; column < columns; column += TILE_COLUMNS)
+        cvy_conv_multiply_panel(product, (Range){0, rows}, cvy_range_from(column, TILE_COLUMNS, columns),
+                                product->c + column / BLOCK * product->c_block + column % BLOCK, ahead);
 }

@@ -6,7 +6,7 @@
 #include "backend/cpu/conv/lookahead.h"
 #include "backend/cpu/vec/vec.h"
 
-#define cvy_conv_multiply_tile CVY_ISA_SYMBOL(cvy_conv_multiply_tile)
+#define cvy_conv_multiply_panel CVY_ISA_SYMBOL(cvy_conv_multiply_panel)
 #define cvy_conv_multiply CVY_ISA_SYMBOL(cvy_conv_multiply)
 
 enum {
@@ -45,7 +45,6 @@ static inline int64_t padded_stride(int64_t words) {
     return (cvy_ceil_div(words + BLOCK, BLOCK) | 1) * BLOCK;
 }
 
-/* The tile of C that begins at (row, column), cut off after `rows` and `columns`, goes to `to`. */
-void cvy_conv_multiply_tile(const Product *product, int64_t row, int64_t column, int64_t rows,
-                            int64_t columns, float *to, Lookahead *ahead);
+/* A part of C that is at most one tile wide goes to `to`. */
+void cvy_conv_multiply_panel(const Product *product, Range rows, Range columns, float *to, Lookahead *ahead);
 void cvy_conv_multiply(const Product *product, int64_t rows, int64_t columns, Lookahead *ahead);

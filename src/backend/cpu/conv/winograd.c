@@ -1,11 +1,14 @@
-/* The forward pass and the data gradient of stride-1 3x3 convolutions, as F(4x4, 3x3). */
+/* The forward pass and the data gradient of stride-1 3x3 convolutions, by Winograd's method. */
 #include "backend/cpu/conv/algorithms.h"
-#include "backend/cpu/conv/winograd_tiles.h"
+#include "backend/cpu/conv/winograd_transforms.h"
 
 enum {
     RUN_TILES = 192,
-    MOST_TILES = 132, /* in a block for which the filters are transformed anew */
-    CHUNK_DEPTH = 64, /* of those filters */
+    CACHED_WORDS = 160 << 10, /* of filters that stay in the second-level cache, */
+    WORKING_WORDS = 48 << 10, /* and of the tiles beside them */
+    STREAMED_TILES = 48,      /* in a block for which the filters come from the last-level cache */
+    PRIVATE_TILES = 132,      /* in a block for which they are transformed anew, */
+    CHUNK_DEPTH = 64,         /* this many channels at a time */
     MOST_SHARED_WORDS = 3 << 20
 };
 
@@ -13,30 +16,39 @@ typedef struct {
     ConvCall call;
     Grid grid;
     Patches patches;
-    bool shares_filters;
-    int64_t block_tiles, chunk_depth, sums_words;
+    bool shares_filters, is_cached;
+    int64_t points, block_tiles, chunk_depth, sums_words;
     Stack inputs, filters, products;
 } Plan;
 
-static Plan make_plan(const NodeSpec *spec, void *const *operands, int threads) {
-    Plan plan = {.patches = cvy_conv_patches(spec, operands, 0, false)};
-    Extent size = {winograd_tile_count(&plan.patches), spec->operands[ROLE_RESULT].c, plan.patches.tap_depth};
-    plan.grid = cvy_conv_grid(size, WINOGRAD_POINTS, 1, threads);
-    cvy_conv_grid_refine(&plan.grid, RUN_TILES);
+static Plan make_plan(ConvCall call) {
+    Plan plan = {.call = call,
+                 .patches = cvy_conv_patches(call.spec, call.operands, 0, false),
+                 .points = tile_points(call.paired)};
+    Extent size = {winograd_tile_count(&plan.patches, call.paired), call.spec->operands[ROLE_RESULT].c,
+                   plan.patches.tap_depth};
+    plan.grid = cvy_conv_grid(size, plan.points, 1, call.threads);
+    cvy_conv_grid_refine(&plan.grid, RUN_TILES * (call.paired ? 4 : 1));
     Extent piece = cvy_conv_largest_piece(&plan.grid);
-    plan.filters = stack_of_blocks(size.depth, size.columns);
-    plan.shares_filters = plan.filters.words <= MOST_SHARED_WORDS && size.rows > MOST_TILES;
+    int64_t words = word_count(size.depth, call.paired), span = cvy_min(piece.columns, WINOGRAD_SPAN),
+            most_tiles;
+    plan.filters = stack_of_blocks(plan.points, words, size.columns);
+    plan.shares_filters = plan.filters.words <= MOST_SHARED_WORDS && size.rows > PRIVATE_TILES;
     if (plan.shares_filters) {
         plan.chunk_depth = size.depth;
-        plan.block_tiles = cvy_conv_even_step(piece.rows, size.depth <= 64 ? 18 : 48, TILE_ROWS);
+        plan.is_cached = plan.filters.words <= CACHED_WORDS >> 10 * 1024;
+        most_tiles = plan.is_cached ? WORKING_WORDS >> 10 * 1024 / plan.points / (words + span)
+                                    : STREAMED_TILES * (call.paired ? 2 : 1);
     } else {
-        plan.chunk_depth = cvy_conv_even_step(size.depth, CHUNK_DEPTH, BLOCK);
-        plan.block_tiles = cvy_conv_even_step(piece.rows, MOST_TILES, TILE_ROWS);
-        plan.filters = stack_of_blocks(plan.chunk_depth, cvy_min(piece.columns, WINOGRAD_SPAN));
+        plan.chunk_depth = cvy_conv_even_step(size.depth, CHUNK_DEPTH * (call.paired ? 4 : 1), BLOCK);
+        most_tiles = PRIVATE_TILES;
+        plan.filters = stack_of_blocks(plan.points, word_count(plan.chunk_depth, call.paired), span);
     }
-    plan.inputs = stack_of_rows(plan.block_tiles, size.depth);
-    plan.products = stack_of_tiles(plan.block_tiles, cvy_min(piece.columns, WINOGRAD_SPAN));
-    plan.sums_words = sums_words(spec, &plan.grid);
+    plan.block_tiles =
+        cvy_conv_even_step(piece.rows, cvy_max(TILE_ROWS, cvy_min(most_tiles, PRIVATE_TILES)), TILE_ROWS);
+    plan.inputs = stack_of_rows(plan.points, plan.block_tiles, words);
+    plan.products = stack_of_tiles(plan.points, plan.block_tiles, span);
+    plan.sums_words = sums_words(call.spec, &plan.grid);
     return plan;
 }
 
@@ -55,105 +67,106 @@ typedef struct {
     Range next_tiles; /* those whose input this step should fetch */
 } Step;
 
-/* The share of the step's traffic with main memory that goes with one of its products. */
-static void list_feature_maps(const Step *step, int64_t point, Lookahead *ahead) {
-    const Patches *patches = &step->plan->patches;
-    Range share =
-        cvy_conv_share(cvy_range_size(step->next_tiles), 1, WINOGRAD_POINTS, WINOGRAD_POINTS - 1 - point);
-    cvy_winograd_inputs_ahead(
-        patches, (Range){step->next_tiles.begin + share.begin, step->next_tiles.begin + share.end},
-        (Range){0, patches->tap_depth}, ahead);
-    share = cvy_conv_share(cvy_range_size(step->tiles), 1, WINOGRAD_POINTS, point);
-    for (int64_t tile = share.begin; tile < share.end; tile++) {
-        int64_t pixels[TILE_PIXELS],
-            count = cvy_winograd_tile_pixels(patches, step->tiles.begin + tile, pixels);
-        cvy_conv_finish_ahead(step->epilogue, pixels, count, step->columns, ahead);
+/* What comes from main memory after this chunk of depth. */
+static void list_next_operands(const Step *step, Range depth, Lookahead *ahead) {
+    const Plan *plan = step->plan;
+    const Patches *patches = &plan->patches;
+    const int64_t channels = patches->tap_depth;
+    lookahead_clear(ahead);
+    if (depth.end < channels) {
+        for (int64_t tap = 0; tap < 9; tap++)
+            cvy_conv_filters_ahead(
+                &step->source,
+                cvy_range_from(tap * channels + depth.end, plan->chunk_depth, (tap + 1) * channels),
+                step->columns, ahead);
+    } else {
+        cvy_conv_finish_ahead(step->epilogue,
+                              cvy_winograd_new_pixels(patches, plan->call.paired, step->tiles, false),
+                              step->columns, ahead);
+        lookahead_add_pixels(ahead, patches->tensor, patches->data,
+                             cvy_winograd_new_pixels(patches, plan->call.paired, step->next_tiles, true),
+                             (Range){0, channels});
     }
-}
-
-static void list_next_point(const Step *step, const Product *product, Lookahead *ahead) {
-    int64_t tiles = cvy_range_size(step->tiles), columns = cvy_range_size(step->columns);
-    list_next_matrix(step->filters, product->b, product->depth, columns, ahead);
-    list_next_matrix(step->inputs, product->a, tiles, product->depth, ahead);
-    if (product->accumulate)
-        list_next_matrix(step->products, product->c, tiles, columns, ahead);
-}
-
-static void list_next_filters(const Step *step, Range depth, int64_t tap, Lookahead *ahead) {
-    int64_t channels = step->plan->patches.tap_depth;
-    Range next = cvy_range_from(tap * channels + depth.end, step->plan->chunk_depth, (tap + 1) * channels);
-    cvy_conv_filters_ahead(&step->source, next, step->columns, ahead);
 }
 
 static void multiply_points(const Step *step, Range depth) {
     const Plan *plan = step->plan;
-    int64_t tiles = cvy_range_size(step->tiles), columns = cvy_range_size(step->columns);
-    Product product = {.a = step->inputs.data + depth.begin,
+    const bool paired = plan->call.paired;
+    const int64_t tiles = cvy_range_size(step->tiles), columns = cvy_range_size(step->columns);
+    Product product = {.a = step->inputs.data + word_count(depth.begin, paired),
                        .a_row = step->inputs.row,
                        .a_step = 1,
-                       .b_step = BLOCK,
                        .b = stack_at(step->filters, 0, plan->shares_filters ? step->columns.begin : 0),
+                       .b_step = BLOCK,
                        .b_block = step->filters.block,
                        .c = step->products.data,
                        .c_row = step->products.row,
                        .c_block = step->products.block,
-                       .depth = cvy_range_size(depth),
+                       .depth = word_count(cvy_range_size(depth), paired),
+                       .paired = paired,
                        .accumulate = depth.begin > 0};
-    Lookahead ahead;
-    for (int64_t point = 0; point < WINOGRAD_POINTS; point++) {
+    Lookahead far, ahead;
+    list_next_operands(step, depth, &far);
+    lookahead_spread(&far, plan->points * (plan->is_cached ? tile_count(tiles, columns) : 1));
+    for (int64_t point = 0; point < plan->points; point++) {
         lookahead_clear(&ahead);
-        if (point + 1 < WINOGRAD_POINTS)
-            list_next_point(step, &product, &ahead);
-        if (depth.end == plan->patches.tap_depth)
-            list_feature_maps(step, point, &ahead);
-        else if (point % 4 == 0)
-            list_next_filters(step, depth, point / 4, &ahead);
-        lookahead_spread(&ahead, tile_count(tiles, columns));
-        cvy_conv_multiply(&product, tiles, columns, &ahead);
+        if (!plan->is_cached && point + 1 < plan->points) {
+            list_next_matrix(step->filters, product.b, product.depth, columns, &ahead);
+            list_next_matrix(step->inputs, product.a, tiles, product.depth, &ahead);
+            list_next_matrix(step->products, product.c, product.accumulate ? tiles : 0, columns, &ahead);
+            lookahead_take(&ahead, &far);
+            lookahead_spread(&ahead, tile_count(tiles, columns));
+        }
+        cvy_conv_multiply(&product, tiles, columns, plan->is_cached ? &far : &ahead);
         product.a += step->inputs.point;
         product.b += step->filters.point;
         product.c += step->products.point;
     }
 }
 
-static void run_step(const Step *step) {
+static void run_step(const Step *step, const TileBlock *block) {
     const Plan *plan = step->plan;
     for (int64_t first = 0; first < plan->patches.tap_depth; first += plan->chunk_depth) {
         Range depth = cvy_range_from(first, plan->chunk_depth, plan->patches.tap_depth);
         if (!plan->shares_filters)
-            cvy_winograd_filters(&step->source, depth, step->columns, step->filters);
+            cvy_winograd_filters(&step->source, plan->call.paired, depth, step->columns, step->filters);
         multiply_points(step, depth);
     }
-    cvy_winograd_outputs(&plan->patches, step->products, step->tiles, step->columns, step->epilogue);
+    cvy_winograd_outputs(block, step->products, step->columns, step->epilogue);
 }
 
 static void run_piece(Step step, const Piece *piece) {
     const Plan *plan = step.plan;
-    Epilogue epilogue = cvy_conv_epilogue(plan->call.spec, plan->call.operands, plan->call.scratch, piece);
+    const ConvCall call = plan->call;
+    Epilogue epilogue = cvy_conv_epilogue(call.spec, call.operands, call.scratch, piece);
     step.epilogue = &epilogue;
+    TileBlock block;
     for (int64_t tile = piece->rows.begin; tile < piece->rows.end; tile += plan->block_tiles) {
         step.tiles = cvy_range_from(tile, plan->block_tiles, piece->rows.end);
-        cvy_winograd_inputs(&plan->patches, step.tiles, (Range){0, plan->patches.tap_depth}, step.inputs);
+        cvy_winograd_locate(&plan->patches, call.paired, step.tiles, &block);
+        cvy_winograd_inputs(&block, (Range){0, plan->patches.tap_depth},
+                            call.paired ? GATHER_DEPTH_PAIRS : GATHER_FLOATS, step.inputs);
         for (int64_t column = piece->columns.begin; column < piece->columns.end; column += WINOGRAD_SPAN) {
             step.columns = cvy_range_from(column, WINOGRAD_SPAN, piece->columns.end);
             bool is_last = step.columns.end == piece->columns.end;
             step.next_tiles =
                 cvy_range_from(step.tiles.end, is_last ? plan->block_tiles : 0, piece->rows.end);
-            run_step(&step);
+            run_step(&step, &block);
         }
     }
 }
 
 static void transform_shared_filters(const Step *step, const TeamMember *member) {
     const Extent size = step->plan->grid.size;
+    const bool paired = step->plan->call.paired;
     int64_t chunks = cvy_ceil_div(size.depth, CHUNK_DEPTH);
     Range mine = cvy_conv_share(chunks * cvy_ceil_div(size.columns, BLOCK), 1, member->count, member->index);
     for (int64_t item = mine.begin; item < mine.end; item++) {
         Range depth = cvy_range_from(item % chunks * CHUNK_DEPTH, CHUNK_DEPTH, size.depth);
         Range columns = cvy_range_from(item / chunks * BLOCK, BLOCK, size.columns);
         Stack to = step->filters;
-        to.data = stack_at(to, depth.begin, columns.begin);
-        cvy_winograd_filters(&step->source, depth, columns, to);
+        to.data = stack_at(to, word_count(depth.begin, paired), columns.begin);
+        cvy_winograd_filters(&step->source, paired, depth, columns, to);
     }
     cvy_team_barrier(member);
 }
@@ -179,15 +192,14 @@ static void work(void *context, const TeamMember *member) {
     cvy_conv_merge_sums(call.spec, call.operands, call.scratch, &plan->grid, member);
 }
 
-static int64_t scratch_words(const NodeSpec *spec, int threads) {
-    Plan plan = make_plan(spec, NULL, threads);
+static int64_t scratch_words(ConvCall call) {
+    Plan plan = make_plan(call);
     return scratch_before_thread(&plan, plan.grid.threads);
 }
 
-static void run(ConvCall call, Team *team, int threads) {
-    Plan plan = make_plan(call.spec, call.operands, threads);
-    plan.call = call;
+static void run(ConvCall call, Team *team) {
+    Plan plan = make_plan(call);
     cvy_team_run(team, plan.grid.threads, work, &plan);
 }
 
-const ConvAlgorithm cvy_conv_winograd = {"winograd", scratch_words, run};
+const ConvAlgorithm cvy_conv_winograd = {scratch_words, run};

@@ -1,9 +1,9 @@
 /* The weight gradient of stride-1 3x3 convolutions: a block of it is summed over the tiles in the Winograd
  * domain, and brought back once. In this product, rows are input channels and depth is tiles. */
 #include "backend/cpu/conv/partial_grads.h"
-#include "backend/cpu/conv/winograd_tiles.h"
+#include "backend/cpu/conv/winograd_transforms.h"
 
-enum { BLOCK_CHANNELS = 128, CHUNK_TILES = 64 };
+enum { BLOCK_CHANNELS = 128, CHUNK_WORDS = 64, CACHED_WORDS = 192 << 10 };
 
 typedef struct {
     ConvCall call;
@@ -13,40 +13,44 @@ typedef struct {
     Stack inputs, grads, sums;
 } Plan;
 
-static Plan make_plan(const NodeSpec *spec, void *const *operands, int threads) {
-    Plan plan = {.patches = cvy_conv_patches(spec, operands, 0, false)};
-    Extent size = {plan.patches.tap_depth, spec->operands[ROLE_DY].c, winograd_tile_count(&plan.patches)};
-    plan.grid = cvy_conv_grid(size, WINOGRAD_POINTS, most_gradient_parts(spec), threads);
+static Plan make_plan(ConvCall call) {
+    const NodeSpec *spec = call.spec;
+    Plan plan = {.call = call, .patches = cvy_conv_patches(spec, call.operands, 0, false)};
+    const int64_t points = tile_points(call.paired), per_word = call.paired ? 2 : 1;
+    Extent size = {plan.patches.tap_depth, spec->operands[ROLE_DY].c,
+                   winograd_tile_count(&plan.patches, call.paired)};
+    plan.grid = cvy_conv_grid(size, points, most_gradient_parts(spec), call.threads);
     Extent piece = cvy_conv_largest_piece(&plan.grid);
     plan.block = (Extent){cvy_conv_even_step(piece.rows, BLOCK_CHANNELS, BLOCK),
                           cvy_conv_even_step(piece.columns, BLOCK_CHANNELS, BLOCK),
-                          cvy_conv_even_step(piece.depth, CHUNK_TILES, 1)};
-    plan.inputs = stack_of_rows(plan.block.depth, plan.block.rows);
-    plan.grads = stack_of_tiles(plan.block.depth, plan.block.columns);
-    plan.sums = stack_of_blocks(plan.block.rows, plan.block.columns);
+                          cvy_conv_even_step(piece.depth, CHUNK_WORDS * per_word, per_word)};
+    plan.inputs = stack_of_rows(points, plan.block.depth / per_word, plan.block.rows);
+    plan.grads = stack_of_tiles(points, plan.block.depth / per_word, plan.block.columns);
+    plan.sums = stack_of_blocks(points, plan.block.rows, plan.block.columns);
     return plan;
 }
 
-static int64_t scratch_before_thread(const Plan *plan, const NodeSpec *spec, int thread) {
-    return partial_words(spec, plan->grid.parts.depth) +
+static int64_t scratch_before_thread(const Plan *plan, int thread) {
+    return partial_words(plan->call.spec, plan->grid.parts.depth) +
            thread * (plan->inputs.words + plan->grads.words + plan->sums.words);
 }
 
-static void list_feature_maps(const Plan *plan, const Piece *block, Range tiles, int64_t point,
-                              Lookahead *ahead) {
-    Range share = cvy_conv_share(cvy_range_size(tiles), 1, WINOGRAD_POINTS, point);
-    for (int64_t tile = tiles.begin + share.begin; tile < tiles.begin + share.end; tile++) {
-        cvy_winograd_inputs_ahead(&plan->patches, (Range){tile, tile + 1}, block->rows, ahead);
-        int64_t pixels[TILE_PIXELS], count = cvy_winograd_tile_pixels(&plan->patches, tile, pixels);
-        for (int64_t i = 0; i < count; i++)
-            lookahead_add_pixels(ahead, &plan->call.spec->operands[ROLE_DY], plan->call.operands[ROLE_DY],
-                                 (Range){pixels[i], pixels[i] + 1}, block->columns);
-    }
+static void list_feature_maps(const Plan *plan, const Piece *block, Range tiles, Lookahead *ahead) {
+    const ConvCall call = plan->call;
+    const Patches *patches = &plan->patches;
+    lookahead_clear(ahead);
+    lookahead_add_pixels(ahead, patches->tensor, patches->data,
+                         cvy_winograd_new_pixels(patches, call.paired, tiles, true), block->rows);
+    lookahead_add_pixels(ahead, &call.spec->operands[ROLE_DY], call.operands[ROLE_DY],
+                         cvy_winograd_new_pixels(patches, call.paired, tiles, false), block->columns);
 }
 
 static void multiply_points(const Plan *plan, const Piece *block, Range tiles) {
     const Stack inputs = plan->inputs, grads = plan->grads, sums = plan->sums;
-    int64_t rows = cvy_range_size(block->rows), columns = cvy_range_size(block->columns);
+    const bool paired = plan->call.paired,
+               is_cached = inputs.words + grads.words + sums.words <= CACHED_WORDS;
+    const int64_t rows = cvy_range_size(block->rows), columns = cvy_range_size(block->columns),
+                  points = tile_points(paired);
     Product product = {.a = inputs.data,
                        .a_row = 1,
                        .a_step = inputs.row,
@@ -56,18 +60,20 @@ static void multiply_points(const Plan *plan, const Piece *block, Range tiles) {
                        .c = sums.data,
                        .c_row = sums.row,
                        .c_block = sums.block,
-                       .depth = cvy_range_size(tiles),
+                       .depth = word_count(cvy_range_size(tiles), paired),
+                       .paired = paired,
                        .accumulate = tiles.begin > block->depth.begin};
-    Lookahead ahead;
-    for (int64_t point = 0; point < WINOGRAD_POINTS; point++) {
+    Lookahead far, ahead;
+    list_feature_maps(plan, block, cvy_range_from(tiles.end, plan->block.depth, block->depth.end), &far);
+    lookahead_spread(&far, points);
+    for (int64_t point = 0; point < points; point++) {
         lookahead_clear(&ahead);
-        if (point + 1 < WINOGRAD_POINTS) {
+        if (!is_cached && point + 1 < points) {
             list_next_matrix(inputs, product.a, product.depth, rows, &ahead);
             list_next_matrix(grads, product.b, product.depth, columns, &ahead);
             list_next_matrix(sums, product.c, rows, columns, &ahead);
         }
-        list_feature_maps(plan, block, cvy_range_from(tiles.end, plan->block.depth, block->depth.end), point,
-                          &ahead);
+        lookahead_take(&ahead, &far);
         lookahead_spread(&ahead, tile_count(rows, columns));
         cvy_conv_multiply(&product, rows, columns, &ahead);
         product.a += inputs.point;
@@ -78,20 +84,23 @@ static void multiply_points(const Plan *plan, const Piece *block, Range tiles) {
 
 static void run_block(const Plan *plan, const Piece *block) {
     const ConvCall call = plan->call;
+    TileBlock located;
     for (int64_t tile = block->depth.begin; tile < block->depth.end; tile += plan->block.depth) {
         Range tiles = cvy_range_from(tile, plan->block.depth, block->depth.end);
-        cvy_winograd_inputs(&plan->patches, tiles, block->rows, plan->inputs);
-        cvy_winograd_output_grads(&plan->patches, &call.spec->operands[ROLE_DY], call.operands[ROLE_DY],
-                                  tiles, block->columns, plan->grads);
+        cvy_winograd_locate(&plan->patches, call.paired, tiles, &located);
+        cvy_winograd_inputs(&located, block->rows, call.paired ? GATHER_ROW_PAIRS : GATHER_FLOATS,
+                            plan->inputs);
+        cvy_winograd_output_grads(&located, &call.spec->operands[ROLE_DY], call.operands[ROLE_DY],
+                                  block->columns, plan->grads);
         multiply_points(plan, block, tiles);
     }
-    cvy_winograd_filter_grads(plan->sums, block->rows, block->columns, &call.spec->operands[ROLE_TARGET],
-                              gradient_of_part(call, block->depth_part));
+    cvy_winograd_filter_grads(plan->sums, call.paired, block->rows, block->columns,
+                              &call.spec->operands[ROLE_TARGET], gradient_of_part(call, block->depth_part));
 }
 
 static void work(void *context, const TeamMember *member) {
     Plan plan = *(const Plan *)context;
-    plan.inputs.data = plan.call.scratch + scratch_before_thread(&plan, plan.call.spec, member->index);
+    plan.inputs.data = plan.call.scratch + scratch_before_thread(&plan, member->index);
     plan.grads.data = plan.inputs.data + plan.inputs.words;
     plan.sums.data = plan.grads.data + plan.grads.words;
     clear_partials(plan.call, &plan.grid, member);
@@ -109,15 +118,14 @@ static void work(void *context, const TeamMember *member) {
     merge_partials(plan.call, &plan.grid, member);
 }
 
-static int64_t scratch_words(const NodeSpec *spec, int threads) {
-    Plan plan = make_plan(spec, NULL, threads);
-    return scratch_before_thread(&plan, spec, plan.grid.threads);
+static int64_t scratch_words(ConvCall call) {
+    Plan plan = make_plan(call);
+    return scratch_before_thread(&plan, plan.grid.threads);
 }
 
-static void run(ConvCall call, Team *team, int threads) {
-    Plan plan = make_plan(call.spec, call.operands, threads);
-    plan.call = call;
+static void run(ConvCall call, Team *team) {
+    Plan plan = make_plan(call);
     cvy_team_run(team, plan.grid.threads, work, &plan);
 }
 
-const ConvAlgorithm cvy_conv_winograd_weight_grad = {"winograd", scratch_words, run};
+const ConvAlgorithm cvy_conv_winograd_weight_grad = {scratch_words, run};
