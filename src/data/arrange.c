@@ -16,22 +16,33 @@ typedef struct {
 } Tree;
 
 static const char *name_at(const Tree *tree, int64_t i) {
-    return cvy_entry_name(tree->listing, &tree->entries[i]) + tree->skip;
+    return cvy_name_in_pass(tree->listing, tree->entries, tree->count, i) + tree->skip;
 }
 
 static bool is_image(const char *name) {
     return *name && name[strlen(name) - 1] != '/';
 }
 
+/* The first entry that does not sort before the first `length` bytes of `stem` followed by `last`. */
+static int64_t lower_bound(const Tree *tree, const char *stem, size_t length, uint8_t last) {
+    int64_t low = 0;
+    for (int64_t high = tree->count; low < high;) {
+        int64_t middle = low + (high - low) / 2;
+        const char *name = name_at(tree, middle);
+        int order = strncmp(name, stem, length);
+        if (order < 0 || (order == 0 && (uint8_t)name[length] < last))
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 /* What is below the folder whose name is the first `length` bytes of `folder`. */
 static Tree subtree(const Tree *tree, const char *folder, size_t length) {
-    Tree below = {tree->listing, NULL, 0, tree->skip + length + 1};
-    for (int64_t i = 0; i < tree->count; i++) {
-        const char *name = name_at(tree, i);
-        if (strncmp(name, folder, length) == 0 && name[length] == '/' && below.count++ == 0)
-            below.entries = &tree->entries[i];
-    }
-    return below;
+    int64_t begin = lower_bound(tree, folder, length, '/'), end = lower_bound(tree, folder, length, '/' + 1);
+    return (Tree){tree->listing, begin < end ? tree->entries + begin : NULL, end - begin,
+                  tree->skip + length + 1};
 }
 
 typedef struct {
@@ -60,8 +71,8 @@ static Census take_census(const Tree *tree) {
 /* Skips an archive's single top folder, unless it is the only class. Further single folders are skipped only
  * if they hold nothing but folders, as after `tar cf pets.tar /data/pets`. */
 static void skip_top_folders(Tree *tree, bool classes_are_folders) {
+    Census here = take_census(tree);
     for (bool outermost = true;; outermost = false) {
-        Census here = take_census(tree);
         if (here.folders != 1 || here.loose_images > 0)
             return;
         Tree below = subtree(tree, here.a_folder, strcspn(here.a_folder, "/"));
@@ -69,6 +80,7 @@ static void skip_top_folders(Tree *tree, bool classes_are_folders) {
         if (classes_are_folders && (there.nested_images == 0 || (there.loose_images > 0 && !outermost)))
             return;
         *tree = below;
+        here = there;
     }
 }
 

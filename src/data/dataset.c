@@ -70,7 +70,8 @@ void cvy_dataset_refresh_fingerprint(convoy_dataset *dataset) {
     uint64_t hash = 0;
     for (int64_t i = 0; i < dataset->samples.count; i++) {
         const Entry *sample = &dataset->samples.items[i];
-        const char *name = basename(cvy_entry_name(listing, sample));
+        const char *name =
+            basename(cvy_name_in_pass(listing, dataset->samples.items, dataset->samples.count, i));
         hash = cvy_hash(hash + (uint32_t)sample->label, name, strlen(name));
     }
     for (int64_t i = 0; i < dataset->classes.count; i++)

@@ -74,7 +74,8 @@ static int compare_entries(const void *left, const void *right, void *listing) {
 void cvy_listing_sort(Listing *listing, int64_t first) {
     Entry *entries = listing->entries.items;
     for (int64_t i = first + 1; i < listing->entries.count; i++)
-        if (compare_entries(&entries[i - 1], &entries[i], listing) > 0) {
+        if (strcmp(cvy_entry_name(listing, &entries[i - 1]),
+                   cvy_name_in_pass(listing, entries, listing->entries.count, i)) >= 0) {
             qsort_r(entries + first, (size_t)(listing->entries.count - first), sizeof(Entry), compare_entries,
                     listing);
             return;

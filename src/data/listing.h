@@ -52,6 +52,18 @@ static inline const char *cvy_entry_name(const Listing *listing, const Entry *en
     return listing->names.items + entry->name;
 }
 
+/* For a pass over `count` entries. Names lie in the order in which they were met, so in a large set each
+ * would otherwise be a wait for memory. */
+static inline const char *cvy_name_in_pass(const Listing *listing, const Entry *entries, int64_t count,
+                                           int64_t i) {
+    enum { AHEAD = 16, LINE_BYTES = 64 };
+    if (i + AHEAD < count) {
+        __builtin_prefetch(cvy_entry_name(listing, &entries[i + AHEAD]));
+        __builtin_prefetch(cvy_entry_name(listing, &entries[i + AHEAD]) + LINE_BYTES);
+    }
+    return cvy_entry_name(listing, &entries[i]);
+}
+
 /* The root joined with `relative`; either may be empty. */
 const char *cvy_listing_path(const Listing *listing, const char *relative, char path[PATH_MAX]);
 

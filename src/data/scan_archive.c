@@ -166,8 +166,8 @@ static void settle_entries(Scan *scan) {
     cvy_listing_sort(listing, scan->first_entry);
     int64_t kept = scan->first_entry, count = listing->entries.count;
     for (int64_t i = scan->first_entry; i < count; i++)
-        if (i + 1 == count ||
-            strcmp(cvy_entry_name(listing, &entries[i]), cvy_entry_name(listing, &entries[i + 1])) != 0)
+        if (i + 1 == count || strcmp(cvy_name_in_pass(listing, entries, count, i),
+                                     cvy_entry_name(listing, &entries[i + 1])) != 0)
             entries[kept++] = entries[i];
     count = listing->entries.count = kept;
     for (int64_t i = scan->first_entry; i < count; i++)
