@@ -73,8 +73,8 @@ static Plan make_plan(ConvCall call) {
                                                        : BLOCK_ROWS;
     plan.block_rows = cvy_conv_even_step(piece.rows, most_rows, TILE_ROWS);
     int64_t unit = LOOKAHEAD_ENTRY_BYTES / cvy_dtype_bytes(result->dtype);
-    plan.span_columns = cvy_conv_even_step(
-        piece.columns, cvy_max(SPAN_WORDS >> 10 * 1024 / plan.chunk_words / unit, 1) * unit, unit);
+    plan.span_columns =
+        cvy_conv_even_step(piece.columns, cvy_max(SPAN_WORDS / plan.chunk_words / unit, 1) * unit, unit);
     plan.band_rows = piece.columns < TILE_COLUMNS || VEC_LANES < BLOCK ? MOST_BAND_ROWS : TILE_ROWS;
     plan.patch_stride = padded_stride(plan.chunk_words);
 

@@ -36,8 +36,8 @@ static Plan make_plan(ConvCall call) {
     plan.shares_filters = plan.filters.words <= MOST_SHARED_WORDS && size.rows > PRIVATE_TILES;
     if (plan.shares_filters) {
         plan.chunk_depth = size.depth;
-        plan.is_cached = plan.filters.words <= CACHED_WORDS >> 10 * 1024;
-        most_tiles = plan.is_cached ? WORKING_WORDS >> 10 * 1024 / plan.points / (words + span)
+        plan.is_cached = plan.filters.words <= CACHED_WORDS;
+        most_tiles = plan.is_cached ? WORKING_WORDS / plan.points / (words + span)
                                     : STREAMED_TILES * (call.paired ? 2 : 1);
     } else {
         plan.chunk_depth = cvy_conv_even_step(size.depth, CHUNK_DEPTH * (call.paired ? 4 : 1), BLOCK);
