@@ -78,6 +78,11 @@ CASES: list[tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = [
     ),
     ("optimizer=rmsprop", optim.RMSprop, constant),
     (
+        "lr=0.02 head-lr-factor=5",
+        lambda p: optim.SGD([{"params": p[:-2]}, {"params": p[-2:], "lr": 0.1}], 0.02, 0.9),
+        constant,
+    ),
+    (
         "optimizer=rmsprop lr=0.003 momentum=0.8 weight-decay=0.01 lr-schedule=cosine lr-end=0.001",
         lambda p: optim.RMSprop(p, 0.003, momentum=0.8, weight_decay=0.01),
         lambda o: schedules.CosineAnnealingLR(o, STEPS, 0.001),

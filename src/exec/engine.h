@@ -41,6 +41,7 @@ typedef struct {
     float loss_scale;
     int64_t update_number; /* from 1, not counting skipped steps: AdamW's t */
     bool requests_stop;
+    float head_rate_factor; /* what the head multiplies the rate by; 0 for 1 */
 } StepControl;
 
 /* The same on all ranks. */

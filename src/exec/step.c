@@ -77,11 +77,14 @@ void cvy_engine_start_step(Engine *engine, const StepControl *control) {
     const OptimizerRule *rule = &engine->request->optimizer;
     double updates = (double)control->update_number,
            scale = control->loss_scale != 0 ? control->loss_scale : 1;
-    const float values[CONTROL_COUNT] = {[CONTROL_RATE] = control->rate,
-                                         [CONTROL_LOSS_WEIGHT] = (float)(scale / global_batch(engine)),
-                                         [CONTROL_UNSCALE] = (float)(1 / scale),
-                                         [CONTROL_BIAS1] = (float)(1 - pow(rule->momentum, updates)),
-                                         [CONTROL_BIAS2] = (float)(1 - pow(rule->alpha, updates))};
+    float values[CONTROL_REGION_COUNT] = {[CONTROL_RATE] = control->rate,
+                                          [CONTROL_LOSS_WEIGHT] = (float)(scale / global_batch(engine)),
+                                          [CONTROL_UNSCALE] = (float)(1 / scale),
+                                          [CONTROL_BIAS1] = (float)(1 - pow(rule->momentum, updates)),
+                                          [CONTROL_BIAS2] = (float)(1 - pow(rule->alpha, updates))};
+    float *of_head = memcpy(values + CONTROL_COUNT, values, CONTROL_COUNT * sizeof *values);
+    if (control->head_rate_factor != 0)
+        of_head[CONTROL_RATE] *= control->head_rate_factor;
     for (int i = 0; i < engine->worker_count; i++) {
         memcpy(engine->workers[i].mailbox->control, values, sizeof values);
         engine->workers[i].mailbox->initial_summary[SUMMARY_STOP] = control->requests_stop;

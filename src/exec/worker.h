@@ -38,7 +38,7 @@ typedef struct {
 
 /* What the host and the device tell each other about a step; in pinned memory. */
 typedef struct {
-    float control[CONTROL_COUNT];
+    float control[CONTROL_REGION_COUNT];
     float outcome[SUMMARY_COUNT];
     float initial_summary[];
 } Mailbox;

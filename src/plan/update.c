@@ -30,8 +30,9 @@ static TensorId add_statistics(StepBuilder *step, Region region) {
     return cvy_graph_add_tensor(&step->graphs[SIDE_DEVICE], table);
 }
 
-static TensorId add_control(StepBuilder *step, Side side) {
-    return add_range(step, side, REGION_CONTROL, (Range){0, CONTROL_COUNT});
+static TensorId add_control(StepBuilder *step, Side side, bool of_head) {
+    int64_t first = of_head ? CONTROL_COUNT : 0;
+    return add_range(step, side, REGION_CONTROL, (Range){first, first + CONTROL_COUNT});
 }
 
 static TensorId add_summary(StepBuilder *step, Side side) {
@@ -91,7 +92,7 @@ static void add_squares(StepBuilder *step, Region region, Range range, int64_t s
         return;
     Node sum = {OP_SUM_SQUARES};
     sum.operands[ROLE_X] = add_range(step, SIDE_DEVICE, region, range);
-    sum.operands[ROLE_CONTROL] = region == REGION_GRADIENTS ? add_control(step, SIDE_DEVICE) : 0;
+    sum.operands[ROLE_CONTROL] = region == REGION_GRADIENTS ? add_control(step, SIDE_DEVICE, false) : 0;
     sum.operands[ROLE_TARGET] =
         add_range(step, SIDE_DEVICE, REGION_SUMMARY, (Range){summary_index, summary_index + 1});
     run_node(step, SIDE_DEVICE, sum);
@@ -132,14 +133,14 @@ static void measure_norms(StepBuilder *step) {
     }
 }
 
-static void optimize(StepBuilder *step, Range range, OptimizerRule rule) {
+static void optimize(StepBuilder *step, Range range, OptimizerRule rule, bool of_head) {
     Side side = step->worker->update_side;
     if (range.begin >= range.end)
         return;
     Node node = {OP_OPTIMIZER, .attributes.optimizer = rule};
     node.operands[ROLE_X] = add_range(step, side, REGION_GRADIENTS, range);
     node.operands[ROLE_TARGET] = add_range(step, side, REGION_WEIGHTS, range);
-    node.operands[ROLE_CONTROL] = add_control(step, side);
+    node.operands[ROLE_CONTROL] = add_control(step, side, of_head);
     node.operands[ROLE_SUMMARY] = add_summary(step, side);
     for (int slot = 0; slot < cvy_optimizer_slots(&rule); slot++)
         node.operands[ROLE_TARGET2 + slot] = add_range(step, side, REGION_OPTIMIZER0 + slot, range);
@@ -151,21 +152,24 @@ static void optimize_applied_range(StepBuilder *step) {
     const WorkerPlan *worker = step->worker;
     const StateTable *state = &worker->stage->state;
     Range run = {0};
+    bool run_is_head = false;
     OptimizerRule run_rule = worker->job->request.optimizer;
     for (int variable = state->first_variable; variable < state->end_variable; variable++) {
         Range piece = piece_of(worker, variable, worker->applied);
         OptimizerRule rule = rule_of(&worker->job->request, variable);
         if (piece.begin >= piece.end)
             continue;
-        if (piece.begin != run.end || rule.weight_decay != run_rule.weight_decay ||
+        bool is_head = cvy_model_variable(worker->job->request.model, variable)->is_head;
+        if (piece.begin != run.end || is_head != run_is_head || rule.weight_decay != run_rule.weight_decay ||
             rule.norm_index != run_rule.norm_index) {
-            optimize(step, run, run_rule);
+            optimize(step, run, run_rule, run_is_head);
             run.begin = piece.begin;
         }
         run.end = piece.end;
         run_rule = rule;
+        run_is_head = is_head;
     }
-    optimize(step, run, run_rule);
+    optimize(step, run, run_rule, run_is_head);
 }
 
 void cvy_update_apply(StepBuilder *step) {
@@ -176,7 +180,7 @@ void cvy_update_apply(StepBuilder *step) {
     cvy_emit_wait(step->list, "agree on the step");
 
     if (worker->update_side == SIDE_HOST) {
-        cvy_emit_copy(worker, step->list, SIDE_HOST, REGION_CONTROL, (Range){0, CONTROL_COUNT});
+        cvy_emit_copy(worker, step->list, SIDE_HOST, REGION_CONTROL, (Range){0, CONTROL_REGION_COUNT});
         cvy_emit_copy(worker, step->list, SIDE_HOST, REGION_SUMMARY, summary);
         cvy_emit_copy(worker, step->list, SIDE_HOST, REGION_GRADIENTS, worker->applied);
     }

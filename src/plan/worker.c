@@ -52,7 +52,7 @@ static void reserve_state(WorkerPlan *worker) {
     reserve_floats(device, REGION_TRACKED, (Range){0, 3 * tracked_channels});
     reserve_floats(device, REGION_POOLED, (Range){0, 2 * tracked_channels});
     for (int side = 0; side <= (int)worker->update_side; side++) {
-        reserve_floats(&worker->arenas[side], REGION_CONTROL, (Range){0, CONTROL_COUNT});
+        reserve_floats(&worker->arenas[side], REGION_CONTROL, (Range){0, CONTROL_REGION_COUNT});
         reserve_floats(&worker->arenas[side], REGION_SUMMARY, (Range){0, worker->summary_count});
     }
     if (worker->update_side == SIDE_HOST) {

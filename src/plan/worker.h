@@ -6,6 +6,9 @@
 #include "plan/stage.h"
 
 /* The host side exists only for a parameter server on the host. */
+/* REGION_CONTROL holds two control tensors: the second is for the head, which may have a rate of its own. */
+enum { CONTROL_REGION_COUNT = 2 * CONTROL_COUNT };
+
 typedef enum { SIDE_DEVICE, SIDE_HOST, SIDE_COUNT } Side;
 
 /* An offset into one of a list's buffers, or with buffer 0 into the arena. */

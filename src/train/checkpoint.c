@@ -115,7 +115,7 @@ static convoy_status read_state(convoy_trainer *trainer, const char *path, Tenso
         status = compare_with(trainer, checkpoint, before, err);
     const convoy_options *options = trainer->job.options;
     if (!cvy_options_is(options, "precision", shown(before, "precision")) ||
-        !cvy_options_is(options, "loss-scale", shown(before, "loss-scale")))
+        strcmp(shown(options, "loss-scale"), shown(before, "loss-scale")) != 0)
         state->loss_scale = fresh.loss_scale;
     convoy_options_destroy(before);
     CVY_TRY(status);
@@ -126,8 +126,6 @@ static convoy_status read_state(convoy_trainer *trainer, const char *path, Tenso
         state->best_epoch = state->closed_step = 0;
     }
     move_to_batch(trainer, fresh.global_batch);
-    cvy_log(&trainer->job.notes, CONVOY_LOG_INFO, "resuming after step %" PRId64 " from %s", state->step,
-            path);
     return CONVOY_OK;
 }
 

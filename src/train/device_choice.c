@@ -40,10 +40,7 @@ static convoy_status choose_automatically(Job *job, convoy_error *err) {
     convoy_status status = cvy_backend_try("cuda", &job->backend_config, &job->backend, &probe, &problem);
     if (status == CONVOY_ERROR_DEVICE && job->task != CONVOY_TASK_PLAN)
         return CVY_FAIL(err, status, "%s; or give --device cpu", problem.message);
-    if (status == CONVOY_OK)
-        cvy_log(&job->notes, CONVOY_LOG_INFO, "--device auto took cuda");
-    else
-        cvy_log(&job->notes, CONVOY_LOG_INFO, "--device auto took cpu: there is no usable NVIDIA GPU");
+    job->chose_device = true;
     return convoy_options_set(job->options, "device", status == CONVOY_OK ? "cuda" : "cpu", err);
 }
 

@@ -152,6 +152,9 @@ static convoy_status count_classes(Inputs *inputs, Job *job, const convoy_model 
                 "the weights have %d classes and only %d are named, so those are taken as the first %d; give "
                 "all names in order with --labels",
                 classes, named, named);
+    if (named && named < classes && trains && inputs->training)
+        cvy_log(&job->notes, CONVOY_LOG_WARNING,
+                "the model has %d classes, but the data only %d; check --classes", classes, named);
     for (int i = inputs->named_classes; i < classes; i++) {
         char number[16];
         snprintf(number, sizeof number, "%d", i);
@@ -166,6 +169,8 @@ static convoy_status fit_to_data(const Inputs *inputs, Job *job, convoy_error *e
     int own_size = first ? convoy_dataset_describe(first).image_size : 0;
     if (own_size && !cvy_options_has(options, "image-size"))
         CVY_TRY(cvy_options_set_number(options, "image-size", own_size, err));
+    if (own_size) /* IDX images are not cropped, so neither are files that the model meets later */
+        CVY_TRY(cvy_options_suggest(options, "crop-fraction", "1", err));
     if (first)
         CVY_TRY(convoy_options_set(options, "input-type", "uint8", err));
     if (cvy_job_trains(job) || convoy_options_is_set(options, "batch") || cvy_options_has(options, "chunks"))
@@ -185,13 +190,13 @@ static convoy_status settle(Inputs *inputs, Job *job, const convoy_model *model,
     if (path)
         CVY_TRY(cvy_safetensors_open(path, &inputs->weights, err));
     CVY_TRY(open_datasets(inputs, job, err));
-    CVY_TRY(fit_to_data(inputs, job, err));
     int stored_classes = 0;
     if (path) {
         CVY_TRY(cvy_weights_suggest_options(inputs->weights, job, !model, err));
         CVY_TRY(read_stored_names(inputs->weights, stored, err));
         CVY_TRY(cvy_weights_count_classes(inputs->weights, job, model, &stored_classes, err));
     }
+    CVY_TRY(fit_to_data(inputs, job, err));
     CVY_TRY(name_classes(inputs, job, stored, err));
     CVY_TRY(count_classes(inputs, job, model, stored_classes, err));
     CVY_TRY(cvy_job_set_model(job, model, err));

@@ -114,7 +114,7 @@ static convoy_status choose_optimizer(Job *job, convoy_error *err) {
         .weight_decay = (float)convoy_options_number(options, "weight-decay"),
         .clip_norm = (float)convoy_options_number(options, "clip-norm"),
     };
-    return fall_back(options, "loss-scale", job->request.dtype == DTYPE_F16 ? "65536" : "1", err);
+    return fall_back(options, "loss-scale", job->request.dtype == DTYPE_F16 ? "65536" : NULL, err);
 }
 
 static convoy_status read_colour(const convoy_options *options, const char *name, float colour[3],

@@ -16,6 +16,7 @@ typedef struct {
     const BackendOps *backend;
     BackendConfig backend_config;
     int device_count;
+    bool chose_device; /* under --device auto */
 
     PlanRequest request;
     int balance[OPTION_LIST_CAPACITY];

@@ -124,6 +124,7 @@ static const OptionRow rows[] = {
     ROW(NUMBER, "lr", "RATE", NULL, 0, 1e38, STEPS, RUN,
         "Learning rate, used as given: 0.1, or 0.01 for rmsprop and 0.001 for adamw"),
     ROW(INTEGER, "lr-batch", "N", NULL, 1, 1e9, STEPS, 0, "Scale the rate by the global batch over N"),
+    ROW(NUMBER, "head-lr-factor", "X", "1", 1e-9, 1e9, STEPS, RUN, "The head learns at this multiple of the rate"),
     WORD("lr-schedule", "constant|step|cosine|onecycle|poly", "constant", STEPS, RUN, "How the rate moves"),
     ROW(NUMBERS, "lr-milestones", "30,60", NULL, 0, 1e9, STEPS, RUN,
         "Epochs at which the step schedule lowers the rate; every 30 by default"),
@@ -231,11 +232,9 @@ static int remoteness(const char *given, const char *known) {
 }
 
 const char *convoy_option_nearest(const char *name, unsigned tasks, const char *const *others) {
-    static const char *const synonyms[][2] = {{"learning-rate", "lr"},
-                                              {"output", "out"},
-                                              {"arch", "model"},
-                                              {"wd", "weight-decay"},
-                                              {"dataset", "data"}};
+    static const char *const synonyms[][2] = {
+        {"learning-rate", "lr"}, {"output", "out"},          {"arch", "model"},       {"wd", "weight-decay"},
+        {"dataset", "data"},     {"num-workers", "workers"}, {"num-epochs", "epochs"}};
     const char *best = NULL;
     int least = TOO_FAR;
     for (int i = 0; i < CVY_COUNT_OF(rows); i++) {

@@ -62,6 +62,7 @@ static const convoy_recipe recipes[] = {
      "warmup-epochs = 0.5\n"
      "weight-decay = 0.01\n"
      "no-decay-norm-bias = true\n"
+     "head-lr-factor = 30\n"
      "head-init-std = 0.001\n"
      "exif-orient = true\n"},
 };

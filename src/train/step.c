@@ -52,7 +52,9 @@ convoy_status convoy_trainer_start_step(convoy_trainer *trainer, convoy_error *e
     StepControl control = {.rate = (float)trainer->rate,
                            .loss_scale = (float)state->loss_scale,
                            .update_number = state->step - state->skipped_steps + 1,
-                           .requests_stop = trainer->requests_stop};
+                           .requests_stop = trainer->requests_stop,
+                           .head_rate_factor =
+                               (float)convoy_options_number(trainer->job.options, "head-lr-factor")};
     trainer->requests_stop = false;
     trainer->is_stepping = true;
     cvy_engine_start_step(trainer->engine, &control);

@@ -74,10 +74,6 @@ convoy_status cvy_tensors_start(convoy_trainer *trainer, convoy_error *err) {
                         ? convoy_options_number(job->options, "head-init-std")
                         : -1,
     };
-    if (trainer->inputs.replaces_head)
-        cvy_log(&job->notes, CONVOY_LOG_INFO,
-                "%s has other classes, so its head is replaced by a new one for %d", file->path,
-                job->layout.classes);
     if (file)
         trainer->state.first_batches = read_batch_counter(file, job->model);
     float *values = create_buffer(job->model);

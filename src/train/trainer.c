@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -60,11 +61,6 @@ static convoy_status divide_into_epochs(convoy_trainer *trainer, convoy_error *e
                         "%" PRId64 " training images are fewer than one batch of %" PRId64
                         "; use --batch %" PRId64 " or less",
                         count, global_batch, count / replicas);
-    if (count % global_batch)
-        cvy_log(&job->notes, CONVOY_LOG_INFO,
-                "each epoch leaves out a remainder of %" PRId64 " of the %" PRId64
-                " images, which fills no batch of %" PRId64,
-                count % global_batch, count, global_batch);
     return CONVOY_OK;
 }
 
@@ -177,8 +173,9 @@ static convoy_status create_engine(convoy_trainer *trainer, convoy_error *err) {
 
 static convoy_status allocate_and_load(convoy_trainer *trainer, convoy_error *err) {
     const Job *job = &trainer->job;
-    trainer->state = (RunState){.global_batch = job->layout.global_batch,
-                                .loss_scale = convoy_options_number(job->options, "loss-scale")};
+    double loss_scale = convoy_options_number(job->options, "loss-scale");
+    trainer->state =
+        (RunState){.global_batch = job->layout.global_batch, .loss_scale = loss_scale > 0 ? loss_scale : 1};
     TensorFile *checkpoint = NULL;
     CVY_TRY(cvy_checkpoint_open(trainer, &checkpoint, err));
     trainer->info.resumed_from_step = trainer->state.step;
@@ -189,6 +186,38 @@ static convoy_status allocate_and_load(convoy_trainer *trainer, convoy_error *er
     cvy_safetensors_close(checkpoint);
     cvy_safetensors_close(trainer->inputs.weights);
     trainer->inputs.weights = NULL;
+    return status;
+}
+
+/* These wait until nothing more can fail, so that an error stands alone. */
+static void report_choices(const convoy_trainer *trainer) {
+    const Job *job = &trainer->job;
+    if (job->chose_device)
+        cvy_log(&job->notes, CONVOY_LOG_INFO, "--device auto took %s%s", job->backend->name,
+                job->backend->uses_host_memory ? ": there is no usable NVIDIA GPU" : "");
+    int64_t count = trainer->info.train_images, global_batch = job->layout.global_batch;
+    if (job->task == CONVOY_TASK_TRAIN && count % global_batch)
+        cvy_log(&job->notes, CONVOY_LOG_INFO,
+                "each epoch leaves out a remainder of %" PRId64 " of the %" PRId64
+                " images, which fills no batch of %" PRId64,
+                count % global_batch, count, global_batch);
+    if (trainer->state.step)
+        cvy_log(&job->notes, CONVOY_LOG_INFO, "resuming after step %" PRId64, trainer->state.step);
+    else if (trainer->inputs.replaces_head)
+        cvy_log(&job->notes, CONVOY_LOG_INFO,
+                "%s has other classes, so its head is replaced by a new one for %d",
+                convoy_options_text(job->options, "weights"), job->layout.classes);
+}
+
+/* Finds out now, rather than after the run, that the trace cannot be written. It may lie in --out. */
+static convoy_status check_trace_path(const convoy_trainer *trainer, convoy_error *err) {
+    const char *path = convoy_options_text(trainer->job.options, "trace");
+    struct stat facts;
+    if (!path || trainer->rank != 0 || (stat(path, &facts) == 0 && S_ISFIFO(facts.st_mode)))
+        return CONVOY_OK;
+    AtomicFile trial = {0};
+    convoy_status status = cvy_atomic_open(path, &trial, err);
+    cvy_atomic_abandon(&trial);
     return status;
 }
 
@@ -216,7 +245,10 @@ static convoy_status set_up(convoy_trainer *trainer, const convoy_trainer_config
         trainer->info.total_steps = trainer->state.step + cvy_trainer_steps_left(trainer);
     }
     trainer->measured.start_ns = trainer->measured.end_ns = cvy_now_ns();
-    return cvy_ranks_share_status(world, cvy_supply_start(trainer, err), err);
+    CVY_TRY(cvy_ranks_share_status(world, check_trace_path(trainer, err), err));
+    CVY_TRY(cvy_ranks_share_status(world, cvy_supply_start(trainer, err), err));
+    report_choices(trainer);
+    return CONVOY_OK;
 }
 
 convoy_status convoy_trainer_create(const convoy_trainer_config *config, convoy_trainer **out,

@@ -250,3 +250,12 @@ def test_ranks_that_disagree_name_the_difference(convoy, photos):
     assert "disagree on seed: rank 0 has 10 and rank 1 has 11" in failed.stderr
     failed = convoy(*command, "--data", "data", ranks=2, prefix=by_rank, status=2)
     assert "disagree on the training data: rank 0 has 24 images" in failed.stderr
+
+
+def test_a_trace_that_cannot_be_written_is_refused_before_the_run(convoy, photos):
+    command = ["train", *SMALL, "--data", photos, "--batch", 8, "--out", "run", "--trace"]
+    failed = convoy(*command, "missing/trace.json", status=1)
+    assert failed.stderr.count("\n") == 1
+    assert "missing/trace.json" in failed.stderr
+    convoy(*command, "run/trace.json", "--steps", 1)
+    assert json.loads((convoy.folder / "run" / "trace.json").read_text())

@@ -7,7 +7,7 @@
 #include "support/check.h"
 #include "support/tiny_trainer.h"
 
-enum { STEPS = 20, BATCH = 8, BATCHES = 3, CASES = 7, CAPACITY = 512 };
+enum { STEPS = 20, BATCH = 8, BATCHES = 3, CASES = 8, CAPACITY = 512 };
 
 static const char *const layouts[] = {
     "batch=8 chunks=2 device=reference",
