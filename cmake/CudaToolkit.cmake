@@ -52,9 +52,11 @@ set(nccl_names nccl libnccl.so.2)
 foreach(name cudnn nccl)
   string(TOUPPER ${name}_ROOT root)
   list(TRANSFORM wheels APPEND /${name} OUTPUT_VARIABLE wheel_roots)
-  set(places HINTS ${${root}} $ENV{${root}} ${toolkit_roots} PATHS ${wheel_roots})
-  find_anew(path ${name}_include ${name}.h ${places} PATH_SUFFIXES include)
-  find_anew(library ${name}_library NAMES ${${name}_names} NAMES_PER_DIR ${places} PATH_SUFFIXES lib64 lib)
+  set(roots ${${root}} $ENV{${root}} ${toolkit_roots})
+  find_anew(path ${name}_include ${name}.h HINTS ${roots} PATHS ${wheel_roots} PATH_SUFFIXES include)
+  # A wheel's header goes with that wheel's library, whatever else is installed.
+  find_anew(library ${name}_library NAMES ${${name}_names} NAMES_PER_DIR HINTS ${${name}_include}/.. ${roots}
+            PATHS ${wheel_roots} PATH_SUFFIXES lib64 lib)
 endforeach()
 
 header_version(nccl_version ${nccl_include}/nccl.h NCCL)

@@ -143,18 +143,22 @@ static void ranks_that_share_a_gpu_get_no_nccl(void **state) {
     end_job(&job);
 }
 
-/* The second wait blocks inside CUDA, where only the watchdog can end it. */
+/* In the last two places, only the watchdog can end it. */
 static void a_silent_peer_ends_any_wait_at_the_timeout(void **state) {
     (void)state;
-    for (int blocks = 0; blocks < 2; blocks++) {
+    enum { IN_THE_FABRIC, IN_CUDA, IN_NCCL, PLACE_COUNT };
+    for (int place = 0; place < PLACE_COUNT; place++) {
         convoy_error err;
         Job job;
+        standin()->settings.nccl_blocks = place == IN_NCCL;
         start_job(&job, 1, 1);
         Rank *rank = &job.ranks[0];
         int64_t start_ns = cvy_now_ns();
         queue_sum(rank);
-        ASSERT_FAILS(blocks ? rank->devices[0]->synchronize(rank->devices[0], LANE_COMPUTE, &err)
-                            : rank->fabric->drain(rank->fabric, 0, &err),
+        CommOp op = {COMM_BROADCAST, .data = rank->data, .count = 1, .dtype = DTYPE_F32};
+        ASSERT_FAILS(place == IN_NCCL   ? rank->fabric->start(rank->fabric, 0, &op, &err)
+                     : place == IN_CUDA ? rank->devices[0]->synchronize(rank->devices[0], LANE_COMPUTE, &err)
+                                        : rank->fabric->drain(rank->fabric, 0, &err),
                      CONVOY_ERROR_PEER, "waited 1 s for its NCCL peers");
         assert_true(cvy_seconds_since(start_ns) >= 1);
         end_job(&job);

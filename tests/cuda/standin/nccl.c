@@ -209,6 +209,8 @@ ncclResult_t ncclGroupEnd(void) {
     REQUIRE(group_depth > 0, "a group ends that did not start");
     if (--group_depth > 0 || grouped.count == 0)
         return ncclSuccess;
+    if (convoy_standin.settings.nccl_blocks)
+        cudaStreamSynchronize(grouped.stream);
     standin_enter();
     grouped.comm->pending = grouped;
     grouped.count = 0;

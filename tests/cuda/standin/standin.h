@@ -15,6 +15,7 @@ typedef struct {
     int64_t memory_bytes; /* of each GPU */
     bool lacks_kernel_image;
     bool plans_only;      /* memory is never touched and no work runs, so any size can be prepared */
+    bool nccl_blocks;     /* ncclGroupEnd waits for the stream, as it does when the launch queue is full */
     int refusing_engines; /* the first so many of each convolution's plans fail to execute */
 
     bool descends;       /* blocks and threads run from the last to the first */

@@ -51,29 +51,35 @@ convoy_status cvy_nccl_check(Communicators *all, ncclResult_t result, convoy_err
     return cvy_nccl_fail(all, &reason, err);
 }
 
-/* The first state other than success among the worker's communicators. */
-static ncclResult_t state_of(Communicators *all, int worker) {
-    Member *member = &all->members[worker];
+/* The first state other than success among the member's communicators. Its lock is held. */
+static ncclResult_t locked_state_of(const Communicators *all, const Member *member) {
     ncclResult_t state = ncclSuccess;
-    pthread_mutex_lock(&member->lock);
     for (int slot = 0; slot <= all->config.group_count && state == ncclSuccess; slot++) {
         ncclResult_t asked =
             member->comms[slot] ? ncclCommGetAsyncError(member->comms[slot], &state) : ncclSuccess;
         if (asked != ncclSuccess)
             state = asked;
     }
+    return state;
+}
+
+static ncclResult_t state_of(Communicators *all, int worker) {
+    Member *member = &all->members[worker];
+    pthread_mutex_lock(&member->lock);
+    ncclResult_t state = locked_state_of(all, member);
     pthread_mutex_unlock(&member->lock);
     return state;
 }
 
 /* A `since_ns` of 0 means that the worker waits for nothing. */
-static convoy_status check_health(Communicators *all, int worker, int64_t since_ns, convoy_error *err) {
+static convoy_status check_health(Communicators *all, int worker, ncclResult_t state, int64_t since_ns,
+                                  convoy_error *err) {
     convoy_error reason;
     if (all->has_failed)
         return cvy_nccl_fail(all, &all->failure, err);
     if (all->world->check(all->config.world, &reason) != CONVOY_OK)
         return cvy_nccl_fail(all, &reason, err);
-    CVY_TRY(cvy_nccl_check(all, state_of(all, worker), err));
+    CVY_TRY(cvy_nccl_check(all, state, err));
     double timeout = all->config.timeout_seconds;
     if (since_ns == 0 || timeout <= 0 || cvy_seconds_since(since_ns) < timeout)
         return CONVOY_OK;
@@ -85,7 +91,7 @@ static convoy_status check_health(Communicators *all, int worker, int64_t since_
 }
 
 convoy_status cvy_nccl_linger(Communicators *all, int worker, int64_t since_ns, convoy_error *err) {
-    CVY_TRY(check_health(all, worker, since_ns, err));
+    CVY_TRY(check_health(all, worker, state_of(all, worker), since_ns, err));
     sleep_ns(POLL_NS);
     return CONVOY_OK;
 }
@@ -94,18 +100,38 @@ convoy_status cvy_nccl_settle(Communicators *all, int worker, convoy_error *err)
     int64_t since_ns = cvy_now_ns();
     while (state_of(all, worker) != ncclSuccess)
         CVY_TRY(cvy_nccl_linger(all, worker, since_ns, err));
-    return check_health(all, worker, 0, err);
+    return check_health(all, worker, ncclSuccess, 0, err);
 }
 
-/* When the worker's unfinished operation began, or 0. */
-static int64_t waiting_since(Member *member) {
-    pthread_mutex_lock(&member->lock);
-    if (member->started_ns && cvy_gpu_select(member->gpu, NULL) == CONVOY_OK &&
-        cudaEventQuery(member->finished) == cudaSuccess)
-        member->started_ns = 0;
-    int64_t since_ns = member->started_ns;
-    pthread_mutex_unlock(&member->lock);
-    return since_ns;
+/* Never waits for the lock: the worker may hold it while NCCL is stuck launching behind an earlier operation.
+ */
+static void watch_worker(Communicators *all, int worker) {
+    Member *member = &all->members[worker];
+    ncclResult_t state = ncclSuccess;
+    if (member->gpu->is_capturing)
+        return;
+    if (pthread_mutex_trylock(&member->lock) == 0) {
+        state = locked_state_of(all, member);
+        if (member->started_ns && cvy_gpu_select(member->gpu, NULL) == CONVOY_OK &&
+            cudaEventQuery(member->finished) == cudaSuccess)
+            member->started_ns = 0;
+        pthread_mutex_unlock(&member->lock);
+    }
+    (void)check_health(all, worker, state, member->started_ns, NULL);
+}
+
+/* A worker that keeps its lock for a second after a failure is stuck in NCCL, and only the abort can free it.
+ */
+static ncclComm_t take(Member *member, int slot) {
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec++;
+    bool is_locked = pthread_mutex_timedlock(&member->lock, &deadline) == 0;
+    ncclComm_t comm = member->comms[slot];
+    member->comms[slot] = NULL;
+    if (is_locked)
+        pthread_mutex_unlock(&member->lock);
+    return comm;
 }
 
 /* Takes every communicator from its worker and hands it to `end`. */
@@ -113,10 +139,7 @@ static void end_each(Communicators *all, ncclResult_t (*end)(ncclComm_t)) {
     for (int worker = 0; worker < all->config.worker_count; worker++) {
         Member *member = &all->members[worker];
         for (int slot = 0; member->comms && slot <= all->config.group_count; slot++) {
-            pthread_mutex_lock(&member->lock);
-            ncclComm_t comm = member->comms[slot];
-            member->comms[slot] = NULL;
-            pthread_mutex_unlock(&member->lock);
+            ncclComm_t comm = member->comms[slot] ? take(member, slot) : NULL;
             if (comm && cvy_gpu_select(member->gpu, NULL) == CONVOY_OK)
                 (void)end(comm);
         }
@@ -137,7 +160,7 @@ static void *watch(void *argument) {
         sleep_ns(WATCH_NS);
         for (int worker = 0; worker < all->config.worker_count; worker++)
             if (all->members[worker].gpu)
-                (void)check_health(all, worker, waiting_since(&all->members[worker]), NULL);
+                watch_worker(all, worker);
     }
     if (all->has_failed)
         abort_all(all);

@@ -13,7 +13,7 @@ typedef struct {
     pthread_mutex_t lock; /* for all below, and held during calls on the communicators */
     ncclComm_t *comms;    /* by group, then one of all workers; NULL where there is none, or no longer */
     cudaEvent_t finished; /* the latest operation outside a graph */
-    int64_t started_ns;   /* of that operation, or 0 once it is seen to have finished */
+    _Atomic int64_t started_ns; /* of that operation, or 0 once it is seen to have finished */
 } Member;
 
 typedef struct {
