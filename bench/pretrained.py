@@ -25,7 +25,7 @@ def main() -> None:
     parser.add_argument("photos")
     parser.add_argument("--model", default="resnet50")
     options, flags = parser.parse_known_args()
-    command = [PROGRAM, "predict", "--json", "--weights", options.weights, options.photos, *flags]
+    command = [str(PROGRAM), "predict", "--json", "--weights", options.weights, options.photos, *flags]
     predictions = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)[
         "predictions"
     ]

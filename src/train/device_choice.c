@@ -34,23 +34,39 @@ convoy_status cvy_backend_try(const char *name, const BackendConfig *config, con
     return CVY_FAIL(err, has_card ? CONVOY_ERROR_DEVICE : CONVOY_ERROR_UNSUPPORTED, "%s", problem.message);
 }
 
-static convoy_status choose_automatically(Job *job, convoy_error *err) {
+/* A probe leaves a context of hundreds of MiB on its GPU, so each rank tries one that it will use. */
+static convoy_status probe_own_device(Job *job, const char *name, int local_rank, convoy_error *err) {
+    double listed[OPTION_LIST_CAPACITY];
+    int listed_count = convoy_options_list(job->options, "gpu", listed, OPTION_LIST_CAPACITY);
+    int slot = local_rank * cvy_job_local_workers(job);
+    BackendConfig config = job->backend_config;
+    config.gpu = listed_count ? (int)listed[slot % listed_count] : slot;
     BackendProbe probe;
+    convoy_status status = cvy_backend_try(name, &config, &job->backend, &probe, err);
+    if (status != CONVOY_OK && !listed_count && probe.device_count > 0 && slot >= probe.device_count) {
+        config.gpu = 0; /* the rank may be shown only its own */
+        status = cvy_backend_try(name, &config, &job->backend, &probe, err);
+    }
+    job->device_count = probe.device_count;
+    return status;
+}
+
+static convoy_status choose_automatically(Job *job, int local_rank, convoy_error *err) {
     convoy_error problem;
-    convoy_status status = cvy_backend_try("cuda", &job->backend_config, &job->backend, &probe, &problem);
+    convoy_status status = probe_own_device(job, "cuda", local_rank, &problem);
     if (status == CONVOY_ERROR_DEVICE && job->task != CONVOY_TASK_PLAN)
         return CVY_FAIL(err, status, "%s; or give --device cpu", problem.message);
     job->chose_device = true;
     return convoy_options_set(job->options, "device", status == CONVOY_OK ? "cuda" : "cpu", err);
 }
 
-convoy_status cvy_job_choose_device(Job *job, convoy_error *err) {
+convoy_status cvy_job_choose_device(Job *job, int local_rank, convoy_error *err) {
     convoy_options *options = job->options;
     job->backend_config = cvy_backend_config(options);
     job->backend_config.logger = job->notes;
     if (cvy_options_is(options, "device", "auto"))
         CVY_TRY(cvy_options_has(options, "gpu") ? convoy_options_set(options, "device", "cuda", err)
-                                                : choose_automatically(job, err));
+                                                : choose_automatically(job, local_rank, err));
     const char *name = convoy_options_text(options, "device");
     if (!cvy_options_is(options, "device", "cuda")) {
         if (job->backend_config.tf32)
@@ -62,8 +78,5 @@ convoy_status cvy_job_choose_device(Job *job, convoy_error *err) {
     }
     if (job->task == CONVOY_TASK_PLAN)
         return cvy_backend_find(name, &job->backend, err);
-    BackendProbe probe;
-    CVY_TRY(cvy_backend_try(name, &job->backend_config, &job->backend, &probe, err));
-    job->device_count = probe.device_count;
-    return CONVOY_OK;
+    return probe_own_device(job, name, local_rank, err);
 }

@@ -41,7 +41,7 @@ static inline int cvy_job_ranks_per_pipeline(const Job *job) {
 
 /* Counts the replicas and stages of `ranks` ranks, `local_ranks` of them on each host. */
 convoy_status cvy_job_arrange(Job *job, int ranks, int local_ranks, convoy_error *err);
-convoy_status cvy_job_choose_device(Job *job, convoy_error *err);
+convoy_status cvy_job_choose_device(Job *job, int local_rank, convoy_error *err);
 /* Takes `model`, or if that is NULL builds the one that the options name. */
 convoy_status cvy_job_set_model(Job *job, const convoy_model *model, convoy_error *err);
 /* Fills in `request`, which the caller may then adjust. */

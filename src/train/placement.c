@@ -6,9 +6,8 @@
 #include "train/ranks.h"
 #include "train/trainer.h"
 
-/* Beside the planned blocks: code, stacks and prepared kernels on the host; on a GPU, the driver's context
- * and the buffers of cuDNN and NCCL. */
-static const int64_t HOST_RESERVE_BYTES = 96 << 20, GPU_RESERVE_BYTES = 768 << 20;
+/* Beside the planned blocks: code, stacks and prepared kernels. */
+static const int64_t HOST_RESERVE_BYTES = 96 << 20;
 
 static convoy_status assign_cores(convoy_trainer *trainer, const Cores *cores, convoy_error *err) {
     Job *job = &trainer->job;
@@ -67,8 +66,7 @@ static convoy_status assign_gpus(convoy_trainer *trainer, int64_t *limit_bytes, 
             sharers += listed_count && (int)listed[other % choices] == config.gpu;
         BackendProbe probe = {0};
         CVY_TRY(job->backend->probe(&config, &probe, err));
-        int64_t usable_bytes = probe.free_bytes - cvy_min(GPU_RESERVE_BYTES, probe.free_bytes / 8);
-        *limit_bytes = cvy_min(*limit_bytes, usable_bytes / cvy_max(sharers, 1));
+        *limit_bytes = cvy_min(*limit_bytes, probe.free_bytes / cvy_max(sharers, 1));
     }
     return CONVOY_OK;
 }

@@ -69,7 +69,7 @@ static convoy_status plan_job(Job *job, const convoy_model *model, convoy_error 
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--largest model cannot widen a model built by the caller");
     int ranks = (int)convoy_options_integer(options, "ranks");
     CVY_TRY(cvy_job_arrange(job, ranks, ranks, err));
-    CVY_TRY(cvy_job_choose_device(job, err));
+    CVY_TRY(cvy_job_choose_device(job, 0, err));
     if (!widens) {
         Inputs inputs = {0};
         convoy_status status = cvy_inputs_open(&inputs, job, model, err);

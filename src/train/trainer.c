@@ -99,7 +99,7 @@ static convoy_status read_request(convoy_trainer *trainer, const convoy_trainer_
             return CVY_FAIL(err, CONVOY_ERROR_USAGE, "there is nothing to train on; give --data");
     }
     CVY_TRY(cvy_job_arrange(job, world->size, world->local_size, err));
-    CVY_TRY(cvy_job_choose_device(job, err));
+    CVY_TRY(cvy_job_choose_device(job, world->local_rank, err));
     CVY_TRY(cvy_inputs_open(&trainer->inputs, job, config->model, err));
     if (trainer->inputs.validation)
         trainer->info.validation_images = convoy_dataset_describe(trainer->inputs.validation).count;
