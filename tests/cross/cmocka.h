@@ -9,12 +9,13 @@
 struct CMUnitTest {
     const char *name;
     void (*run)(void **state);
+    int (*setup)(void **state), (*teardown)(void **state); /* not supported */
     void *state;
 };
 
 #define cmocka_unit_test(test) cmocka_unit_test_prestate(test, NULL)
 #define cmocka_unit_test_prestate(test, state)                                                               \
-    { #test, test, state }
+    { #test, test, NULL, NULL, state }
 #define cmocka_run_group_tests(tests, setup, teardown) run_tests(tests, sizeof(tests) / sizeof(tests)[0])
 
 #define print_message printf
@@ -26,6 +27,7 @@ struct CMUnitTest {
 #define assert_false(truth) assert_true(!(truth))
 #define assert_non_null(pointer) assert_true((pointer) != NULL)
 #define assert_int_equal(a, b) assert_true((long long)(a) == (long long)(b))
+#define assert_in_range(value, least, most) assert_true((value) >= (least) && (value) <= (most))
 #define assert_string_equal(a, b) assert_true(strcmp(a, b) == 0)
 #define assert_memory_equal(a, b, size) assert_true(memcmp(a, b, size) == 0)
 

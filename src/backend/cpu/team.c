@@ -16,6 +16,11 @@
 
 /* Waking a sleeper takes tens of microseconds, which is longer than many nodes run. */
 enum { SPINS = 200, YIELD_NS = 500000, CACHE_LINE = 64 };
+/* A yield to a busy neighbour gives away a whole time slice, while a sleeper that is woken runs at once. So
+ * after a run of slow yields the team only spins and sleeps for a while. On idle cores that would be slower.
+ */
+enum { SLOW_YIELD_NS = 700000, RUN_GAP_NS = 15000000, RUN_LENGTH = 5 };
+enum { CROWDED_FOR_NS = 300000000, CROWDED_SPIN_NS = 30000 };
 
 /* A counter that threads can wait on to change. */
 typedef struct {
@@ -39,6 +44,7 @@ struct Team {
     alignas(CACHE_LINE) atomic_llong next_claim;
     alignas(CACHE_LINE) TeamTask *task; /* NULL tells a thread to leave */
     void *context;
+    atomic_llong crowded_until_ns, last_slow_yield_ns, slow_yields;
     int count, size, started;
     bool uses_openmp, restores_affinity;
     cpu_set_t former_affinity;
@@ -72,13 +78,35 @@ static void relax(void) {
 #endif
 }
 
-static void signal_await_change(Signal *signal, unsigned seen) {
+static void note_slow_yield(Team *team, int64_t now_ns) {
+    if (now_ns - atomic_exchange(&team->last_slow_yield_ns, now_ns) > RUN_GAP_NS)
+        team->slow_yields = 0;
+    if (++team->slow_yields >= RUN_LENGTH)
+        team->crowded_until_ns = now_ns + CROWDED_FOR_NS;
+}
+
+static bool changes_soon(Team *team, const Signal *signal, unsigned seen) {
     for (int spin = 0; spin < SPINS; spin++, relax())
         if (atomic_load(&signal->value) != seen)
-            return;
-    for (int64_t start_ns = cvy_now_ns(); cvy_now_ns() - start_ns < YIELD_NS; sched_yield())
+            return true;
+    int64_t now_ns = cvy_now_ns();
+    bool is_crowded = now_ns < atomic_load_explicit(&team->crowded_until_ns, memory_order_relaxed);
+    for (int64_t end_ns = now_ns + (is_crowded ? CROWDED_SPIN_NS : YIELD_NS); now_ns < end_ns;) {
         if (atomic_load(&signal->value) != seen)
-            return;
+            return true;
+        if (!is_crowded)
+            sched_yield();
+        int64_t before_ns = now_ns;
+        now_ns = cvy_now_ns();
+        if (!is_crowded && now_ns - before_ns > SLOW_YIELD_NS)
+            note_slow_yield(team, now_ns);
+    }
+    return false;
+}
+
+static void signal_await_change(Team *team, Signal *signal, unsigned seen) {
+    if (changes_soon(team, signal, seen))
+        return;
     pthread_mutex_lock(&signal->mutex);
     atomic_fetch_add(&signal->sleepers, 1);
     while (atomic_load(&signal->value) == seen)
@@ -102,7 +130,7 @@ static void *serve(void *argument) {
     Team *team = seat->team;
     pin_to(seat->core);
     for (unsigned seen = 0;; seen++) {
-        signal_await_change(&seat->start, seen);
+        signal_await_change(team, &seat->start, seen);
         if (!team->task)
             return NULL;
         team->task(team->context, &(TeamMember){team, (int)(seat - team->seats), team->count});
@@ -193,14 +221,14 @@ void cvy_team_run(Team *team, int count, TeamTask *task, void *context) {
     for (int i = 1; i < count; i++)
         signal_raise(&team->seats[i].start);
     task(context, &(TeamMember){team, 0, count});
-    signal_await_change(&team->finished, seen);
+    signal_await_change(team, &team->finished, seen);
 }
 
 void cvy_team_barrier(const TeamMember *member) {
     Team *team = member->team;
     unsigned seen = atomic_load(&team->released.value);
     if (atomic_fetch_add(&team->arrived, 1) + 1 < member->count) {
-        signal_await_change(&team->released, seen);
+        signal_await_change(team, &team->released, seen);
         return;
     }
     atomic_store_explicit(&team->arrived, 0, memory_order_relaxed);
