@@ -76,6 +76,7 @@ def race(flags: Command, rounds: int, with_torch: bool) -> int:
     for turn in range(rounds):
         for name in reversed(setups) if turn % 2 else setups:
             rates[name].append(setups[name]())
+            print(f"round {turn + 1}, {name}: {rates[name][-1]:.2f} images/s", file=sys.stderr)
 
     medians = {name: statistics.median(values) for name, values in rates.items()}
     print("| Setup | Images/s | Rounds | Of side by side |\n|---|---|---|---|")
