@@ -189,7 +189,7 @@ static double measure_peak(const Settings *settings) {
     require(cvy_backend_find("cpu", &ops, &err), &err);
     require(ops->open(&settings->config, &backend, &err), &err);
     double peak = ops->measure_peak_flops(backend);
-    printf("%s, %s, batch %d, measured peak %.0f GFLOP/s. Milliseconds (share of peak); ours %s.\n\n",
+    printf("%s, %s, batch %d, measured fp32 peak %.0f GFLOP/s. Milliseconds (share of peak); ours %s.\n\n",
            backend->description, cvy_dtype_name(settings->config.dtype), settings->batch, peak * 1e-9,
            settings->fused ? "with batch norm, ReLU and joins fused" : "bare");
     ops->close(backend);

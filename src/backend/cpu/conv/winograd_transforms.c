@@ -4,6 +4,13 @@
 
 #define EACH(i, count) VEC_UNROLL for (int i = 0; i < (count); i++) /* NOLINT(bugprone-macro-parentheses) */
 
+/* Only with AVX-512 do a square's lines fit the registers, and masks take little code. */
+#if VEC_LANES == 16
+#define EACH_LINE EACH
+#else
+#define EACH_LINE(i, count) for (int i = 0; i < (count); i++) /* NOLINT(bugprone-macro-parentheses) */
+#endif
+
 enum { MOST_OUTPUTS = 4, MOST_SIDE = 6 };
 
 /* The two passes of a transform meet here. */
@@ -16,7 +23,7 @@ VEC_INLINE void store_points(Transform transform, GatherFormat format, const Squ
                              float *to, int64_t point) {
     const bool paired = format != GATHER_FLOATS;
     const int side = tile_outputs(paired) + 2, together = format == GATHER_ROW_PAIRS ? 2 : 1;
-    EACH(x, side) {
+    EACH_LINE(x, side) {
         Vec column[MOST_SIDE], out[2][MOST_SIDE];
         EACH(i, together) {
             EACH(y, count) column[y] = squares[i].at[y][x];
@@ -63,7 +70,7 @@ typedef struct {
 /* The first pass, along `count` lines of pixels. Those without their bit in `rows` or `columns` are zero. */
 VEC_INLINE void load_pixels(Transform transform, bool paired, Plane plane, int64_t corner, unsigned rows,
                             unsigned columns, int count, Square *square) {
-    EACH(y, count) {
+    EACH_LINE(y, count) {
         if (!(rows >> y & 1)) {
             EACH(x, tile_outputs(paired) + 2) square->at[y][x] = vec_zero();
             continue;
@@ -249,7 +256,7 @@ VEC_INLINE void restore_taps(bool paired, const float *from, int64_t point, floa
                              VecMask mask) {
     Square square;
     load_points(OF_FILTER_GRAD, paired, from, point, &square);
-    EACH(r, 3) {
+    EACH_LINE(r, 3) {
         Vec out[MOST_SIDE];
         restore_line(OF_FILTER_GRAD, paired, &square, r, out);
         EACH(s, 3) {

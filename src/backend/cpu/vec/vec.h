@@ -3,15 +3,14 @@
  * The macros of backend/cpu/isa.h choose the set. Vec and VecBits take C's operators, and [] reads a lane.
  *
  * Each set defines VEC_REGISTERS and:
- *   VecMask vec_mask(count)             the first `count` lanes; any count, also below 0 or above VEC_LANES
- *   vec_splat(x), vec_fma(a, b, c)      a * b + c
- *   vec_sqrt(v), vec_relu(v)            vec_relu keeps NaN
- *   vec_gate(g, v)                      g > 0 ? v : 0
- *   vec_load_f32, _bf16, _f16, _u8      (pointer, mask): other lanes are not read, and come back as 0
- *   vec_store_f32, _bf16, _f16, _u8     (pointer, v, mask): other lanes are not written; rounds to nearest
- * even vec_stream(pointer, v)              an aligned store that may bypass the caches; vec_stream_fence()
- * ends a run and, where VEC_HAS_BF16_DOT, vec_dot_bf16(sum, a, b), which adds the products of each lane's two
- * bf16, and vec_pair_bf16(low, high), which makes such lanes. */
+ * - vec_mask(count): the first `count` lanes; any count, also below 0 or above VEC_LANES.
+ * - vec_splat(x), vec_fma(a, b, c) = a * b + c, vec_sqrt(v), and vec_relu(v), which keeps NaN.
+ * - vec_gate(g, v) = g > 0 ? v : 0.
+ * - vec_load_f32, _bf16, _f16, _u8 (pointer, mask): other lanes are not read, and come back as 0.
+ * - vec_store_f32, _bf16, _f16, _u8 (pointer, v, mask): other lanes are not written. Ties round to even.
+ * - vec_stream(pointer, v): an aligned store that may bypass the caches, until vec_stream_fence().
+ * - Where VEC_HAS_BF16_DOT, vec_dot_bf16(sum, a, b) adds the products of each lane's two bf16, and
+ *   vec_pair_bf16(low, high) makes such lanes. */
 #pragma once
 
 #include <stdbool.h>
@@ -20,8 +19,14 @@
 
 #include "base/dtype.h"
 
+/* Instrumented and emulated kernels are never timed, and would take minutes to compile when unrolled. */
+#if defined(CVY_SANITIZED) || (CVY_VEC_WIDTH > 4 && !defined(CVY_ISA_AVX2) && !defined(CVY_ISA_AVX512))
+#define VEC_INLINE static inline
+#define VEC_UNROLL
+#else
 #define VEC_INLINE static inline __attribute__((always_inline))
 #define VEC_UNROLL _Pragma("GCC unroll 32")
+#endif
 
 #define VEC_LANES CVY_VEC_WIDTH
 #ifdef CVY_ISA_BF16
