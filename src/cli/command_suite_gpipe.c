@@ -24,6 +24,7 @@ typedef struct {
     const char *measure, *out;
     int64_t chunks;
     convoy_error failure;
+    ChildLog child_log;
 } Suite;
 
 /* Fills why_planned and gives false where the row is not to be measured. */
@@ -61,7 +62,7 @@ static convoy_status measure_row(Suite *suite, Row *row, bool is_best, convoy_er
              row->source, row->run.batch, (double)row->run.flops * 1e-12,
              cvy_bytes_text(row->run.total_bytes).text);
     JsonValue *record;
-    if (cvy_gpipe_measure(&row->run, call->options, &record, err) != CONVOY_OK) {
+    if (cvy_gpipe_measure(&row->run, call->options, &suite->child_log, &record, err) != CONVOY_OK) {
         snprintf(row->why_planned, sizeof row->why_planned, "its run failed: %s", err->message);
         cvy_error_set(&suite->failure, err->status, "cannot measure %s: %s", experiment->name, err->message);
         return CONVOY_OK;
@@ -222,7 +223,7 @@ static convoy_status choose_experiments(const Invocation *call, bool *chosen, co
 
 static convoy_status run_gpipe_memory(Invocation *call, convoy_error *err) {
     const char *measure = cvy_flag_text(call, "measure");
-    Suite suite = {call, measure ? measure : "all", cvy_flag_text(call, "out")};
+    Suite suite = {call, measure ? measure : "all", cvy_flag_text(call, "out"), .child_log = {call->logger}};
     if (measure && strcmp(measure, "all") != 0 && strcmp(measure, "best") != 0 &&
         strcmp(measure, "none") != 0)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--measure takes all, best or none, not '%s'", measure);

@@ -93,6 +93,10 @@ static void print_result(Invocation *call, const convoy_train_result *result, bo
 }
 
 static convoy_status run_train(Invocation *call, convoy_error *err) {
+    /* A run that resumes finds its data among its saved settings. */
+    if (!convoy_options_text(call->options, "data") && !convoy_options_flag(call->options, "resume"))
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                        "train needs --data PATH, such as a folder with a folder of images for each class");
     CVY_TRY(cvy_invocation_join(call, err));
     if (convoy_options_text(call->options, "out"))
         cvy_signals_catch();

@@ -134,8 +134,11 @@ static void plot_memory(FILE *stream, const RecordSet *set) {
                 add_stages(&chart, cvy_json_get_string(&experiments->items[i], "name", "?"),
                            &rows->items[rows->count - 1]);
         }
-        add_stages(&chart, record->model,
-                   record->kind == RECORD_BENCH ? cvy_json_get(record->json, "layout") : record->json);
+        const JsonValue *layout = cvy_json_get(record->json, "layout");
+        if (record->kind == RECORD_PLAN)
+            add_stages(&chart, record->model, record->json);
+        else if (record->kind == RECORD_BENCH && cvy_record_list(layout, "stages")->count > 1)
+            add_stages(&chart, record->model, layout);
     }
     cvy_write_bar_chart(stream, &chart);
 }

@@ -90,6 +90,21 @@ static convoy_status load_folder(RecordSet *set, const char *folder, int depth, 
     return status;
 }
 
+/* The runs of a scaling suite are in its summary, and count on their own only where it never got that far. */
+static void drop_summarized_runs(RecordSet *set, int64_t first) {
+    bool has_summary = false;
+    for (int64_t i = first; i < set->records.count; i++)
+        has_summary |= set->records.items[i].kind == RECORD_SCALING;
+    int64_t kept = first;
+    for (int64_t i = first; i < set->records.count; i++) {
+        if (has_summary && cvy_json_get(set->records.items[i].json, "suite"))
+            cvy_record_release(&set->records.items[i]);
+        else
+            set->records.items[kept++] = set->records.items[i];
+    }
+    set->records.count = kept;
+}
+
 convoy_status cvy_records_load(RecordSet *set, const char *path, convoy_error *err) {
     struct stat facts;
     if (stat(path, &facts) != 0)
@@ -98,5 +113,10 @@ convoy_status cvy_records_load(RecordSet *set, const char *path, convoy_error *e
                         strerror(errno));
     if (!is_first_visit(set, path))
         return CONVOY_OK;
-    return S_ISDIR(facts.st_mode) ? load_folder(set, path, 0, err) : load_file(set, path, err);
+    if (!S_ISDIR(facts.st_mode))
+        return load_file(set, path, err);
+    int64_t first = set->records.count;
+    CVY_TRY(load_folder(set, path, 0, err));
+    drop_summarized_runs(set, first);
+    return CONVOY_OK;
 }

@@ -148,7 +148,7 @@ static convoy_status read_metrics(Record *record, const char *text, convoy_error
     return record->training_loss.count > 0 ? CONVOY_OK : damaged(err, "loss");
 }
 
-static void release_record(Record *record) {
+void cvy_record_release(Record *record) {
     free(record->path);
     cvy_json_destroy(record->json);
     free(record->cases.items);
@@ -171,13 +171,13 @@ convoy_status cvy_records_parse(RecordSet *set, const char *path, const char *te
     if (status == CONVOY_OK && !CVY_PUSH(set->records, record))
         status = CVY_OUT_OF_MEMORY(err);
     if (status != CONVOY_OK)
-        release_record(&record);
+        cvy_record_release(&record);
     return status;
 }
 
 void cvy_records_release(RecordSet *set) {
     for (int64_t i = 0; i < set->records.count; i++)
-        release_record(&set->records.items[i]);
+        cvy_record_release(&set->records.items[i]);
     for (int64_t i = 0; i < set->left_out.count; i++)
         free(set->left_out.items[i]);
     for (int64_t i = 0; i < set->seen.count; i++)

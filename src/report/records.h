@@ -49,6 +49,7 @@ typedef struct {
 convoy_status cvy_records_load(RecordSet *set, const char *path, convoy_error *err);
 /* Adds one record from its text. CONVOY_ERROR_INPUT says what is wrong with it. */
 convoy_status cvy_records_parse(RecordSet *set, const char *path, const char *text, convoy_error *err);
+void cvy_record_release(Record *record);
 void cvy_records_release(RecordSet *set);
 
 /* Moves *record, which starts as NULL, to the next one. False after the last. */

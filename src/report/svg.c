@@ -129,7 +129,7 @@ void cvy_write_line_chart(FILE *stream, const LineChart *chart) {
     fputs("</ul></figure>\n", stream);
 }
 
-enum { BARS_LEFT = 236, BAR_PITCH = 18, LABEL_BYTES = 38 };
+enum { BARS_LEFT = 236, BAR_PITCH = 18, LABEL_BYTES = 34 };
 
 static void write_bar(FILE *stream, const Bar *bar, int y, Axis axis) {
     size_t length = strlen(bar->label), cut = length > LABEL_BYTES ? length - LABEL_BYTES : 0;

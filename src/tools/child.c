@@ -6,10 +6,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/random.h"
 #include "base/sizes.h"
 
 typedef CVY_ARRAY(char *) StringList;
@@ -48,7 +50,7 @@ static bool list_environment(StringList *environment) {
 }
 
 /* Gives the child's id, or -1 with errno set. */
-static pid_t start(const convoy_options *options, const cpu_set_t *cpus, int output) {
+static pid_t start(const convoy_options *options, const cpu_set_t *cpus, int output, int messages) {
     StringList argv = {0}, environment = {0};
     char *flags = NULL;
     pid_t child = list_arguments(options, &flags, &argv) && list_environment(&environment) ? fork() : -1;
@@ -57,6 +59,7 @@ static pid_t start(const convoy_options *options, const cpu_set_t *cpus, int out
         if (cpus)
             sched_setaffinity(0, sizeof *cpus, cpus);
         dup2(output, STDOUT_FILENO);
+        dup2(messages, STDERR_FILENO);
         execve("/proc/self/exe", argv.items, environment.items);
         _exit(127);
     }
@@ -84,13 +87,26 @@ static JsonValue *read_result(int descriptor) {
     return result;
 }
 
-convoy_status cvy_child_bench(const convoy_options *options, const cpu_set_t *cpus, JsonValue **result,
-                              convoy_error *err) {
-    *result = NULL;
+static void pass_on(ChildLog *log, const char *line) {
+    static const char warning[] = "warning: ", error[] = "convoy: error: ";
+    uint64_t hash = cvy_hash(0, line, strlen(line));
+    for (int i = 0; i < log->seen_count; i++)
+        if (log->seen[i] == hash)
+            return;
+    if (log->seen_count < CVY_COUNT_OF(log->seen))
+        log->seen[log->seen_count++] = hash;
+    if (strncmp(line, warning, sizeof warning - 1) == 0)
+        line += sizeof warning - 1;
+    if (strncmp(line, error, sizeof error - 1) != 0) /* the caller gets that one */
+        cvy_log(&log->logger, CONVOY_LOG_WARNING, "%s", line);
+}
+
+static convoy_status run(const convoy_options *options, const cpu_set_t *cpus, int messages,
+                         JsonValue **result, convoy_error *err) {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return CVY_FAIL(err, CONVOY_ERROR_IO, "cannot make a pipe: %s", strerror(errno));
-    pid_t child = start(options, cpus, ends[1]);
+    pid_t child = start(options, cpus, ends[1], messages);
     int start_error = errno, outcome = 0;
     close(ends[1]);
     JsonValue *printed = read_result(ends[0]);
@@ -112,5 +128,22 @@ convoy_status cvy_child_bench(const convoy_options *options, const cpu_set_t *cp
         cvy_error_set(err, status, "%s",
                       cvy_json_get_string(printed, "error", "its process printed no result"));
     cvy_json_destroy(printed);
+    return status;
+}
+
+convoy_status cvy_child_bench(const convoy_options *options, const cpu_set_t *cpus, ChildLog *log,
+                              JsonValue **result, convoy_error *err) {
+    *result = NULL;
+    int descriptor = memfd_create("messages", MFD_CLOEXEC);
+    FILE *messages = descriptor < 0 ? NULL : fdopen(descriptor, "r");
+    if (!messages)
+        return CVY_FAIL(err, CONVOY_ERROR_IO, "cannot start a process: %s", strerror(errno));
+    convoy_status status = run(options, cpus, descriptor, result, err);
+    rewind(messages);
+    for (char line[1200]; fgets(line, sizeof line, messages);) {
+        line[strcspn(line, "\n")] = '\0';
+        pass_on(log, line);
+    }
+    fclose(messages);
     return status;
 }

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "tools/child.h"
 #include "tools/settings.h"
 
 /* torchgpipe: docs/benchmarks.rst of kakaobrain/torchgpipe, on Tesla P40s. The paper: Huang et al., "GPipe",
@@ -100,11 +99,11 @@ convoy_status cvy_gpipe_shorten(GpipeJob *job, const convoy_options *options, in
     return plan_job(job, options, err);
 }
 
-convoy_status cvy_gpipe_measure(const GpipeJob *job, const convoy_options *options, JsonValue **record,
-                                convoy_error *err) {
+convoy_status cvy_gpipe_measure(const GpipeJob *job, const convoy_options *options, ChildLog *log,
+                                JsonValue **record, convoy_error *err) {
     convoy_options *run_options;
     CVY_TRY(job_options(job, options, &run_options, err));
-    convoy_status status = cvy_child_bench(run_options, NULL, record, err);
+    convoy_status status = cvy_child_bench(run_options, NULL, log, record, err);
     convoy_options_destroy(run_options);
     return status;
 }

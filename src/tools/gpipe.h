@@ -3,7 +3,7 @@
 #pragma once
 
 #include "convoy/plan.h"
-#include "io/json.h"
+#include "tools/child.h"
 
 enum { GPIPE_EXPERIMENTS = 5, GPIPE_MOST_STAGES = 8, GPIPE_BATCH = 128 };
 #define GPIPE_DEVICE_BYTES ((int64_t)22 << 30)
@@ -46,5 +46,5 @@ convoy_status cvy_gpipe_plan_best(const GpipeExperiment *experiment, const convo
  * their number, it stays as it is. */
 convoy_status cvy_gpipe_shorten(GpipeJob *job, const convoy_options *options, int chunks, convoy_error *err);
 /* Runs one step in a process of its own, and gives its bench record. */
-convoy_status cvy_gpipe_measure(const GpipeJob *job, const convoy_options *options, JsonValue **record,
-                                convoy_error *err);
+convoy_status cvy_gpipe_measure(const GpipeJob *job, const convoy_options *options, ChildLog *log,
+                                JsonValue **record, convoy_error *err);

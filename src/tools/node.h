@@ -2,7 +2,7 @@
  * crashes costs only its own cases. A failure goes into the record, of which each call adds one member. */
 #pragma once
 
-#include "io/json.h"
+#include "tools/child.h"
 #include "tools/node_devices.h"
 #include "tools/settings.h"
 
@@ -14,6 +14,7 @@ typedef struct {
     int repeats;
     const char *storage_folder;
     convoy_logger logger;
+    ChildLog *child_log;
 } NodeSuite;
 
 /* Runs a bench with `options` and `changes` (as for cvy_options_derive) on `count` devices from `first`. */

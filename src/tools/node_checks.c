@@ -13,7 +13,7 @@
 
 /* Rounding stays well within these, and a wrong kernel does not. */
 static double loss_tolerance(const char *precision) {
-    return strcmp(precision, "fp32") == 0 ? 1e-3 : 5e-2;
+    return strcmp(precision, "fp32") == 0 ? 1e-3 : 2e-2;
 }
 
 static convoy_status checked_loss(const NodeSuite *suite, int device, const char *precision,
