@@ -33,6 +33,7 @@ def main() -> int:
         # Going back and forth cancels a steady drift of the machine's speed.
         for name in reversed(inputs) if turn % 2 else inputs:
             rates[name].append(measure(bench + inputs[name]))
+            print(f"round {turn + 1}, {name}: {rates[name][-1]:.2f} images/s", file=sys.stderr)
 
     constant = statistics.median(rates["gpu"])
     all_met = True

@@ -1,8 +1,8 @@
 /* Pushes batches in the zmq_ops format, with nothing but libzmq: horizontal against vertical stripes.
  *
  *     cc examples/zmq_producer.c -lzmq -o zmq_producer && ./zmq_producer ipc://batches &
- *     convoy train --data zmq:ipc://batches --model resnet20 --image-size 16 --batch 16 --classes 2 --steps
- * 50
+ *     convoy train --data zmq:ipc://batches --model resnet20 --image-size 16 --batch 16 \
+ *         --classes 2 --steps 50
  */
 #include <stdint.h>
 #include <stdio.h>

@@ -23,28 +23,31 @@
  *                        cast). Flat ranges come as one pixel of very many channels.
  *   OP_NORMALIZE_IMAGE   RESULT = X (u8 or f32, 3 channels) * image.scale + image.shift
  *   OP_CONV              v = X cross-correlated with WEIGHT, whose shape is (n = K, h = R, w = S, c = C).
- * With 16-bit feature maps the weights may be rounded to that type. OP_CONV_DATA_GRAD    v = the gradient of
- * the convolution's input, from X, the gradient of its output OP_CONV_WEIGHT_GRAD  TARGET += the gradient of
- * WEIGHT, from the convolution's input X and from DY OP_MAX_POOL          RESULT; and, if present, ARGMAX
- * (u8) = r * window.width + s of the first maximum OP_MAX_POOL_GRAD     v = the gradient X scattered by
- * INDICES, the forward ARGMAX OP_AVG_POOL(_GRAD)   the divisor leaves out padding; the window may be the
- * whole image OP_BIAS              RESULT = X + WEIGHT[c] OP_BIAS_GRAD         TARGET[c] += sum of X
+ *                        With 16-bit feature maps the weights may be rounded to that type.
+ *   OP_CONV_DATA_GRAD    v = the gradient of the convolution's input, from X, the gradient of its output
+ *   OP_CONV_WEIGHT_GRAD  TARGET += the gradient of WEIGHT, from the convolution's input X and from DY
+ *   OP_MAX_POOL          RESULT; and, if present, ARGMAX (u8) = r * window.width + s of the first maximum
+ *   OP_MAX_POOL_GRAD     v = the gradient X scattered by INDICES, the forward ARGMAX
+ *   OP_AVG_POOL(_GRAD)   the divisor leaves out padding; the window may be the whole image
+ *   OP_BIAS              RESULT = X + WEIGHT[c]
+ *   OP_BIAS_GRAD         TARGET[c] += sum of X
  *   OP_BN_FINALIZE       from moments X, gamma WEIGHT and BETA: RESULT [2, C] = s, BETA - mean * s, with
  *                        s = gamma * r and r = 1 / sqrt(variance + norm.epsilon)
  *   OP_BN_TRACK          merges moments X of norm.count values into TARGET [3, C] = count, mean, sum of
  *                        squared deviations (Chan's rule)
  *   OP_BN_GRAD_FINALIZE  from sums X, BN_MOMENTS and gamma WEIGHT, with n = norm.count: TARGET += X[1] * r
  *                        (gamma's gradient), TARGET2 += X[0] (beta's), and RESULT [4, C] = a, b, d, mean,
- * with a = gamma * r, b = -a * r * r * X[1] / n, d = -a * X[0] / n OP_BN_GRAD_APPLY     RESULT = a * X + b *
- * (BN_INPUT - mean) + d, from that table as WEIGHT OP_BN_POOL           from a tracked X [3, C]: RESULT [2,
- * C] = (mean, unbiased variance) * norm.factor OP_BN_COMMIT         TARGET += norm.momentum * (X - TARGET),
- * both [2, C]; gated OP_LOSS              from fp32 scores X (n, 1, 1, classes) and i32 labels INDICES:
- * TARGET[SUMMARY_LOSS] += the summed cross-entropy with label_smoothing; TARGET[SUMMARY_CORRECT] += the rows
- *                        whose first maximum is their label
+ *                        with a = gamma * r, b = -a * r * r * X[1] / n, d = -a * X[0] / n
+ *   OP_BN_GRAD_APPLY     RESULT = a * X + b * (BN_INPUT - mean) + d, from that table as WEIGHT
+ *   OP_BN_POOL           from a tracked X [3, C]: RESULT [2, C] = (mean, unbiased variance) * norm.factor
+ *   OP_BN_COMMIT         TARGET += norm.momentum * (X - TARGET), both [2, C]; gated
+ *   OP_LOSS              from fp32 scores X (n, 1, 1, classes) and i32 labels INDICES:
+ *                        TARGET[SUMMARY_LOSS] += the summed cross-entropy with label_smoothing;
+ *                        TARGET[SUMMARY_CORRECT] += the rows whose first maximum is their label
  *   OP_LOSS_GRAD         RESULT = (softmax(X) - target) * CONTROL[CONTROL_LOSS_WEIGHT]
  *   OP_ZERO              RESULT = 0 (dense)
- *   OP_SUM_SQUARES       TARGET[0] += sum of (X * u)^2, with u = CONTROL[CONTROL_UNSCALE] if CONTROL is
- * present OP_OPTIMIZER         updates weights TARGET from gradients X, gated; see below
+ *   OP_SUM_SQUARES       TARGET[0] += sum of (X * u)^2, with u = CONTROL[CONTROL_UNSCALE], or 1 without it
+ *   OP_OPTIMIZER         updates weights TARGET from gradients X, gated; see below
  *
  * "Gated" ops do nothing unless SUMMARY[SUMMARY_GRAD_SQUARES] and SUMMARY[SUMMARY_LOSS] are both finite.
  *
@@ -54,9 +57,10 @@
  *   RMSprop  g += d w; s = alpha s + (1 - alpha) g g; q = g / (sqrt(s) + epsilon); b = u b + q; w -= r b.
  *            s is TARGET2; b is TARGET3, absent where u is 0.
  *   LARS     v = u v + r t (g + d w); w -= v.  v is TARGET2.  t = alpha |w| / (|g| + d |w| + epsilon), or 1
- * if either norm is 0, with |g| = k sqrt(SUMMARY[norm_index]), |w| = sqrt(SUMMARY[norm_index + 1]). AdamW w
- * *= 1 - r d; m = u m + (1 - u) g; s = alpha s + (1 - alpha) g g; w -= r (m / CONTROL_BIAS1) / (sqrt(s /
- * CONTROL_BIAS2) + epsilon).  m is TARGET2, s is TARGET3. */
+ *            if either norm is 0, with |g| = k sqrt(SUMMARY[norm_index]), |w| = sqrt(SUMMARY[norm_index+1]).
+ *   AdamW    w *= 1 - r d; m = u m + (1 - u) g; s = alpha s + (1 - alpha) g g;
+ *            w -= r (m / CONTROL_BIAS1) / (sqrt(s / CONTROL_BIAS2) + epsilon).  m is TARGET2, s is TARGET3.
+ */
 #pragma once
 
 #include <stddef.h>

@@ -3,6 +3,7 @@
 
 #include "data/idx.h"
 #include "data/inflate.h"
+#include "fuzz/target.h"
 
 static void parse(const uint8_t *data, int64_t size_bytes) {
     IdxShape shape;

@@ -1,5 +1,6 @@
 /* Image headers, EXIF and BMP, which are ours, and our use of the decoding libraries. */
 #include "data/image/transform.h"
+#include "fuzz/target.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     enum { SIZE = 12, QUICK_PIXELS = 1 << 17 };

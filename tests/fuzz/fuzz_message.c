@@ -1,8 +1,7 @@
 #include <stdlib.h>
 
 #include "data/stream/message.h"
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+#include "fuzz/target.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Message message;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "data/val_labels.h"
+#include "fuzz/target.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Synsets synsets = {0};

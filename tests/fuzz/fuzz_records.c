@@ -2,9 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "fuzz/target.h"
 #include "report/document.h"
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static void report(const RecordSet *set, const VerdictRules *rules, FILE *stream) {
     Verdict verdict;

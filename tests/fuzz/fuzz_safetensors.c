@@ -2,10 +2,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "fuzz/target.h"
 #include "io/safetensors.h"
 #include "train/run_state.h"
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     int descriptor = memfd_create("input", 0);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "data/dataset.h"
+#include "fuzz/target.h"
 
 /* Mutations would otherwise hardly ever get past a header's checksum. */
 static void repair_checksums(uint8_t *data, size_t size) {

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "data/val_labels.h"
+#include "fuzz/target.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     int file = memfd_create("labels", 0);

@@ -1,9 +1,8 @@
 /* Runs a fuzz target on the files named, without libFuzzer, so that its corpus serves as a test. */
 #include <stdlib.h>
 
+#include "fuzz/target.h"
 #include "io/file.h"
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int main(int argc, char **argv) {
     for (int i = 1; i < argc; i++) {
