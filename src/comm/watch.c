@@ -15,6 +15,7 @@ typedef enum { NOTICE_HEARTBEAT, NOTICE_COMPLAINT, NOTICE_LEAVING, NOTICE_FAILUR
 typedef struct {
     int32_t kind, rank;
     int64_t collectives;
+    bool is_wrong_usage; /* a launcher passes on the exit status of whichever rank ends first */
     char text[sizeof((convoy_error){0}).message]; /* the sender's host, or the reason of a failure */
 } Notice;
 
@@ -126,7 +127,8 @@ static convoy_status read_notice(Watch *watch, const Notice *notice, const Watch
             watch->session->rank, watch->outgoing[NOTICE_HEARTBEAT].text, (double)state->timeout_ns * 1e-9);
     default:
         watch->failure_is_known = true;
-        return CVY_FAIL(err, CONVOY_ERROR_PEER, "%s", notice->text);
+        return CVY_FAIL(err, notice->is_wrong_usage ? CONVOY_ERROR_USAGE : CONVOY_ERROR_PEER, "%s",
+                        notice->text);
     }
 }
 
@@ -160,6 +162,7 @@ void cvy_watch_announce_failure(Watch *watch, const convoy_error *reason) {
         return;
     watch->failure_is_known = true;
     Notice *notice = &watch->outgoing[NOTICE_FAILURE];
+    notice->is_wrong_usage = reason->status == CONVOY_ERROR_USAGE;
     if (strncmp(reason->message, "rank ", 5) == 0)
         snprintf(notice->text, sizeof notice->text, "%s", reason->message);
     else
