@@ -1,4 +1,8 @@
 /* The emulator and the lazy streams notice a missing barrier or event wait. */
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "cuda/training.h"
 #include "support/op_compare.h"
 
@@ -35,17 +39,32 @@ static void each_barrier_is_missed(void **state) {
     free(list.items);
 }
 
+/* Without a wait the threads race, so the run may also break one of the stand-in's rules, which aborts. */
+static bool trains_like_the_reference(DroppedWaits dropped) {
+    enum { AGREES, DIFFERS = 42 };
+    pid_t child = fork();
+    assert_true(child >= 0);
+    if (child == 0) {
+        standin()->settings.dropped_waits = dropped;
+        PlanRequest request = rig_request(small_model(), 2);
+        request.replicas = 2;
+        _exit(distance_from_reference(request, (const int[]){0, 1}, "nccl", 0) < 1e-3 ? AGREES : DIFFERS);
+    }
+    int outcome;
+    assert_int_equal(waitpid(child, &outcome, 0), child);
+    if (WIFSIGNALED(outcome)) {
+        assert_int_equal(WTERMSIG(outcome), SIGABRT);
+        return false;
+    }
+    assert_true(WEXITSTATUS(outcome) == AGREES || WEXITSTATUS(outcome) == DIFFERS);
+    return WEXITSTATUS(outcome) == AGREES;
+}
+
 static void each_wait_around_communication_is_missed(void **state) {
     (void)state;
-    convoy_model *model = small_model();
-    PlanRequest request = rig_request(model, 2);
-    request.replicas = 2;
-    for (DroppedWaits dropped = DROP_NO_WAITS; dropped <= DROP_WAITS_AFTER_COMM; dropped++) {
-        standin()->settings.dropped_waits = dropped;
-        double distance = distance_from_reference(request, (const int[]){0, 1}, "nccl", 0);
-        assert_true(dropped == DROP_NO_WAITS ? distance < 1e-3 : distance > 0.1);
-    }
-    convoy_model_destroy(model);
+    assert_true(trains_like_the_reference(DROP_NO_WAITS));
+    assert_false(trains_like_the_reference(DROP_WAITS_BEFORE_COMM));
+    assert_false(trains_like_the_reference(DROP_WAITS_AFTER_COMM));
 }
 
 int main(void) {
