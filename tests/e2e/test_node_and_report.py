@@ -11,7 +11,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-TINY = ["--model", "resnet20", "--image-size", 8, "--batch", 2, "--device", "cpu", "--steps", 1, "--warmup", 0]
+TINY = ["--model", "resnet20", "--image-size", 8, "--batch", 2, "--device", "cpu"]
+TINY += ["--steps", 1, "--warmup", 0]
 # One step of so small a model is no measure of speed.
 NODE = ["suite", "node", *TINY, "--tolerance", 100]
 ODD_NAMES = ['=cmd|"x" $(id)', "<script>alert('1')</script> & co", "+a,b\nc"]
@@ -98,7 +99,9 @@ def test_a_device_that_computes_wrongly_fails_the_result_check(convoy, tmp_path)
     (tmp_path / "wrong.c").write_text(WRONG_LOGARITHM)
     subprocess.run(["cc", "-shared", "-fPIC", "-o", "wrong.so", "wrong.c", "-ldl"], cwd=tmp_path, check=True)
     faulty = {"LD_PRELOAD": str(tmp_path / "wrong.so"), "ASAN_OPTIONS": "verify_asan_link_order=0"}
-    result = convoy.json(*NODE, "--precision", "fp32", "--repeats", 1, "--cpu-devices", 1, env=faulty, status=3)
+    result = convoy.json(
+        *NODE, "--precision", "fp32", "--repeats", 1, "--cpu-devices", 1, env=faulty, status=3
+    )
     ((_, text),) = failures(result)
     assert "core group 0 fails the fp32 result check" in text
 
@@ -144,7 +147,9 @@ def test_medians_are_per_hardware_and_name_the_outlier_and_a_cause(convoy, write
 
     for number, rate in enumerate([100, 101, 99]):
         write_node(f"all/g{number}.json", f"g{number}", rate)
-        write_node(f"all/old{number}.json", f"old{number}", 10, change=lambda r: r["system"].update(processor="Z80"))
+        write_node(
+            f"all/old{number}.json", f"old{number}", 10, change=lambda r: r["system"].update(processor="Z80")
+        )
     assert not failures(convoy.json("report", "all"))
     write_node("all/slow.json", "slow", 80, change=busy)
     assert {host for host, _ in failures(convoy.json("report", "all", status=3))} == {"slow"}
@@ -188,7 +193,9 @@ def test_a_host_without_a_record_fails(convoy, write_node, tmp_path):
     write_node("all/a.json", "g01.example.org")
     write_node("all/b.json", "g02")
     convoy("report", "all", "--expect-hosts", "g01,g02.example.org", "--expect-devices", 2)
-    assert [host for host, _ in failures(convoy.json("report", "all", "--expect-hosts", "g01,g0", status=3))] == ["g0"]
+    assert [
+        host for host, _ in failures(convoy.json("report", "all", "--expect-hosts", "g01,g0", status=3))
+    ] == ["g0"]
     assert len(failures(convoy.json("report", "all", "--expect-devices", 3, status=3))) == 2
     (tmp_path / "none").mkdir()
     convoy("report", "none", "--expect-hosts", "g01", status=3)
@@ -212,7 +219,7 @@ def test_damaged_records_are_named_and_left_out(convoy, write_node, tmp_path):
 
 
 def parse_page(page):
-    """The body is well-formed XML, so a name that broke out of its text would not parse or would add a tag."""
+    """The body is well-formed XML, so a name that broke out would not parse, or would add a tag."""
     body = ElementTree.fromstring(page[page.index("<body>") : page.index("</html>")])
     assert "script" not in {element.tag for element in body.iter()}
     assert "http" not in page and " src=" not in page and " href=" not in page
@@ -237,7 +244,10 @@ def test_published_figures_are_marked_and_their_method_is_told(convoy, write_nod
     write_node("node.json", "g01", change=lambda record: record["config"].update(model="resnet50"))
     rows = list(csv.DictReader(io.StringIO(convoy("report", "node.json", "--format", "csv").stdout)))
     a100 = [row for row in rows if (row["hardware"], row["count"]) == ("NVIDIA A100", "8")]
-    assert [(row["images/s"], row["basis"]) for row in a100] == [("6102.28", "published"), ("8856.24", "published")]
+    assert [(row["images/s"], row["basis"]) for row in a100] == [
+        ("6102.28", "published"),
+        ("8856.24", "published"),
+    ]
     assert "mean of per-iteration rates" in convoy("report", "node.json").stdout
 
 
@@ -253,7 +263,13 @@ def test_one_page_holds_every_kind_of_record(convoy, make_images, tmp_path):
     assert "left out" not in convoy("report", "all", "--out", "page.html").stderr
     body = parse_page((tmp_path / "page.html").read_text())
     titles = {title.text for title in body.iter("h2")}
-    assert {"Update strategies", "Input locations", "AmoebaNet-D memory", "Training runs", "Systems"} <= titles
+    assert {
+        "Update strategies",
+        "Input locations",
+        "AmoebaNet-D memory",
+        "Training runs",
+        "Systems",
+    } <= titles
     assert {"<b>&", "=1+1", "3.39", "published", "planned"} <= {cell.text for cell in body.iter("td")}
     plots = {figure.find("figcaption").text: figure.find("svg") for figure in body.iter("figure")}
     assert len(list(plots["Scaling against the ideal"].iter("polyline"))) == 3
