@@ -5,6 +5,7 @@ All three recompute every layer. A step takes many seconds, so each round times 
 
 import argparse
 import statistics
+from collections.abc import Callable
 
 import peer
 
@@ -20,7 +21,7 @@ def main() -> None:
     work += ["--recompute", "always", "--steps", 1]
     # convoy allocates and prepares before its first step, whereas PyTorch does so during it.
     ours = [*work, "--warmup", 0, "--schedule", "1f1b", "--threads", 1]
-    entrants = {
+    entrants: dict[str, Callable[[], peer.Measurement]] = {
         "convoy, two stages of one thread": lambda: peer.run_convoy([*ours, "--stages", 2]),
         "convoy, one stage of one thread": lambda: peer.run_convoy([*ours, "--stages", 1]),
         "PyTorch, two threads": lambda: peer.run_torch([*work, "--warmup", 1, "--threads", 2]),
