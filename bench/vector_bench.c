@@ -20,6 +20,7 @@ static const struct {
 } nodes[] = {
     {OP_MAP, {32, 56, 56, 256}, 0},
     {OP_MAP, {32, 56, 56, 256}, WITH_COEF | WITH_ADDEND | WITH_RELU},
+    {OP_MAP, {32, 28, 28, 512}, WITH_COEF | WITH_ADDEND | WITH_RELU},
     {OP_MAP, {32, 14, 14, 1024}, WITH_COEF | WITH_ADDEND | WITH_RELU},
     {OP_MAP, {32, 56, 56, 256}, WITH_GRAD_SUMS | WITH_NO_RESULT},
     {OP_MAP, {32, 56, 56, 256}, WITH_MOMENTS | WITH_NO_RESULT},

@@ -17,7 +17,6 @@ typedef struct {
 } ConvCall;
 
 typedef struct {
-
     int64_t (*scratch_words)(ConvCall call);
     void (*run)(ConvCall call, Team *team);
 } ConvAlgorithm;

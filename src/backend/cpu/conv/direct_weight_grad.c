@@ -3,7 +3,8 @@
 #include "backend/cpu/conv/partial_grads.h"
 #include "backend/cpu/conv/patches.h"
 
-enum { BLOCK_ROWS = 288, BLOCK_COLUMNS = 256, CHUNK_WORDS = 160 };
+/* Processors without AVX-512 tend to have half the second-level cache. */
+enum { BLOCK_ROWS = 288, BLOCK_COLUMNS = 256, CHUNK_WORDS = VEC_LANES == BLOCK ? 160 : 96 };
 
 typedef struct {
     ConvCall call;

@@ -31,8 +31,9 @@ Epilogue cvy_conv_epilogue(const NodeSpec *spec, void *const *operands, void *su
                          .stages = stages_of(spec)};
     const TensorSpec *result = &spec->operands[ROLE_RESULT];
     int64_t bytes = cvy_dtype_bytes(result->dtype);
+    /* A narrower tile writes single lines far apart, which are slower streamed. */
     epilogue.streams =
-        TILE_COLUMNS * bytes >= LINE_BYTES && result->dtype == DTYPE_F32 &&
+        TILE_COLUMNS * bytes > LINE_BYTES && result->dtype == DTYPE_F32 &&
         cvy_spec_pixels(result) * result->c * bytes >= STREAMING_BYTES &&
         ((uintptr_t)epilogue.result.data | (uintptr_t)((result->pixel_stride | result->c) * bytes)) %
                 LINE_BYTES ==

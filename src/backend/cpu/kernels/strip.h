@@ -141,8 +141,10 @@ VEC_INLINE void strip_relu(Strip at, Vec values[STRIP]) {
 typedef void StripWork(const void *context, Strip at);
 
 VEC_INLINE void for_each_strip(Range pixels, int64_t channels, StripWork *work, const void *context) {
+    /* Pixels 2 or 4 KiB apart share cache sets, which drop a line before a narrow vector has used it all. */
+    const bool strips_collide = VEC_LANES < 16 && channels % 512 == 0;
     int64_t pixel = pixels.begin;
-    for (; pixel + STRIP <= pixels.end; pixel += STRIP) {
+    for (; !strips_collide && pixel + STRIP <= pixels.end; pixel += STRIP) {
         int64_t c = 0;
         for (; c + VEC_LANES <= channels; c += VEC_LANES)
             work(context, (Strip){pixel, c, STRIP, VEC_ALL});
