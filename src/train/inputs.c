@@ -163,6 +163,27 @@ static convoy_status count_classes(Inputs *inputs, Job *job, const convoy_model 
     return cvy_options_set_number(options, "classes", classes, err);
 }
 
+/* A folder that was left empty gives a model that looks good and never names that class. */
+static convoy_status warn_of_empty_classes(const convoy_dataset *training, const Job *job,
+                                           convoy_error *err) {
+    convoy_dataset_info info = convoy_dataset_describe(training);
+    bool *has_image = calloc((size_t)info.class_count, sizeof *has_image);
+    if (!has_image)
+        return CVY_OUT_OF_MEMORY(err);
+    for (int64_t i = 0; i < info.count; i++)
+        has_image[convoy_dataset_label(training, i)] = true;
+    int empty = 0, first = 0;
+    for (int label = 0; label < info.class_count; label++)
+        if (!has_image[label] && empty++ == 0)
+            first = label;
+    free(has_image);
+    if (empty)
+        cvy_log(&job->notes, CONVOY_LOG_WARNING,
+                "%d of the %d classes cannot be learned, for lack of training images; the first is '%s'",
+                empty, info.class_count, info.class_names[first]);
+    return CONVOY_OK;
+}
+
 static convoy_status fit_to_data(const Inputs *inputs, Job *job, convoy_error *err) {
     convoy_options *options = job->options;
     const convoy_dataset *first = inputs->training ? inputs->training : inputs->validation;
@@ -199,6 +220,8 @@ static convoy_status settle(Inputs *inputs, Job *job, const convoy_model *model,
     CVY_TRY(fit_to_data(inputs, job, err));
     CVY_TRY(name_classes(inputs, job, stored, err));
     CVY_TRY(count_classes(inputs, job, model, stored_classes, err));
+    if (job->task == CONVOY_TASK_TRAIN && inputs->training)
+        CVY_TRY(warn_of_empty_classes(inputs->training, job, err));
     CVY_TRY(cvy_job_set_model(job, model, err));
     if (!path)
         return CONVOY_OK;

@@ -115,6 +115,15 @@ def test_validation_labels_follow_the_training_names(convoy, weights, photos):  
     assert "'dog'" in convoy.error("train", *SMALL, "--batch", 8, "--data", photos, "--val", "val")
 
 
+def test_a_class_without_training_images_is_named(convoy, photos):
+    shutil.copytree(photos, convoy.folder / "data")
+    command = ["train", *SMALL, "--batch", 8, "--steps", 1, "--data", "data"]
+    assert "cannot be learned" not in convoy(*command).stderr
+    (convoy.folder / "data" / "dog").mkdir()
+    warning = "1 of the 4 classes cannot be learned, for lack of training images; the first is 'dog'"
+    assert warning in convoy(*command).stderr
+
+
 def test_training_leaves_out_the_remainder_and_evaluation_does_not(convoy, make_images):  # B16
     make_images(convoy.folder / "data", per_class=11, size=4)
     command = ["train", "--model", "resnet20", "--image-size", 4, "--data", "data", "--epochs", 1]
