@@ -135,16 +135,30 @@ typedef struct {
     size_t class_bytes;
 } Pair;
 
+enum { WORDNET_ID_BYTES = 9 };
+
 static bool is_wordnet_id(const char *text) {
-    return text[0] == 'n' && strspn(text + 1, "0123456789") == 8 && (!text[9] || text[9] == ' ');
+    if (text[0] != 'n' || strspn(text + 1, "0123456789") != WORDNET_ID_BYTES - 1)
+        return false;
+    const char *rest = text + WORDNET_ID_BYTES;
+    return !*rest || *rest == ' ' || strncmp(rest, "\xc2\xa0", 2) == 0;
+}
+
+typedef struct {
+    int64_t image, class_name;
+    bool has_heading, is_kaggle;
+} Columns;
+
+static const char *field_at(const TextRow *row, int64_t column) {
+    return column < row->field_count ? row->fields[column] : "";
 }
 
 /* Kaggle follows the class with its boxes. Lists without commas have "IMAGE CLASS", or the class alone. */
-static Pair split_row(TextRow *row, bool is_kaggle) {
+static Pair split_row(TextRow *row, Columns columns) {
     Pair pair = {NULL, row->fields[0]};
     char *space = strrchr(row->fields[0], ' ');
     if (row->field_count > 1) {
-        pair = (Pair){row->fields[0], row->fields[1]};
+        pair = (Pair){field_at(row, columns.image), field_at(row, columns.class_name)};
     } else if (space && !is_wordnet_id(row->fields[0])) {
         *space = 0;
         if (cvy_image_has_extension(row->fields[0]) || is_wordnet_id(space + 1))
@@ -152,8 +166,9 @@ static Pair split_row(TextRow *row, bool is_kaggle) {
         else
             *space = ' ';
     }
-    pair.class_bytes =
-        is_kaggle || is_wordnet_id(pair.class_name) ? strcspn(pair.class_name, " ") : strlen(pair.class_name);
+    pair.class_bytes = is_wordnet_id(pair.class_name)
+                           ? WORDNET_ID_BYTES
+                           : strcspn(pair.class_name, columns.is_kaggle ? " " : "");
     return pair;
 }
 
@@ -161,27 +176,46 @@ static bool looks_like_image_name(const char *text) {
     return cvy_image_has_extension(text) || strpbrk(text, "0123456789");
 }
 
-static bool has_heading(const TextTable *table) {
+/* The column under the earliest of the headings that the row has, or -1. */
+static int64_t find_heading(const TextRow *row, const char *const *headings) {
+    for (; row->field_count > 1 && *headings; headings++)
+        for (int64_t column = 0; column < row->field_count; column++)
+            if (strcasecmp(row->fields[column], *headings) == 0)
+                return column;
+    return -1;
+}
+
+/* Failing headings that tell, the image is in the first column with a file name, and its class beside it. */
+static Columns find_columns(const TextTable *table) {
+    static const char *const images[] = {"ImageId", "image", "file", "filename", "path", NULL};
+    static const char *const classes[] = {"PredictionString", "label", "labels", "class",
+                                          "category",         "wnid",  "synset", NULL};
     if (table->rows.count == 0)
-        return false;
-    const TextRow *row = &table->rows.items[0];
-    if (table->rows.count > 1 && row->field_count > 1 && !looks_like_image_name(row[0].fields[0]) &&
-        looks_like_image_name(row[1].fields[0]))
-        return true;
-    static const char *const headings[] = {"PredictionString", "label", "labels", "class",
-                                           "category",         "wnid",  "synset"};
-    for (int i = 0; row->field_count > 1 && i < CVY_COUNT_OF(headings); i++)
-        if (strcasecmp(row->fields[1], headings[i]) == 0)
-            return true;
-    return false;
+        return (Columns){0};
+    const TextRow *top = &table->rows.items[0], *last = &table->rows.items[table->rows.count - 1];
+    Columns columns = {find_heading(top, images), find_heading(top, classes)};
+    columns.has_heading = columns.class_name >= 0;
+    for (int64_t i = 0; columns.image < 0 && i < last->field_count; i++)
+        if (cvy_image_has_extension(last->fields[i]))
+            columns.image = i;
+    for (int64_t i = 0; columns.image < 0; i++)
+        if (i != columns.class_name && (i >= last->field_count || *last->fields[i]))
+            columns.image = i;
+    if (columns.class_name < 0)
+        columns.class_name = columns.image > 0 && columns.image + 1 == last->field_count ? columns.image - 1
+                                                                                         : columns.image + 1;
+    columns.has_heading |= top->field_count > 1 && !looks_like_image_name(field_at(top, columns.image)) &&
+                           looks_like_image_name(field_at(last, columns.image));
+    columns.is_kaggle = strcasecmp(field_at(top, columns.class_name), classes[0]) == 0;
+    return columns;
 }
 
 static convoy_status label_by_rows(const char *path, TextTable *table, Pair *pairs, ValLabels *labels,
                                    convoy_error *err) {
-    int64_t first = has_heading(table);
-    bool is_kaggle = first && strcasecmp(table->rows.items[0].fields[1], "PredictionString") == 0;
+    const Columns columns = find_columns(table);
+    const int64_t first = columns.has_heading;
     for (int64_t i = first; i < table->rows.count; i++) {
-        pairs[i] = split_row(&table->rows.items[i], is_kaggle);
+        pairs[i] = split_row(&table->rows.items[i], columns);
         if (!pairs[i].image != !(first || pairs[first].image) || pairs[i].class_bytes == 0)
             return CVY_FAIL(err, CONVOY_ERROR_INPUT,
                             "%s line %" PRId64 ": expected an image and its class on every line", path,

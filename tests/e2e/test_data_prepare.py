@@ -75,6 +75,18 @@ def test_every_kind_of_labels_gives_the_same_tree(convoy, tmp_path, expected):
         "indices.csv": "".join(
             ["file,index\n", *(f"{val_name(n)},{(i + 1) % 3}\n" for n, i in enumerate(VAL_IDS, 1))]
         ).encode(),
+        "swapped.csv": "\n".join(",".join(row.split(",")[::-1]) for row in kaggle_csv().split("\n")).encode(),
+        "swapped-bare.csv": "".join(
+            f"{WNID_OF_ID[i]},{val_name(n)}.JPEG\n" for n, i in enumerate(VAL_IDS, 1)
+        ).encode(),
+        "pandas.csv": "".join(
+            [
+                ",ImageId,label\n",
+                *(f"{n - 1},{val_name(n)},{WNID_OF_ID[i]}\n" for n, i in enumerate(VAL_IDS, 1)),
+            ]
+        ).encode(),
+        "margin.csv": "\n".join(f",{row}" for row in kaggle_csv().split("\n")).encode(),
+        "pasted.csv": kaggle_csv().replace(" ", "\xa0").encode("cp1252"),
         "in-order.txt": "".join(f"{WNID_OF_ID[class_id]}\n" for class_id in VAL_IDS).encode(),
     }
     write_tree(tmp_path, lists)
