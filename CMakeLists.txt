@@ -17,6 +17,13 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 find_package(Threads REQUIRED)
 
+# conda's compiler has a C library of its own, and cannot read the system's headers.
+string(FIND "${CMAKE_C_COMPILER}" "$ENV{CONDA_PREFIX}/" conda_prefix_at)
+if(NOT "$ENV{CONDA_PREFIX}" STREQUAL "" AND conda_prefix_at EQUAL 0)
+  list(APPEND CMAKE_PREFIX_PATH "$ENV{CONDA_PREFIX}")
+  list(APPEND CMAKE_IGNORE_PATH /usr/include /usr/local/include)
+endif()
+
 # Flags and include paths for all of our own code.
 add_library(convoy_flags INTERFACE)
 target_include_directories(convoy_flags INTERFACE "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/src")

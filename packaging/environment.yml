@@ -4,6 +4,7 @@ channels:
   - conda-forge
 dependencies:
   - c-compiler
+  - cxx-compiler # for nvcc
   - cmake
   - make
   - ninja
