@@ -13,7 +13,7 @@
 #include "io/file.h"
 
 enum { FORMAT_VERSION = 1, MIN_ENTRIES = 2000, MAX_CACHED_FILES = 16, PARTS = 4 };
-static const char magic[8] = "CVYINDEX";
+static const char magic[8] = {'C', 'V', 'Y', 'I', 'N', 'D', 'E', 'X'};
 
 typedef struct {
     char magic[8];
