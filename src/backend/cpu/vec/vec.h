@@ -25,7 +25,12 @@
 #define VEC_UNROLL
 #else
 #define VEC_INLINE static inline __attribute__((always_inline))
+#ifdef __clang__ /* which would apply a count before inlining has made the loop's length known */
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define VEC_UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define VEC_UNROLL _Pragma("GCC unroll 32")
+#endif
 #endif
 
 #define VEC_LANES CVY_VEC_WIDTH
