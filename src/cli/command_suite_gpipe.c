@@ -4,6 +4,7 @@
 #include "base/sizes.h"
 #include "cli/command.h"
 #include "tools/gpipe.h"
+#include "tools/once_log.h"
 #include "tools/record.h"
 
 #define GIB 0x1p30
@@ -24,7 +25,7 @@ typedef struct {
     const char *measure, *out;
     int64_t chunks;
     convoy_error failure;
-    ChildLog child_log;
+    convoy_logger child_log;
 } Suite;
 
 /* Fills why_planned and gives false where the row is not to be measured. */
@@ -223,7 +224,9 @@ static convoy_status choose_experiments(const Invocation *call, bool *chosen, co
 
 static convoy_status run_gpipe_memory(Invocation *call, convoy_error *err) {
     const char *measure = cvy_flag_text(call, "measure");
-    Suite suite = {call, measure ? measure : "all", cvy_flag_text(call, "out"), .child_log = {call->logger}};
+    OnceLog once;
+    Suite suite = {call, measure ? measure : "all", cvy_flag_text(call, "out"),
+                   .child_log = cvy_once_logger(&once, call->logger)};
     if (measure && strcmp(measure, "all") != 0 && strcmp(measure, "best") != 0 &&
         strcmp(measure, "none") != 0)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--measure takes all, best or none, not '%s'", measure);

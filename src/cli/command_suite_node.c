@@ -6,6 +6,7 @@
 #include "cli/reporting.h"
 #include "convoy/plan.h"
 #include "tools/node.h"
+#include "tools/once_log.h"
 #include "tools/record.h"
 #include "tools/runs.h"
 
@@ -114,9 +115,9 @@ static convoy_status examine_node(Invocation *call, Reporting *reporting, convoy
     CVY_TRY(cvy_flag_integer(call, "cpu-devices", 1, MAX_NODE_DEVICES, &cpu_devices, err));
     CVY_TRY(read_duration(call, &duration, err));
     CVY_TRY(cvy_reporting_start(call, reporting, err));
-    ChildLog child_log = {call->logger};
+    OnceLog once;
     NodeSuite suite = {call->options, .repeats = (int)repeats, .storage_folder = storage_folder(call),
-                       .logger = call->logger, .child_log = &child_log};
+                       .logger = call->logger, .child_log = cvy_once_logger(&once, call->logger)};
     CVY_TRY(cvy_node_devices_find(call->options, (int)cpu_devices, &suite.devices, err));
     CVY_TRY(choose_cases(call, &suite, err));
     CVY_TRY(check_options(call->options, err));

@@ -6,6 +6,7 @@
 
 #include "base/sizes.h"
 #include "cli/command.h"
+#include "tools/once_log.h"
 #include "tools/record.h"
 #include "tools/scaling.h"
 
@@ -13,6 +14,7 @@ enum { DEFAULT_MOST_CPU_REPLICAS = 8, MOST_ALL_REDUCE_BYTES = 256 << 20 };
 
 typedef struct {
     Invocation *call;
+    convoy_logger trainer_log;
     ScalingSuite suite;
     const char *out; /* on rank 0 */
     char model[64], device[256];
@@ -90,7 +92,7 @@ static convoy_status run_on(Experiment *experiment, ScalingCase *scaling_case, c
     convoy_trainer_config config;
     convoy_trainer_config_init(&config, CONVOY_TASK_BENCH, options);
     config.cluster = cluster;
-    config.logger = experiment->call->logger;
+    config.logger = experiment->trainer_log;
     convoy_trainer *trainer = NULL;
     forget_peak_memory();
     if (status == CONVOY_OK)
@@ -266,7 +268,9 @@ static convoy_status run_scaling(Invocation *call, convoy_error *err) {
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
                         "--trace and --profile describe one run; give them to bench");
     CVY_TRY(cvy_invocation_join(call, err));
-    Experiment experiment = {call, .out = call->console.rank == 0 ? cvy_flag_text(call, "out") : NULL};
+    OnceLog once;
+    Experiment experiment = {call, cvy_once_logger(&once, call->logger),
+                             .out = call->console.rank == 0 ? cvy_flag_text(call, "out") : NULL};
     convoy_status status = run_experiment(&experiment, repeats, err);
     free(experiment.suite.cases.items);
     return status;

@@ -11,7 +11,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/random.h"
 #include "base/sizes.h"
 
 typedef CVY_ARRAY(char *) StringList;
@@ -87,18 +86,12 @@ static JsonValue *read_result(int descriptor) {
     return result;
 }
 
-static void pass_on(ChildLog *log, const char *line) {
+static void pass_on(const convoy_logger *log, const char *line) {
     static const char warning[] = "warning: ", error[] = "convoy: error: ";
-    uint64_t hash = cvy_hash(0, line, strlen(line));
-    for (int i = 0; i < log->seen_count; i++)
-        if (log->seen[i] == hash)
-            return;
-    if (log->seen_count < CVY_COUNT_OF(log->seen))
-        log->seen[log->seen_count++] = hash;
     if (strncmp(line, warning, sizeof warning - 1) == 0)
         line += sizeof warning - 1;
     if (strncmp(line, error, sizeof error - 1) != 0) /* the caller gets that one */
-        cvy_log(&log->logger, CONVOY_LOG_WARNING, "%s", line);
+        cvy_log(log, CONVOY_LOG_WARNING, "%s", line);
 }
 
 static convoy_status run(const convoy_options *options, const cpu_set_t *cpus, int messages,
@@ -131,7 +124,7 @@ static convoy_status run(const convoy_options *options, const cpu_set_t *cpus, i
     return status;
 }
 
-convoy_status cvy_child_bench(const convoy_options *options, const cpu_set_t *cpus, ChildLog *log,
+convoy_status cvy_child_bench(const convoy_options *options, const cpu_set_t *cpus, const convoy_logger *log,
                               JsonValue **result, convoy_error *err) {
     *result = NULL;
     int descriptor = memfd_create("messages", MFD_CLOEXEC);

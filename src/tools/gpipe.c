@@ -99,7 +99,7 @@ convoy_status cvy_gpipe_shorten(GpipeJob *job, const convoy_options *options, in
     return plan_job(job, options, err);
 }
 
-convoy_status cvy_gpipe_measure(const GpipeJob *job, const convoy_options *options, ChildLog *log,
+convoy_status cvy_gpipe_measure(const GpipeJob *job, const convoy_options *options, const convoy_logger *log,
                                 JsonValue **record, convoy_error *err) {
     convoy_options *run_options;
     CVY_TRY(job_options(job, options, &run_options, err));

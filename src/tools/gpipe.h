@@ -46,5 +46,5 @@ convoy_status cvy_gpipe_plan_best(const GpipeExperiment *experiment, const convo
  * their number, it stays as it is. */
 convoy_status cvy_gpipe_shorten(GpipeJob *job, const convoy_options *options, int chunks, convoy_error *err);
 /* Runs one step in a process of its own, and gives its bench record. */
-convoy_status cvy_gpipe_measure(const GpipeJob *job, const convoy_options *options, ChildLog *log,
+convoy_status cvy_gpipe_measure(const GpipeJob *job, const convoy_options *options, const convoy_logger *log,
                                 JsonValue **record, convoy_error *err);

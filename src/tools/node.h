@@ -14,7 +14,7 @@ typedef struct {
     int repeats;
     const char *storage_folder;
     convoy_logger logger;
-    ChildLog *child_log;
+    convoy_logger child_log;
 } NodeSuite;
 
 /* Runs a bench with `options` and `changes` (as for cvy_options_derive) on `count` devices from `first`. */

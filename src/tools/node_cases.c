@@ -25,7 +25,7 @@ convoy_status cvy_node_bench(const NodeSuite *suite, const convoy_options *optio
     convoy_options *changed;
     CVY_TRY(cvy_options_derive(options, &changed, err, "device=%s gpu=%s replicas=%d %s",
                                suite->devices.backend, gpus, count, changes));
-    convoy_status status = cvy_child_bench(changed, &cpus, suite->child_log, result, err);
+    convoy_status status = cvy_child_bench(changed, &cpus, &suite->child_log, result, err);
     convoy_options_destroy(changed);
     return status;
 }

@@ -35,6 +35,11 @@ def test_scaling_covers_replicas_by_strategy_and_keeps_every_run(convoy, tmp_pat
     assert json.loads((tmp_path / "results/scaling.json").read_text()) == summary
 
 
+def test_scaling_gives_each_note_once(convoy):
+    flags = ["--batch", 2, "--replicas", 1, "--precision", "fp16", "--variable-update", "replicated"]
+    assert convoy("suite", "scaling", *TINY, *flags).stderr.count("compute in fp32") == 1
+
+
 def test_scaling_crosses_precisions_batches_and_locations(convoy, tmp_path):
     lists = ["--precision", "fp32,bf16", "--batch", "2,3", "--fake-location", "gpu,cpu", "--replicas", 1]
     arguments = [*lists, "--variable-update", "horovod", "--repeats", 1, "--out", "results"]
