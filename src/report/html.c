@@ -64,6 +64,11 @@ static int gather_series(const Record *record, int64_t first, Point *points) {
     return count;
 }
 
+/* The default input is called "gpu" on any device, which in a label would read as the device. */
+static const char *input_label(const Case *timed) {
+    return strcmp(timed->input, "gpu") == 0 ? "" : timed->input;
+}
+
 /* Speed-up rather than rate, so that every series has the same ideal. */
 static void plot_scaling(FILE *stream, const RecordSet *set) {
     LineChart chart = {"Scaling against the ideal", "devices", "rate over that of one device"};
@@ -83,8 +88,7 @@ static void plot_scaling(FILE *stream, const RecordSet *set) {
             }
             snprintf(line.label, sizeof line.label, "%s %s batch %" PRId64 " %s%s",
                      record->kind == RECORD_NODE ? record->host : timed->strategy, timed->precision,
-                     timed->batch, strcmp(timed->input, "gpu") == 0 ? "" : timed->input,
-                     timed->no_fuse ? " unfused" : "");
+                     timed->batch, input_label(timed), timed->no_fuse ? " unfused" : "");
             cvy_chart_add_line(&chart, &line);
         }
     if (chart.count > 1)
@@ -103,7 +107,7 @@ static void plot_step_times(FILE *stream, const RecordSet *set) {
                                     100 * timed->input_share, 100 * other}};
             if (record->kind == RECORD_SCALING)
                 snprintf(bar.label, sizeof bar.label, "%s %s %s x%" PRId64, timed->strategy, timed->precision,
-                         timed->input, timed->replicas);
+                         input_label(timed), timed->replicas);
             else if (record->kind == RECORD_NODE)
                 snprintf(bar.label, sizeof bar.label, "%s: %s", record->host, timed->name);
             else

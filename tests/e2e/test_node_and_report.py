@@ -282,3 +282,18 @@ def test_a_record_of_the_first_version_is_read(convoy):
     path = convoy.root / "tests/fixtures/bench-record-v1.json"
     rate = json.loads(path.read_text())["images_per_second"]
     assert f" {rate:.2f} " in convoy("report", path, "--baseline", path).stdout
+
+
+def test_every_kind_of_record_of_the_first_version_is_read(convoy, make_images):
+    folder = convoy.root / "tests/fixtures/records-v1"
+    report = convoy("report", folder)
+    assert "left out" not in report.stderr
+    for name in ("node.json", "scaling.json"):
+        for case in json.loads((folder / name).read_text())["cases"]:
+            assert f" {case['images_per_second']:.2f} " in report.stdout
+    assert "pipeline-2" in report.stdout and "Training runs" in report.stdout
+    data = make_images(convoy.folder / "data")
+    config = convoy.json(
+        "train", "--settings", folder / "settings.txt", "--data", data, "--val", data, "--classes", 3
+    )["config"]
+    assert (config["model"], config["batch"], config["epochs"]) == ("resnet20", 2, 1)
