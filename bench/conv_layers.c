@@ -1,5 +1,6 @@
 /* Times each convolution of a model in all three directions: ours and oneDNN's in turns, beside the measured
  * peak. Winograd is credited with the direct algorithm's operations, so it can pass 100%. */
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -153,8 +154,9 @@ static double time_node(Backend *backend, const NodeSpec *spec, int repeats, Are
 }
 
 typedef struct {
-    double seconds[3], flops;
+    double seconds[3], flops, peak;
     bool is_winograd;
+    char device[sizeof((Backend){0}).description];
 } Timing;
 
 /* A back end is open only while it is timed, so that its threads do not disturb the other's. */
@@ -167,7 +169,8 @@ static Timing time_layer(const Settings *settings, ConvolutionChoice choice, con
     config.convolutions = choice;
     require(cvy_backend_find("cpu", &ops, &err), &err);
     require(ops->open(&config, &backend, &err), &err);
-    Timing timing = {0};
+    Timing timing = {.peak = choice == CONVOLUTIONS_OWN ? ops->measure_peak_flops(backend) : 0};
+    snprintf(timing.device, sizeof timing.device, "%s", backend->description);
     for (int direction = 0; direction < 3; direction++) {
         NodeSpec spec = make_node(settings, backend, layer, OP_CONV + direction);
         if (spec.op == OP_CONV_DATA_GRAD && layer->inputs == 3)
@@ -182,20 +185,6 @@ static Timing time_layer(const Settings *settings, ConvolutionChoice choice, con
     return timing;
 }
 
-static double measure_peak(const Settings *settings) {
-    const BackendOps *ops;
-    Backend *backend;
-    convoy_error err;
-    require(cvy_backend_find("cpu", &ops, &err), &err);
-    require(ops->open(&settings->config, &backend, &err), &err);
-    double peak = ops->measure_peak_flops(backend);
-    printf("%s, %s, batch %d, measured fp32 peak %.0f GFLOP/s. Milliseconds (share of peak); ours %s.\n\n",
-           backend->description, cvy_dtype_name(settings->config.dtype), settings->batch, peak * 1e-9,
-           settings->fused ? "with batch norm, ReLU and joins fused" : "bare");
-    ops->close(backend);
-    return peak;
-}
-
 static void print_time(double seconds, double flops, double peak) {
     if (seconds > 0)
         printf(" %.1f (%.0f%%) |", seconds * 1e3, 100 * flops / seconds / peak);
@@ -203,21 +192,43 @@ static void print_time(double seconds, double flops, double peak) {
         printf(" - |");
 }
 
-static void print_table(const Settings *settings) {
-    double peak = measure_peak(settings), seconds[3][2] = {{0}}, flops[3] = {0};
-    int sides = settings->alone ? 1 : 2;
-    const char *peer = settings->alone ? "" : " oneDNN |";
-    printf("| Layer | Count | Forward |%s Data gradient |%s Weight gradient |%s\n|---|---|---|---|---|%s\n",
-           peer, peer, peer, settings->alone ? "" : "---|---|---|");
+typedef struct {
+    const Layer *layer;
+    Timing timings[2];
+} Row;
+
+static int time_rows(const Settings *settings, int sides, Row *rows) {
     Arena arena = {0};
+    int count = 0;
     for (const Layer *layer = settings->layers; layer->count; layer++) {
         if ((settings->only_side && layer->side != settings->only_side) ||
             (settings->only_height && layer->height != settings->only_height))
             continue;
-        Timing timings[2];
+        rows[count].layer = layer;
         for (int side = 0; side < sides; side++)
-            timings[side] =
+            rows[count].timings[side] =
                 time_layer(settings, side ? CONVOLUTIONS_ONEDNN : CONVOLUTIONS_OWN, layer, &arena);
+        count++;
+    }
+    return count;
+}
+
+/* The peak is the highest that was seen beside any layer: a disturbed moment would flatter them all. */
+static void print_table(const Settings *settings) {
+    Row rows[CVY_COUNT_OF(resnet50)] = {{0}};
+    int sides = settings->alone ? 1 : 2, count = time_rows(settings, sides, rows);
+    double peak = 0, seconds[3][2] = {{0}}, flops[3] = {0};
+    for (int i = 0; i < count; i++)
+        peak = fmax(peak, rows[i].timings[0].peak);
+    printf("%s, %s, batch %d, measured peak %.0f GFLOP/s. Milliseconds (share of peak); ours %s.\n\n",
+           rows[0].timings[0].device, cvy_dtype_name(settings->config.dtype), settings->batch, peak * 1e-9,
+           settings->fused ? "with batch norm, ReLU and joins fused" : "bare");
+    const char *peer = settings->alone ? "" : " oneDNN |";
+    printf("| Layer | Count | Forward |%s Data gradient |%s Weight gradient |%s\n|---|---|---|---|---|%s\n",
+           peer, peer, peer, settings->alone ? "" : "---|---|---|");
+    for (const Row *row = rows; row < rows + count; row++) {
+        const Layer *layer = row->layer;
+        const Timing *timings = row->timings;
         printf("| %d px, %dx%d/%d, %d to %d%s | %d |", layer->side, layer->height, layer->width,
                layer->stride, layer->inputs, layer->outputs, timings[0].is_winograd ? ", Winograd" : "",
                layer->count);

@@ -3,7 +3,7 @@
     python3 bench/data_parallel.py                  the race; exits 3 where a target is missed
     python3 bench/data_parallel.py --link 1gbit     horovod against replicated, between two namespaces
 
-The setups take turns, and rates are medians of the rounds. See peer.py for the PyTorch environment.
+The setups take turns, and are compared within each round. See peer.py for the PyTorch environment.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from peer import BENCH, PROGRAM
+from peer import BENCH, PROGRAM, median_ratio
 
 Command = Sequence[object]
 KEPT_TARGET = 0.95
@@ -78,15 +78,13 @@ def race(flags: Command, rounds: int, with_torch: bool) -> int:
             rates[name].append(setups[name]())
             print(f"round {turn + 1}, {name}: {rates[name][-1]:.2f} images/s", file=sys.stderr)
 
-    medians = {name: statistics.median(values) for name, values in rates.items()}
-    print("| Setup | Images/s | Rounds | Of side by side |\n|---|---|---|---|")
-    for name, median in medians.items():
-        listed = ", ".join(f"{rate:.2f}" for rate in rates[name])
-        print(f"| {name} | {median:.2f} | {listed} | {median / medians['side by side']:.1%} |")
-    slower = min(medians["threads"], medians["MPI"])
-    return (
-        0 if slower >= KEPT_TARGET * medians["side by side"] and slower > medians.get("PyTorch DDP", 0) else 3
-    )
+    kept = {name: median_ratio(values, rates["side by side"]) for name, values in rates.items()}
+    print("| Setup | Images/s, median (range) | Of side by side, median of the rounds |\n|---|---|---|")
+    for name, values in rates.items():
+        median = statistics.median(values)
+        print(f"| {name} | {median:.2f} ({min(values):.2f} to {max(values):.2f}) | {kept[name]:.1%} |")
+    slower = min(kept["threads"], kept["MPI"])
+    return 0 if slower >= KEPT_TARGET and slower > kept.get("PyTorch DDP", 0) else 3
 
 
 def compare_on_link(flags: Command, rate: str) -> int:

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """How much of its constant-input speed ResNet-50 keeps on each fake location, and on JPEG files.
 
-The inputs take turns for several rounds, and each is compared with the constant input by its median.
+The inputs take turns for several rounds, and each is compared with the constant input of its round. The share
+of the time spent waiting for input is taken within each run, so a disturbed machine affects it less.
 """
 
 import argparse
@@ -9,12 +10,15 @@ import json
 import statistics
 import subprocess
 import sys
+from typing import Any
+
+from peer import median_ratio
 
 LOCATIONS = ("gpu", "cpu", "python-queue", "python-dataset", "zmq-consume")
 
 
-def measure(command: list[str]) -> float:
-    return float(json.loads(subprocess.check_output([*command, "--json", "--quiet"]))["images_per_second"])
+def measure(command: list[str]) -> Any:
+    return json.loads(subprocess.check_output([*command, "--json", "--quiet"]))
 
 
 def main() -> int:
@@ -29,22 +33,22 @@ def main() -> int:
         inputs["jpegs"] = ["--data", options.jpegs]
     bench = [options.convoy, "bench", "--model", "resnet50", "--classes", "1000", *bench_flags]
     rates: dict[str, list[float]] = {name: [] for name in inputs}
+    waits: dict[str, list[float]] = {name: [] for name in inputs}
     for turn in range(options.rounds):
         # Going back and forth cancels a steady drift of the machine's speed.
         for name in reversed(inputs) if turn % 2 else inputs:
-            rates[name].append(measure(bench + inputs[name]))
+            record = measure(bench + inputs[name])
+            rates[name].append(record["images_per_second"])
+            waits[name].append(record["input_wait_seconds"] / record["seconds"])
             print(f"round {turn + 1}, {name}: {rates[name][-1]:.2f} images/s", file=sys.stderr)
 
-    constant = statistics.median(rates["gpu"])
     all_met = True
-    print(f"{'input':16}{'images/s':>9}{'kept':>8}{'target':>8}  rounds")
+    print("| Input | Images/s, median (range) | Kept | Target | Waiting for input |\n|---|---|---|---|---|")
     for name, rounds in rates.items():
-        kept, target = statistics.median(rounds) / constant, 0.95 if name == "jpegs" else 0.97
+        kept, target = median_ratio(rounds, rates["gpu"]), 0.95 if name == "jpegs" else 0.97
         all_met &= kept >= target
-        listed = " ".join(f"{rate:.2f}" for rate in rounds)
-        print(
-            f"{name:16}{kept * constant:9.2f}{kept:8.1%}{target:8.0%}  {listed}{'  MISSED' * (kept < target)}"
-        )
+        speed = f"{statistics.median(rounds):.2f} ({min(rounds):.2f} to {max(rounds):.2f})"
+        print(f"| `{name}` | {speed} | {kept:.1%} | {target:.0%} | {statistics.mean(waits[name]):.2%} |")
     return 0 if all_met else 3
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -42,6 +43,11 @@ def measure(command: Sequence[object], environment: dict[str, str] | None = None
             log.seek(0)
             sys.exit(f"{' '.join(words)} exited with {process.returncode}:\n{log.read()}")
     return Measurement(json.loads(output)["images_per_second"], usage.ru_maxrss * 1024)
+
+
+def median_ratio(rates: Sequence[float], baseline: Sequence[float]) -> float:
+    """Compares within each round, which cancels slow changes in the machine's speed."""
+    return statistics.median(rate / base for rate, base in zip(rates, baseline))
 
 
 def run_convoy(flags: Sequence[object]) -> Measurement:
