@@ -176,8 +176,18 @@ static bool looks_like_image_name(const char *text) {
     return cvy_image_has_extension(text) || strpbrk(text, "0123456789");
 }
 
-/* The column under the earliest of the headings that the row has, or -1. */
+static int64_t find_file_name(const TextRow *row) {
+    for (int64_t column = 0; column < row->field_count; column++)
+        if (cvy_image_has_extension(row->fields[column]))
+            return column;
+    return -1;
+}
+
+/* The column under the earliest of the headings that the row has, or -1. Beside a file name, such a word is a
+ * class. */
 static int64_t find_heading(const TextRow *row, const char *const *headings) {
+    if (find_file_name(row) >= 0)
+        return -1;
     for (; row->field_count > 1 && *headings; headings++)
         for (int64_t column = 0; column < row->field_count; column++)
             if (strcasecmp(row->fields[column], *headings) == 0)
@@ -195,9 +205,8 @@ static Columns find_columns(const TextTable *table) {
     const TextRow *top = &table->rows.items[0], *last = &table->rows.items[table->rows.count - 1];
     Columns columns = {find_heading(top, images), find_heading(top, classes)};
     columns.has_heading = columns.class_name >= 0;
-    for (int64_t i = 0; columns.image < 0 && i < last->field_count; i++)
-        if (cvy_image_has_extension(last->fields[i]))
-            columns.image = i;
+    if (columns.image < 0)
+        columns.image = find_file_name(last);
     for (int64_t i = 0; columns.image < 0; i++)
         if (i != columns.class_name && (i >= last->field_count || *last->fields[i]))
             columns.image = i;

@@ -98,6 +98,17 @@ def test_every_kind_of_labels_gives_the_same_tree(convoy, tmp_path, expected):
     assert sorted(path.name for path in (tmp_path / "out0").iterdir()) == ["train", "val"]
 
 
+@pytest.mark.parametrize("name", ["path", "label"])
+def test_a_class_named_like_a_heading_is_a_class(convoy, tmp_path, make_images, name):
+    photo = next(make_images(tmp_path / "source", suffix=".jpg").rglob("*.jpg")).read_bytes()
+    write_tree(
+        tmp_path,
+        {"val/a.jpg": photo, "val/b.jpg": photo, "labels.csv": f"a.jpg,{name}\nb.jpg,road\n".encode()},
+    )
+    result = convoy.json("data", "check", "--data", "val", "--val-labels", "labels.csv")
+    assert (result["classes"], result["counts"]) == ([name, "road"], [1, 1])
+
+
 def test_straight_to_one_tar(convoy, tmp_path, expected):
     result = convoy.json("data", "prepare-imagenet", "--data", "in", "--out", "out/imagenet.tar")
     assert (result["train_images"], result["val_images"]) == (9, 5)
