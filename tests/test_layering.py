@@ -8,7 +8,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 
 # Prefixes of what a folder may include, beside its own headers and the public ones.
-GRAPH = ("base/", "graph/")
+GRAPH = ("base/", "ir/")
 OPS = (*GRAPH, "ops/")
 PASSES = (*OPS, "backend/backend.h", "passes/")
 PLAN = (*PASSES, "comm/fabric.h", "plan/")
@@ -20,17 +20,17 @@ ALLOWED = {
     "src/io": ("base/",),
     "src/comm": ("base/",),
     "src/data": ("base/", "io/"),
-    "src/report": ("base/", "io/"),
-    "src/graph": GRAPH,
+    "src/ir": GRAPH,
     "src/ops": OPS,
     "src/models": OPS,
     "src/backend": (*OPS, "comm/fabric.h"),  # the CUDA module holds the NCCL fabric
     "src/passes": PASSES,
     "src/plan": PLAN,
     "src/exec": EXEC,
-    "src/train": (*EXEC, "data/", "io/", "models/"),
-    "src/tools": ("base/", "io/", "report/"),
-    "src/cli": ("base/", "io/", "report/", "tools/"),
+    "src/config": (*EXEC, "io/"),
+    "src/weights": (*EXEC, "io/", "config/"),
+    "src/train": (*EXEC, "data/", "io/", "models/", "config/", "weights/"),
+    "app": ("base/", "io/"),
 }
 
 
@@ -44,7 +44,7 @@ def project_includes(file):
 
 
 def test_every_folder_has_a_rule():
-    assert {f"src/{folder.name}" for folder in (ROOT / "src").iterdir()} <= set(ALLOWED)
+    assert {f"src/{folder.name}" for folder in (ROOT / "src").glob("*/")} <= set(ALLOWED)
 
 
 @pytest.mark.parametrize("folder", [folder for folder in ALLOWED if (ROOT / folder).is_dir()])

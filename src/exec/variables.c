@@ -4,7 +4,7 @@
 #include "base/random.h"
 #include "base/sizes.h"
 #include "exec/worker.h"
-#include "graph/model.h"
+#include "ir/model.h"
 #include "plan/strategy.h"
 
 enum { FINGERPRINT_BLOCK_BYTES = 1 << 20, SLAB_FLOATS = 1 << 20 };

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "graph/model.h"
+#include "ir/model.h"
 #include "ops/op_table.h"
 
 /* Far above real use, and small enough that no size or FLOP count of a valid model overflows. */

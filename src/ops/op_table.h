@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "graph/graph.h"
+#include "ir/graph.h"
 #include "ops/ops.h"
 
 #define ROLE_BIT(role) (1u << (role))

@@ -66,7 +66,7 @@
 #include <stddef.h>
 
 #include "base/dtype.h"
-#include "graph/node.h"
+#include "ir/node.h"
 
 /* The fp32 tensor that the host writes before each step. */
 enum {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "graph/model.h"
+#include "ir/model.h"
 #include "ops/op_table.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 /* For each tensor, the nodes that use it. */
 #pragma once
 
-#include "graph/graph.h"
+#include "ir/graph.h"
 
 typedef struct {
     int32_t node;

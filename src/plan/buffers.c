@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "graph/graph.h"
+#include "ir/graph.h"
 
 static bool live_together(const Buffer *a, const Buffer *b) {
     return a->first <= b->last && b->first <= a->last;

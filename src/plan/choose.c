@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "graph/model.h"
+#include "ir/model.h"
 #include "plan/job.h"
 #include "plan/split.h"
 

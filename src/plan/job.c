@@ -1,7 +1,7 @@
 #include "plan/job.h"
 
 #include "base/sizes.h"
-#include "graph/model.h"
+#include "ir/model.h"
 #include "ops/op_table.h"
 #include "plan/strategy.h"
 

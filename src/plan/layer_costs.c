@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "graph/model.h"
+#include "ir/model.h"
 #include "ops/op_table.h"
 #include "plan/strategy.h"
 

@@ -3,7 +3,7 @@
 
 #include "backend/backend.h"
 #include "convoy/model.h"
-#include "graph/variable.h"
+#include "ir/variable.h"
 
 typedef enum { SCHEDULE_1F1B, SCHEDULE_GPIPE } ScheduleKind;
 typedef enum { RECOMPUTE_AUTO, RECOMPUTE_NEVER, RECOMPUTE_EXCEPT_LAST, RECOMPUTE_ALWAYS } RecomputeMode;

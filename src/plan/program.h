@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "graph/graph.h"
+#include "ir/graph.h"
 
 typedef struct {
     Region region;

@@ -1,7 +1,7 @@
 /* A schedule is the order in which one stage runs its chunks' forward and backward halves. */
 #pragma once
 
-#include "graph/graph.h"
+#include "ir/graph.h"
 #include "plan/plan.h"
 
 typedef struct {

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "base/sizes.h"
-#include "graph/model.h"
+#include "ir/model.h"
 #include "plan/layer_costs.h"
 #include "plan/schedule.h"
 

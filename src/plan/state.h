@@ -2,7 +2,7 @@
  * in the weights, the gradients and the optimizer's state. */
 #pragma once
 
-#include "graph/graph.h"
+#include "ir/graph.h"
 #include "plan/plan.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 #include "plan/update.h"
 
 #include "base/sizes.h"
-#include "graph/model.h"
+#include "ir/model.h"
 #include "plan/emit.h"
 
 int cvy_optimizer_slots(const OptimizerRule *rule) {

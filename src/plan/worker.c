@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/sizes.h"
-#include "graph/model.h"
+#include "ir/model.h"
 #include "plan/emit.h"
 #include "plan/lists.h"
 #include "plan/strategy.h"

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "graph/model.h"
+#include "ir/model.h"
 
 enum { MOST_WORKERS = 1 << 20 };
 

@@ -1,9 +1,9 @@
 /* From options to a plan: the part that `convoy plan` and a trainer have in common. */
 #pragma once
 
+#include "config/options.h"
 #include "convoy/plan.h"
 #include "plan/plan.h"
-#include "train/options.h"
 
 typedef struct {
     convoy_task task;

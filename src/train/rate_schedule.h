@@ -1,7 +1,7 @@
 /* The learning rate as a function of the step. */
 #pragma once
 
-#include "train/options.h"
+#include "config/options.h"
 
 typedef enum { RATE_CONSTANT, RATE_STEP, RATE_COSINE, RATE_ONECYCLE, RATE_POLY } RateKind;
 

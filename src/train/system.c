@@ -10,7 +10,7 @@
 
 #include "base/resources.h"
 #include "base/sizes.h"
-#include "train/options.h"
+#include "config/options.h"
 #include "train/system.h"
 
 /* True where `macro` is defined as 1: an undefined one stays a longer name. */

@@ -4,11 +4,11 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "graph/model.h"
-#include "train/initialize.h"
+#include "ir/model.h"
 #include "train/ranks.h"
 #include "train/trainer.h"
 #include "train/weights_file.h"
+#include "weights/initialize.h"
 
 typedef struct {
     char text[NAME_CAPACITY + 32];

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "graph/model.h"
+#include "ir/model.h"
 
 const StoredOption cvy_stored_options[STORED_OPTION_COUNT] = {
     {"model", "convoy.model"}, {"image-size", "convoy.image_size"},

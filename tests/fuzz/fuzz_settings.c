@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "config/options.h"
 #include "fuzz/target.h"
-#include "train/options.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     char *text = strndup((const char *)data, size), *saved = NULL;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "exec/engine.h"
-#include "graph/model.h"
+#include "ir/model.h"
 
 typedef struct {
     PlanRequest request;

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "graph/model.h"
 #include "io/safetensors.h"
+#include "ir/model.h"
 #include "support/check.h"
 
 convoy_options *options_from(const char *words) {

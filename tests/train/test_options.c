@@ -1,9 +1,9 @@
 
 #include "base/sizes.h"
+#include "config/options.h"
 #include "convoy/plan.h"
 #include "support/check.h"
 #include "support/tiny_trainer.h"
-#include "train/options.h"
 
 static void every_default_is_a_valid_value_and_every_name_is_unique(void **state) {
     (void)state;

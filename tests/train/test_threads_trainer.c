@@ -5,11 +5,11 @@
 
 #include "base/random.h"
 #include "base/sizes.h"
-#include "graph/model.h"
 #include "io/file.h"
+#include "ir/model.h"
 #include "support/check.h"
 #include "support/tiny_trainer.h"
-#include "train/initialize.h"
+#include "weights/initialize.h"
 
 enum { BATCH = 8, CAPACITY = 512 };
 

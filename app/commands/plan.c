@@ -1,0 +1,85 @@
+#include <string.h>
+
+#include "base/sizes.h"
+#include "commands/command.h"
+#include "records/record.h"
+
+static void print_row(Console *console, const char *label, const convoy_stage *stage) {
+    cvy_print(console, "%5s %6d %10d %14s %11s %11s %11s %10.1f", label, stage->layer_count,
+              stage->recomputed_layers, cvy_count_text(stage->parameters).text,
+              cvy_bytes_text(stage->model_bytes).text, cvy_bytes_text(stage->activation_bytes).text,
+              cvy_bytes_text(stage->total_bytes).text, (double)stage->flops * 1e-9);
+    if (stage->first_layer_name)
+        cvy_print(console, "  %s .. %s", stage->first_layer_name, stage->last_layer_name);
+    cvy_print(console, "\n");
+}
+
+static void print_stages(Console *console, const convoy_layout *layout) {
+    convoy_stage all = {.layer_count = layout->layer_count,
+                        .parameters = layout->parameters,
+                        .model_bytes = layout->model_bytes,
+                        .activation_bytes = layout->activation_bytes,
+                        .total_bytes = layout->total_bytes,
+                        .flops = layout->flops};
+    cvy_print(console, "\n%5s %6s %10s %14s %11s %11s %11s %10s\n", "stage", "layers", "recomputed",
+              "parameters", "model", "activations", "total", "GFLOP/step");
+    for (int i = 0; i < layout->stage_count; i++) {
+        const convoy_stage *stage = &layout->stages[i];
+        print_row(console, cvy_count_text(i).text, stage);
+        all.recomputed_layers += stage->recomputed_layers;
+        all.recomputed_flops += stage->recomputed_flops;
+        all.host_bytes += stage->host_bytes;
+    }
+    if (layout->stage_count > 1) {
+        print_row(console, "all", &all);
+        cvy_print(console, "\nbalance:        ");
+        for (int i = 0; i < layout->stage_count; i++)
+            cvy_print(console, "%s%d", i ? "," : "", layout->stages[i].layer_count);
+        cvy_print(console, "\nidle share:     %.1f%% of a step", 100 * layout->idle_share);
+    }
+    cvy_print(console, "\nrecomputation:  %.1f%% more FLOPs\n",
+              100 * (double)all.recomputed_flops / (double)all.flops);
+    if (all.host_bytes > 0)
+        cvy_print(console, "on the host:    %s besides\n", cvy_bytes_text(all.host_bytes).text);
+}
+
+static void print_plan(Console *console, const convoy_layout *layout, const convoy_options *options) {
+    const char *largest = convoy_options_text(options, "largest");
+    if (largest && strcmp(largest, "batch") == 0)
+        cvy_print(console, "The largest batch that fits is %d.\n\n", layout->batch);
+    else if (largest)
+        cvy_print(console, "The largest model that fits is %s.\n\n", layout->model);
+    cvy_print(console, "model:     %s, %s parameters, %d px, %d classes\n", layout->model,
+              cvy_count_text(layout->parameters).text, layout->image_size, layout->classes);
+    cvy_print(console, "device:    %s, %s (planned, not measured)\n", layout->device,
+              convoy_options_text(options, "precision"));
+    cvy_print(console, "layout:    %s\n", cvy_layout_text(layout).text);
+    cvy_print(console, "settings:  schedule=%s recompute=%s optimizer=%s variable-update=%s\n",
+              convoy_options_text(options, "schedule"), convoy_options_text(options, "recompute"),
+              convoy_options_text(options, "optimizer"), convoy_options_text(options, "variable-update"));
+    print_stages(console, layout);
+    int64_t limit_bytes = convoy_options_integer(options, "memory-limit");
+    if (limit_bytes > 0)
+        cvy_print(console, "memory limit:   every stage fits %s\n", cvy_bytes_text(limit_bytes).text);
+}
+
+static convoy_status run_plan(Invocation *call, convoy_error *err) {
+    convoy_plan *plan;
+    CVY_TRY(convoy_plan_create(call->options, NULL, &plan, err));
+    print_plan(&call->console, convoy_plan_layout(plan), convoy_plan_options(plan));
+    cvy_record_layout(&call->result, convoy_plan_layout(plan));
+    cvy_record_config(&call->result, convoy_plan_options(plan), CONVOY_TASK_PLAN);
+    convoy_plan_destroy(plan);
+    return CONVOY_OK;
+}
+
+const Command cvy_command_plan = {
+    .name = "plan",
+    .summary = "Print stages, memory and FLOPs without allocating the model",
+    .details = "It takes the options of bench, and judges only against --memory-limit, never against this\n"
+               "machine. Sizes are those of one replica.",
+    .example =
+        "convoy plan --model amoebanetd-36x544 --stages 4 --batch 128 --chunks 128 --memory-limit 22GiB",
+    .tasks = CONVOY_TASK_PLAN | CONVOY_TASK_BENCH,
+    .run = run_plan,
+};

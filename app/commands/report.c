@@ -1,0 +1,70 @@
+#include <string.h>
+
+#include "base/sizes.h"
+#include "commands/reporting.h"
+
+static const struct {
+    const char *name, *extension;
+} formats[] = {{"text", ".txt"}, {"markdown", ".md"}, {"csv", ".csv"}, {"html", ".html"}};
+
+static convoy_status choose_format(const Invocation *call, const char **format, convoy_error *err) {
+    const char *asked = cvy_flag_text(call, "format"), *out = cvy_flag_text(call, "out");
+    const char *extension = out ? strrchr(out, '.') : NULL;
+    *format = asked ? NULL : "text";
+    for (int i = 0; i < CVY_COUNT_OF(formats); i++)
+        if (asked ? strcmp(asked, formats[i].name) == 0
+                  : extension && strcmp(extension, formats[i].extension) == 0)
+            *format = formats[i].name;
+    if (!*format)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--format takes text, markdown, csv or html, not '%s'",
+                        asked);
+    return CONVOY_OK;
+}
+
+static convoy_status report(Invocation *call, Reporting *reporting, convoy_error *err) {
+    const char *format;
+    CVY_TRY(choose_format(call, &format, err));
+    if (call->operands.count == 0)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "report needs records, or folders that hold them");
+    CVY_TRY(cvy_reporting_start(call, reporting, err));
+    reporting->rules.expected_hosts = cvy_flag_text(call, "expect-hosts");
+    RecordSet *set = &reporting->records;
+    for (int64_t i = 0; i < call->operands.count; i++)
+        CVY_TRY(cvy_records_load(set, call->operands.items[i], err));
+
+    cvy_json_begin_array(&call->result, "records");
+    for (const Record *record = NULL; cvy_records_next(set, &record);)
+        cvy_json_put_string(&call->result, NULL, record->path);
+    cvy_json_end_array(&call->result);
+    cvy_json_begin_array(&call->result, "left_out");
+    for (int64_t i = 0; i < set->left_out.count; i++)
+        cvy_json_put_string(&call->result, NULL, set->left_out.items[i]);
+    cvy_json_end_array(&call->result);
+    return cvy_reporting_finish(call, reporting, format, cvy_flag_text(call, "out"), err);
+}
+
+static convoy_status run_report(Invocation *call, convoy_error *err) {
+    Reporting reporting = {0};
+    convoy_status status = report(call, &reporting, err);
+    cvy_reporting_release(&reporting);
+    return status;
+}
+
+const Command cvy_command_report = {
+    .name = "report",
+    .operands = "RECORD_OR_FOLDER...",
+    .summary = "Turn result records into tables, plots and a verdict",
+    .details =
+        "It reads the records of bench, the suites, plan and eval, and the metrics of training runs. Nodes\n"
+        "are judged against --baseline, or else against the median of those with the same hardware and\n"
+        "settings. A failed verdict is exit status 3.",
+    .example = "convoy report results --baseline accepted --out report.html",
+    .flags =
+        (const Flag[]){
+            {"format", "text|markdown|csv|html", "By default, what the name of --out says, else text"},
+            {"out", "FILE", "Write the report there, rather than to stdout"},
+            CVY_VERDICT_FLAGS,
+            {"expect-hosts", "LIST", "Fail if one of these hosts, separated by commas, has no record"},
+            {NULL}},
+    .run = run_report,
+};

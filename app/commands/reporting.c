@@ -1,0 +1,117 @@
+#include "commands/reporting.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "io/file.h"
+#include "report/document.h"
+
+static void warn_of_left_out(Invocation *call, const RecordSet *set) {
+    for (int64_t i = 0; i < set->left_out.count; i++)
+        cvy_warn(&call->console, "%s", set->left_out.items[i]);
+}
+
+static bool has_timed_cases(const RecordSet *set) {
+    for (const Record *record = NULL; cvy_records_next(set, &record);)
+        if (record->cases.count > 0)
+            return true;
+    return false;
+}
+
+static convoy_status read_tolerance(const Invocation *call, double *tolerance, convoy_error *err) {
+    const char *text = cvy_flag_text(call, "tolerance");
+    char *end;
+    double percent = strtod(text ? text : "5", &end);
+    /* 0.05 could be meant either way. */
+    bool is_unclear = !*end && percent > 0 && percent < 1;
+    if ((*end && strcmp(end, "%") != 0) || end == text || !(percent >= 0 && percent <= 100) || is_unclear)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                        "--tolerance takes a percentage from 0 to 100, such as 5 or 0.5%%, not '%s'", text);
+    *tolerance = percent / 100;
+    return CONVOY_OK;
+}
+
+convoy_status cvy_reporting_start(Invocation *call, Reporting *reporting, convoy_error *err) {
+    CVY_TRY(read_tolerance(call, &reporting->rules.tolerance, err));
+    CVY_TRY(cvy_flag_integer(call, "expect-devices", 1, 1024, &reporting->rules.expected_devices, err));
+    const char *baseline = cvy_flag_text(call, "baseline");
+    if (!baseline)
+        return CONVOY_OK;
+    CVY_TRY(cvy_records_load(&reporting->baseline, baseline, err));
+    warn_of_left_out(call, &reporting->baseline);
+    if (!has_timed_cases(&reporting->baseline))
+        return CVY_FAIL(err, CONVOY_ERROR_INPUT,
+                        "the baseline %s holds no usable record of bench, suite node or suite scaling",
+                        baseline);
+    reporting->rules.baseline = &reporting->baseline;
+    return CONVOY_OK;
+}
+
+static void write_document(FILE *stream, const char *format, const Document *document, const RecordSet *set,
+                           const Verdict *verdict) {
+    if (strcmp(format, "html") == 0)
+        cvy_write_html(stream, document, set, verdict);
+    else if (strcmp(format, "markdown") == 0)
+        cvy_write_markdown(stream, document);
+    else if (strcmp(format, "csv") == 0)
+        cvy_write_csv(stream, document);
+    else
+        cvy_write_text(stream, document);
+}
+
+static convoy_status write_report(Invocation *call, const RecordSet *set, const Verdict *verdict,
+                                  const char *format, const char *out, convoy_error *err) {
+    Document document = {0};
+    cvy_document_fill(&document, set, verdict);
+    convoy_status status = document.out_of_memory ? CVY_OUT_OF_MEMORY(err) : CONVOY_OK;
+    bool prints = !out && !call->console.json && call->console.rank == 0;
+    if (status == CONVOY_OK && prints)
+        write_document(call->console.results, format, &document, set, verdict);
+    AtomicFile file = {0};
+    if (status == CONVOY_OK && out)
+        status = cvy_atomic_open(out, &file, err);
+    if (status == CONVOY_OK && out) {
+        write_document(file.stream, format, &document, set, verdict);
+        status = cvy_atomic_commit(&file, err);
+    }
+    cvy_document_release(&document);
+    return status;
+}
+
+/* Failures also go to stderr, where they show whatever becomes of the report. */
+static void announce(Invocation *call, const Verdict *verdict) {
+    cvy_verdict_record(&call->result, verdict);
+    call->verdict_failed = verdict->failed;
+    fflush(call->console.results);
+    for (int64_t i = 0; i < verdict->findings.count; i++)
+        if (verdict->findings.items[i].outcome == FINDING_FAIL)
+            cvy_warn(&call->console, "%s fails: %s", verdict->findings.items[i].host,
+                     verdict->findings.items[i].text);
+    cvy_note(&call->console, "verdict: %s", verdict->failed ? "FAILED" : "passed");
+}
+
+convoy_status cvy_reporting_finish(Invocation *call, const Reporting *reporting, const char *format,
+                                   const char *out, convoy_error *err) {
+    const RecordSet *set = &reporting->records;
+    const VerdictRules *rules = &reporting->rules;
+    warn_of_left_out(call, set);
+    Verdict verdict;
+    convoy_status status = cvy_verdict_judge(set, rules, &verdict, err);
+    if (status == CONVOY_OK && !verdict.is_given && set->records.count == 0)
+        status = CVY_FAIL(err, CONVOY_ERROR_INPUT,
+                          "found no usable record; bench and the suites write them into --out DIR");
+    if (status == CONVOY_OK && !verdict.is_given && (rules->baseline || rules->expected_devices))
+        status = CVY_FAIL(err, CONVOY_ERROR_INPUT,
+                          "found no record to judge; `convoy suite node --out DIR` makes one");
+    if (status == CONVOY_OK)
+        status = write_report(call, set, &verdict, format, out, err);
+    if (status == CONVOY_OK && verdict.is_given)
+        announce(call, &verdict);
+    free(verdict.findings.items);
+    return status;
+}
+
+void cvy_reporting_release(Reporting *reporting) {
+    cvy_records_release(&reporting->records);
+    cvy_records_release(&reporting->baseline);
+}

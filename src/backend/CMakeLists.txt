@@ -1,0 +1,3 @@
+convoy_add_sources(. reference)
+add_subdirectory(cpu)
+add_subdirectory(cuda)

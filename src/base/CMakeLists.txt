@@ -1,0 +1,2 @@
+convoy_add_sources(.)
+convoy_source_properties(version.c PROPERTIES COMPILE_DEFINITIONS CVY_VERSION="${PROJECT_VERSION}")

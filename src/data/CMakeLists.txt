@@ -1,0 +1,22 @@
+convoy_add_sources(. image)
+convoy_optional_library(JPEG jpeglib.h jpeg jpeg_crop_scanline)
+convoy_optional_library(PNG png.h png png_image_write_to_memory)
+convoy_optional_library(WEBP webp/decode.h webp WebPDecodeRGBInto)
+convoy_optional_library(ZLIB zlib.h z inflateReset)
+convoy_optional_library(ZMQ zmq.h zmq zmq_msg_recv)
+
+convoy_sources(stream_sources stream)
+if(CONVOY_HAVE_ZMQ)
+  list(FILTER stream_sources EXCLUDE REGEX "/socket_missing\\.c$")
+else()
+  list(FILTER stream_sources EXCLUDE REGEX "/socket_zmq\\.c$")
+endif()
+target_sources(convoy_objects PRIVATE ${stream_sources})
+
+# The Python producer travels inside the library, as a list of its bytes.
+set(producer_script "${CMAKE_CURRENT_SOURCE_DIR}/stream/fake_producer.py")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${producer_script}")
+file(READ "${producer_script}" producer_bytes HEX)
+string(REGEX REPLACE "(..)" "0x\\1," producer_bytes "${producer_bytes}")
+file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/stream/fake_producer.inc" CONTENT "${producer_bytes}0\n")
+convoy_source_properties(stream/python_source.c PROPERTIES INCLUDE_DIRECTORIES "${PROJECT_BINARY_DIR}/stream")
