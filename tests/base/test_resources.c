@@ -1,4 +1,4 @@
-/* B27 and B28, on sample /proc and /sys trees. */
+/* Affinity masks and CPU quotas, on sample /proc and /sys trees. */
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>

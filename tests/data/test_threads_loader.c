@@ -102,7 +102,7 @@ static int distinct(const void *items, int count, size_t item_bytes) {
     return found;
 }
 
-static void a_sorted_tar_is_shuffled_as_a_whole(void **state) { /* B13 */
+static void a_sorted_tar_is_shuffled_as_a_whole(void **state) {
     (void)state;
     convoy_dataset *set = make_set(1000, 10, 0, NULL);
     record(set, training(100, 10), &first);
@@ -116,7 +116,7 @@ static void a_sorted_tar_is_shuffled_as_a_whole(void **state) { /* B13 */
     convoy_dataset_destroy(set);
 }
 
-static void each_epoch_has_a_new_order_that_the_seed_fixes(void **state) { /* B14, B16 */
+static void each_epoch_has_a_new_order_that_the_seed_fixes(void **state) {
     (void)state;
     convoy_dataset *set = make_set(33, 3, 0, NULL);
     convoy_loader_options options = training(16, 6);
@@ -137,7 +137,7 @@ static void each_epoch_has_a_new_order_that_the_seed_fixes(void **state) { /* B1
     convoy_dataset_destroy(set);
 }
 
-static void crops_vary_but_not_with_the_threads(void **state) { /* B15 */
+static void crops_vary_but_not_with_the_threads(void **state) {
     (void)state;
     convoy_dataset *set = make_set(64, 2, 0, NULL);
     convoy_loader_options options = training(8, 16);
@@ -152,7 +152,7 @@ static void crops_vary_but_not_with_the_threads(void **state) { /* B15 */
     convoy_dataset_destroy(set);
 }
 
-static void slices_and_resumed_runs_see_the_same_rows_despite_bad_images(void **state) { /* B14, B19, B26 */
+static void slices_and_resumed_runs_see_the_same_rows_despite_bad_images(void **state) {
     (void)state;
     atomic_int warnings = 0;
     convoy_dataset *set = make_set(24, 3, 5, &warnings);
@@ -179,7 +179,7 @@ static void slices_and_resumed_runs_see_the_same_rows_despite_bad_images(void **
     convoy_dataset_destroy(set);
 }
 
-static void evaluation_takes_each_image_once_on_any_number_of_ranks(void **state) { /* B22, B26 */
+static void evaluation_takes_each_image_once_on_any_number_of_ranks(void **state) {
     (void)state;
     convoy_dataset *set = make_set(11, 2, 4, NULL);
     for (int ranks = 1; ranks <= 7; ranks++) {

@@ -40,7 +40,7 @@ def test_the_record_keeps_the_keys_of_its_first_version(convoy):
     assert keys(first) <= keys(convoy.json("bench", *TINY, "--steps", 1))
 
 
-def test_warm_up_steps_are_extra(convoy):  # B31
+def test_warm_up_steps_are_extra(convoy):
     record = convoy.json("bench", *TINY, "--steps", 1, "--warmup", 5)
     assert (record["steps"], record["warmup_steps"], record["images"]) == (1, 5, 2)
     assert record["images_per_second"] > 0
@@ -51,7 +51,7 @@ def test_without_steps_it_times_ten(convoy):
     assert convoy.json("bench", *TINY, timeout=120)["steps"] == 10
 
 
-def test_a_stall_counts_in_full(convoy):  # B30
+def test_a_stall_counts_in_full(convoy):
     reader, writer = os.pipe()
     arguments = ["bench", *TINY, "--steps", 300, "--warmup", 0, "--json"]
     process = convoy.start(*arguments, stderr=writer)
@@ -76,7 +76,7 @@ def test_real_input_is_labelled(convoy, make_images, tmp_path):
     assert "images per second" in first_line and "real input" in first_line
 
 
-def test_threads_follow_the_affinity_mask(convoy):  # B27
+def test_threads_follow_the_affinity_mask(convoy):
     if not shutil.which("taskset"):
         pytest.skip("taskset is not installed")
     pinned = ["taskset", "-c", min(os.sched_getaffinity(0))]

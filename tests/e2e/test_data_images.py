@@ -51,7 +51,7 @@ def bmp(width, height, bits, compression, table, pixels):
     return b"BM" + struct.pack("<III", offset + len(pixels), 0, offset) + header + table + pixels
 
 
-def test_evaluation_preprocessing_is_exact(convoy):  # B7
+def test_evaluation_preprocessing_is_exact(convoy):
     stripes = Image.fromarray(np.tile(np.array([0, 255], np.uint8), (750, 500)))
     files = {"stripes.png": encode(stripes, "PNG")}
     shapes = [
@@ -70,7 +70,7 @@ def test_evaluation_preprocessing_is_exact(convoy):  # B7
     assert_like_pillow(convoy, files, 224, 256)
 
 
-def test_four_channel_jpegs_give_their_colours(convoy):  # B1
+def test_four_channel_jpegs_give_their_colours(convoy):
     patches = np.array([[[200, 30, 30], [30, 200, 30]], [[30, 30, 200], [220, 220, 220]]], np.uint8)
     rgb = Image.fromarray(patches.repeat(16, 0).repeat(16, 1))
     # YCCK holds the YCbCr of the inks' complement. Pillow inverts what it saves; we set the marker.
@@ -90,12 +90,12 @@ def test_four_channel_jpegs_give_their_colours(convoy):  # B1
         assert np.abs(loaded[name] - np.asarray(rgb)).max() <= 4
 
 
-def test_the_first_bytes_decide_the_format(convoy):  # B2
+def test_the_first_bytes_decide_the_format(convoy):
     as_png, as_jpeg = encode(picture(), "PNG"), encode(picture(seed=1))
     assert_like_pillow(convoy, {"png.JPEG": as_png, "jpeg.png": as_jpeg, "bare": as_jpeg, "odd.dat": as_png})
 
 
-def test_grey_palette_alpha_and_interlaced_images(convoy):  # B5
+def test_grey_palette_alpha_and_interlaced_images(convoy):
     colour, grey = picture(), picture().convert("L")
     files = {f"{mode}.png": encode(colour.convert(mode), "PNG") for mode in ("1", "L", "P")}
     files["grey.jpg"] = encode(grey)
@@ -116,7 +116,7 @@ def test_grey_palette_alpha_and_interlaced_images(convoy):  # B5
     assert_like_pillow(convoy, files)
 
 
-def test_sixteen_bit_png_is_scaled(convoy):  # B6
+def test_sixteen_bit_png_is_scaled(convoy):
     ramp = np.linspace(0, 65535, 32 * 32).reshape(32, 32).astype(">u2")
     files = {
         "grey.png": png(32, 32, 16, 0, [row.tobytes() for row in ramp]),
@@ -154,7 +154,7 @@ def test_bmp(convoy):
     assert_like_pillow(convoy, files)
 
 
-def test_exif_orientation_is_applied_only_on_request(convoy):  # B4
+def test_exif_orientation_is_applied_only_on_request(convoy):
     files = {}
     for order, mark in ("<", b"II"), (">", b"MM"):
         for tag in range(1, 9):
@@ -167,7 +167,7 @@ def test_exif_orientation_is_applied_only_on_request(convoy):  # B4
         assert np.array_equal(pixels, expected_pixels(upright, 4)), name
 
 
-def test_damaged_files_are_named_once_and_counted(convoy):  # B3
+def test_damaged_files_are_named_once_and_counted(convoy):
     whole = encode(picture(200, 160))
     files = {f"a/{index}.jpg": whole for index in range(20)}
     bad = {"a/half.jpg": whole[: len(whole) // 2], "a/empty.jpg": b"", "a/page.jpg": b"<html>404</html>"}
@@ -185,7 +185,7 @@ def test_damaged_files_are_named_once_and_counted(convoy):  # B3
 
 
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
-def test_a_cut_jpeg_is_never_used_whatever_the_crop(convoy, options):  # B3
+def test_a_cut_jpeg_is_never_used_whatever_the_crop(convoy, options):
     whole = encode(picture(200, 400), **options)
     cuts = [len(whole) // 2, len(whole) - 40, whole.rindex(b"\xff\xda"), 200]
     write_tree(convoy.folder / "set", {f"a/{cut}.jpg": whole[:cut] for cut in cuts})
@@ -195,7 +195,7 @@ def test_a_cut_jpeg_is_never_used_whatever_the_crop(convoy, options):  # B3
     )
 
 
-def test_a_jpeg_without_its_end_marker_has_all_its_pixels(convoy):  # B3
+def test_a_jpeg_without_its_end_marker_has_all_its_pixels(convoy):
     files = {f"{seed}.jpg": encode(picture(32, 32, seed), progressive=seed % 2) for seed in range(16)}
     for name, pixels in load(convoy, {name: data[:-2] for name, data in files.items()}, 32).items():
         assert np.array_equal(pixels, expected_pixels(files[name], 32)), name

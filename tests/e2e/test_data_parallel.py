@@ -157,7 +157,7 @@ def test_ranks_that_do_not_fill_their_pipelines_are_refused(module_convoy):
     assert "--stages" in result.stderr and "3" in result.stderr
 
 
-def test_ranks_divide_each_epochs_own_order(train):  # B14
+def test_ranks_divide_each_epochs_own_order(train):
     """One device's order is checked where the loader is; ranks must take slices of that very order."""
     arguments = ["--lr", 1e-9, "--bn-momentum", 1, "--weight-decay", 0]
     seen = []  # the first layer's mean of the last batch tells which images it held
@@ -170,7 +170,7 @@ def test_ranks_divide_each_epochs_own_order(train):  # B14
 
 
 @pytest.mark.parametrize("count, ranks", [(11, [2, 3, 4]), (2, [4])])
-def test_evaluation_does_not_depend_on_the_ranks(convoy, images, make_images, count, ranks):  # B22
+def test_evaluation_does_not_depend_on_the_ranks(convoy, images, make_images, count, ranks):
     convoy("train", "--data", images, "--out", "run", "--steps", 6, "--batch", 6, *SETTINGS)
     held_out = make_images(convoy.folder / "held-out", per_class=4, size=12, seed=1)
     for path in sorted(held_out.glob("*/*"), key=lambda path: path.name)[count:]:
@@ -184,7 +184,7 @@ def test_evaluation_does_not_depend_on_the_ranks(convoy, images, make_images, co
 
 
 @pytest.mark.parametrize("source", ["folder", "tar"])
-def test_ranks_take_equal_steps_through_uneven_data(convoy, make_images, source):  # B26
+def test_ranks_take_equal_steps_through_uneven_data(convoy, make_images, source):
     data = make_images(convoy.folder / "data", classes=["a", "b"], per_class=7, size=12)
     make_images(data, classes=["c"], per_class=3, size=12)
     (data / "a" / "005.png").write_bytes(b"\x89PNG\r\n\x1a\n cut short")

@@ -41,7 +41,7 @@ PETS = {"cat/1.bmp": dot(1), "cat/2.bmp": dot(2), "dog/deep/er/3.bmp": dot(3)}
 PET_COUNTS = [("cat", 2), ("dog", 1)]
 
 
-def test_side_files_and_hidden_folders_change_nothing(convoy, tmp_path):  # B8, B10
+def test_side_files_and_hidden_folders_change_nothing(convoy, tmp_path):
     clutter = {
         "cat/._1.bmp": bytes(4096),
         "cat/.DS_Store": b"x",
@@ -64,7 +64,7 @@ def test_side_files_and_hidden_folders_change_nothing(convoy, tmp_path):  # B8, 
         assert order(convoy, data, 4) == [1, 2, 3, 1]
 
 
-def test_names_are_in_byte_order_however_they_were_created(convoy, tmp_path):  # B12
+def test_names_are_in_byte_order_however_they_were_created(convoy, tmp_path):
     names = ["B/x.bmp", "a-b/x.bmp", "a/10.bmp", "a/9.bmp", "a/Z.bmp", "a/z.bmp", "é/x.bmp"]
     files = [(name, dot(index)) for index, name in enumerate(names)]
     for locale, items in ("C", files), ("en_US.UTF-8", files[::-1]):
@@ -87,7 +87,7 @@ def test_symbolic_links_are_followed_but_not_in_circles(convoy, tmp_path):
 
 
 @pytest.mark.parametrize("tar_format", ["ustar", "gnu", "pax"])
-def test_long_and_foreign_names_in_every_tar_format(convoy, tmp_path, tar_format):  # B9
+def test_long_and_foreign_names_in_every_tar_format(convoy, tmp_path, tar_format):
     long_class = "l" * 80
     write_tree(tmp_path / "tree", {f"{long_class}/{'n' * 65}.bmp": dot(1), "猫/ü.bmp": dot(2)})
     subprocess.run(
@@ -108,7 +108,7 @@ def test_links_and_appended_members_read_as_they_would_unpack(convoy, tmp_path):
     assert census(convoy, "a.tar") == [("cat", 2), ("dog", 3)]
 
 
-def test_a_cut_or_damaged_tar_is_named_with_the_offset(convoy, tmp_path):  # B9
+def test_a_cut_or_damaged_tar_is_named_with_the_offset(convoy, tmp_path):
     whole = pack(PETS)
     message = convoy.error("data", "check", write(tmp_path / "cut.tar", whole[:1550]))
     assert all(part in message for part in ("cut.tar", "truncated", "1550", "cat/2.bmp"))
@@ -170,7 +170,7 @@ def test_webdataset(convoy, tmp_path):
     )
 
 
-def test_train_and_val_serve_as_both_sets(convoy, tmp_path):  # B11
+def test_train_and_val_serve_as_both_sets(convoy, tmp_path):
     files = {f"train/{name}/1.bmp": dot(1) for name in "abc"} | {"val/a/1.bmp": dot(2), "val/c/1.bmp": dot(3)}
     write_tree(tmp_path / "set", files)
     write(tmp_path / "set.tar", pack({f"data/set/{name}": data for name, data in files.items()}))

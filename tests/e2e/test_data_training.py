@@ -8,7 +8,7 @@ from data_support import pack, write_tree
 SMALL = ["--model", "resnet20", "--image-size", 16, "--threads", 1, "--augment", "none"]
 
 
-def test_validation_labels_follow_the_training_names(convoy, tmp_path, make_images):  # B11
+def test_validation_labels_follow_the_training_names(convoy, tmp_path, make_images):
     data = make_images(tmp_path / "set", classes="abc", per_class=4, size=16, suffix=".bmp")
     convoy("train", *SMALL, "--data", data, "--batch", 12, "--steps", 3, "--out", "run")
     score = ["eval", "--weights", "run/model.safetensors", "--threads", 1, "--data"]
@@ -24,7 +24,7 @@ def test_validation_labels_follow_the_training_names(convoy, tmp_path, make_imag
     assert "class 'd'" in convoy.error(*score, data)
 
 
-def test_ranks_keep_step_over_unequal_shards_and_a_bad_image(convoy, tmp_path, make_images):  # B26
+def test_ranks_keep_step_over_unequal_shards_and_a_bad_image(convoy, tmp_path, make_images):
     data = make_images(tmp_path / "set", per_class=6, size=16, suffix=".bmp")
     files = [(str(path.relative_to(data)), path.read_bytes()) for path in sorted(data.rglob("*.bmp"))]
     files[5] = (files[5][0], b"")

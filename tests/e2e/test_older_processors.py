@@ -1,4 +1,4 @@
-"""One program serves every x86-64 processor (B29)."""
+"""One program serves every x86-64 processor."""
 
 import json
 import platform

@@ -42,7 +42,7 @@ def start_long_job(convoy, library):
 
 @each_library
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
-def test_lost_rank_ends_the_job_and_is_named(convoy, library, fate):  # B25
+def test_lost_rank_ends_the_job_and_is_named(convoy, library, fate):
     job, ranks = start_long_job(convoy, library)
     os.kill(ranks[1], fate)
     stdout, stderr = job.communicate(timeout=60)
@@ -57,7 +57,7 @@ def test_lost_rank_ends_the_job_and_is_named(convoy, library, fate):  # B25
 
 
 @each_library
-def test_rank_that_never_starts_is_named(convoy, library):  # B25
+def test_rank_that_never_starts_is_named(convoy, library):
     command = [convoy.program, *TINY, "--timeout", 2]
     result = launch(convoy, library, command, ["sleep", 600], command)
     assert result.returncode != 0
@@ -114,12 +114,12 @@ def test_ranks_that_disagree_name_the_difference(convoy, difference):
     assert re.search(rf"disagree on {difference[0][2:]}: .* rank 1 has {difference[1]}", result.stderr)
 
 
-def test_local_ranks_share_the_cores(convoy):  # B28
+def test_local_ranks_share_the_cores(convoy):
     cores = convoy.json("doctor")["cores"]
     assert convoy.json(*TINY, "--steps", 1, ranks=2)["layout"]["threads"] == max(cores // 2, 1)
 
 
-def test_default_binding_gives_one_thread_and_a_warning(convoy):  # B27
+def test_default_binding_gives_one_thread_and_a_warning(convoy):
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("needs two cores")
     options = under("openmpi", 2)
@@ -129,7 +129,7 @@ def test_default_binding_gives_one_thread_and_a_warning(convoy):  # B27
     assert result.stderr.count("--bind-to none") == 1
 
 
-def test_rate_counts_the_slowest_rank_and_names_it(convoy):  # B30
+def test_rate_counts_the_slowest_rank_and_names_it(convoy):
     job = convoy.start(*TINY, "--steps", 40, "--threads", 1, "--json", ranks=2)
     lines = iter(job.stderr)
     slow = next(int(line.split()[-1]) for line in lines if "process ids" in line)

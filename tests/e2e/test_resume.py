@@ -54,7 +54,7 @@ def rank_processes(launcher):
         ["--precision", "fp16", "--loss-scale", 2**17, "--loss-scale-interval", 3, "--stages", 2],
     ],
 )
-def test_four_and_six_steps_give_the_bits_of_ten(convoy, train, flags):  # B19
+def test_four_and_six_steps_give_the_bits_of_ten(convoy, train, flags):
     command = [*train, *flags, "--epochs", 2, "--resume"]
     unbroken = convoy.json(*command, "--steps", 10, "--out", "unbroken")
     assert convoy.json(*command, "--steps", 4, "--out", "broken")["resumed_from_step"] == 0
@@ -69,7 +69,7 @@ def test_four_and_six_steps_give_the_bits_of_ten(convoy, train, flags):  # B19
 
 
 @pytest.mark.parametrize("ranks", [None, 2])
-def test_a_run_killed_at_random_ends_with_the_same_bits(convoy, train, ranks):  # B20
+def test_a_run_killed_at_random_ends_with_the_same_bits(convoy, train, ranks):
     command = [*train, "--steps", 30, "--val-split", 0.25, "--checkpoint-every", 1, "--resume"]
     convoy(*command, "--out", "unbroken", ranks=ranks)
     chance = random.Random(0)
@@ -160,7 +160,7 @@ def test_a_folder_that_holds_another_run_is_left_alone(convoy, train, saved, mak
     moved.rename(saved)
 
 
-def test_a_damaged_checkpoint_is_never_loaded(convoy, train, saved):  # B20
+def test_a_damaged_checkpoint_is_never_loaded(convoy, train, saved):
     good = saved.read_bytes()
     state = good.index(b'\\"step\\":') + 10
     flipped = [good[:at] + bytes([good[at] ^ 1]) + good[at + 1 :] for at in (3, state, 10**6, len(good) - 1)]
@@ -172,7 +172,7 @@ def test_a_damaged_checkpoint_is_never_loaded(convoy, train, saved):  # B20
     saved.write_bytes(good)
 
 
-def test_a_failed_write_keeps_the_last_checkpoint(convoy, train, saved):  # B20
+def test_a_failed_write_keeps_the_last_checkpoint(convoy, train, saved):
     def limit_files():
         os.setpgrp()
         resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))

@@ -97,13 +97,13 @@ def test_predictions_come_in_the_order_given(convoy, weights, photos):
     predictions = convoy.json("predict", "--weights", weights, *files, photos / "bee")["predictions"]
     assert [entry["file"] for entry in predictions[:2]] == list(map(str, files))
     assert [entry["top"][0]["name"] for entry in predictions] == ["cat", "ant"] + ["bee"] * 8
-    for entry in predictions:  # B21: the top five of three classes
+    for entry in predictions:  # the top five of three classes
         probabilities = [guess["probability"] for guess in entry["top"]]
         assert probabilities == sorted(probabilities, reverse=True)
         assert (len(probabilities), sum(probabilities)) == (3, pytest.approx(1))
 
 
-def test_validation_labels_follow_the_training_names(convoy, weights, photos):  # B11
+def test_validation_labels_follow_the_training_names(convoy, weights, photos):
     for name in ("ant", "cat"):
         shutil.copytree(photos / name, convoy.folder / "val" / name)
     evaluate = ["eval", "--weights", weights, "--data", "val"]
@@ -124,7 +124,7 @@ def test_a_class_without_training_images_is_named(convoy, photos):
     assert warning in convoy(*command).stderr
 
 
-def test_training_leaves_out_the_remainder_and_evaluation_does_not(convoy, make_images):  # B16
+def test_training_leaves_out_the_remainder_and_evaluation_does_not(convoy, make_images):
     make_images(convoy.folder / "data", per_class=11, size=4)
     command = ["train", "--model", "resnet20", "--image-size", 4, "--data", "data", "--epochs", 1]
     trained = convoy(*command, "--batch", 16, "--lr", 0.01, "--out", "run", "--json")
@@ -139,9 +139,7 @@ def test_training_leaves_out_the_remainder_and_evaluation_does_not(convoy, make_
 
 
 @pytest.mark.parametrize(("images", "ranks", "stages"), [(11, 2, 1), (11, 3, 1), (11, 4, 2), (2, 4, 1)])
-def test_each_image_is_scored_once_on_any_number_of_ranks(
-    convoy, weights, photos, images, ranks, stages
-):  # B22
+def test_each_image_is_scored_once_on_any_number_of_ranks(convoy, weights, photos, images, ranks, stages):
     for index, path in enumerate(sorted(photos.glob("*/*"))[::2][:images]):
         folder = convoy.folder / "val" / ("bee" if index % 3 else "ant")
         folder.mkdir(parents=True, exist_ok=True)
@@ -167,7 +165,7 @@ def to_bfloat16(tensors, path):
 
 
 @pytest.mark.parametrize("kind", ["fp32", "fp16", "bf16"])
-def test_fine_tuning_replaces_the_head_and_can_freeze_the_body(convoy, weights, photos, kind):  # B21
+def test_fine_tuning_replaces_the_head_and_can_freeze_the_body(convoy, weights, photos, kind):
     tensors = load_file(weights)
     tensors.update({"fc.weight": np.ones((1000, 64), np.float32), "fc.bias": np.ones(1000, np.float32)})
     published = convoy.folder / "published.safetensors"

@@ -134,7 +134,6 @@ static PlanRequest on_one_device(PlanRequest request) {
     return request;
 }
 
-/* B17 and B24. */
 static void random_layouts_match_one_device(void **state) {
     (void)state;
     convoy_model *model = tangled_model(true);
@@ -150,7 +149,6 @@ static void random_layouts_match_one_device(void **state) {
     convoy_model_destroy(model);
 }
 
-/* B23. */
 static void uneven_chunks_weigh_by_their_size(void **state) {
     (void)state;
     convoy_model *model = tangled_model(false);
@@ -186,7 +184,7 @@ static void compression_rounds_but_keeps_replicas_equal(void **state) {
     convoy_model_destroy(model);
 }
 
-/* B18: the first stage's gradients overflow, and the second stage must not move either. */
+/* The first stage's gradients overflow, and the second stage must not move either. */
 static void an_overflow_moves_nothing_on_any_stage(void **state) {
     (void)state;
     convoy_error err;

@@ -198,7 +198,7 @@ static void bad_layouts_are_refused_with_valid_numbers(void **state) {
     request.chunks = 9;
     assert_refused(request, CONVOY_ERROR_USAGE, "1 to 8");
     request.chunks = 8;
-    assert_refused(request, CONVOY_ERROR_USAGE, "one value per channel"); /* B16 */
+    assert_refused(request, CONVOY_ERROR_USAGE, "one value per channel");
     ASSERT_FAILS(convoy_model_create_named("amoebanetd-17x208", 0, 10, &refused, &err), CONVOY_ERROR_USAGE,
                  "15 or 18");
     ASSERT_FAILS(convoy_model_create_named("amoebanetd-18x100", 0, 10, &refused, &err), CONVOY_ERROR_USAGE,

@@ -68,7 +68,6 @@ static void scores_do_not_depend_on_the_batch_or_the_layout(void **state) {
     tiny_destroy(&tiny);
 }
 
-/* B18 */
 static void overflow_skips_the_step_everywhere_and_lowers_the_scale(void **state) {
     (void)state;
     convoy_error err;
