@@ -1,6 +1,5 @@
 # The benchmarks of single kernels. The others are scripts.
-add_executable(vector_bench EXCLUDE_FROM_ALL vector_bench.c ../tests/support/op_cases.c)
-target_include_directories(vector_bench PRIVATE ../tests)
+add_executable(vector_bench EXCLUDE_FROM_ALL vector_bench.c)
 target_link_libraries(vector_bench PRIVATE convoy_static)
 
 if(CONVOY_TESTS)

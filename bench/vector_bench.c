@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "base/resources.h"
 #include "base/sizes.h"
-#include "support/op_cases.h"
+#include "selftest/op_cases.h"
 
 enum { ARENA_BYTES = 448 << 20, COPY_BYTES = 96 << 20, TRIALS = 4 };
 

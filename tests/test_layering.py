@@ -30,6 +30,7 @@ ALLOWED = {
     "src/config": (*EXEC, "io/"),
     "src/weights": (*EXEC, "io/", "config/"),
     "src/train": (*EXEC, "data/", "io/", "models/", "config/", "weights/"),
+    "src/selftest": (*EXEC, "backend/", "io/", "models/", "config/", "train/"),
     "app": ("base/", "io/"),
 }
 

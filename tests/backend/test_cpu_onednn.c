@@ -4,7 +4,7 @@
 
 #include "backend/cpu/cpu.h"
 #include "support/check.h"
-#include "support/op_compare.h"
+#include "support/op_check.h"
 
 #ifdef CVY_HAVE_ONEDNN
 static Backend *open_onednn(int threads, bool plan_only) {

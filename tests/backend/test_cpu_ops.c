@@ -6,7 +6,7 @@
 #include "backend/cpu/variants.h"
 #include "base/cpu_features.h"
 #include "support/check.h"
-#include "support/op_compare.h"
+#include "support/op_check.h"
 
 static const OpId map_and_pool_ops[] = {OP_MAP, OP_MAX_POOL, OP_MAX_POOL_GRAD, OP_AVG_POOL, OP_AVG_POOL_GRAD};
 

@@ -4,7 +4,7 @@
 
 #include "backend/reference/reference.h"
 #include "support/check.h"
-#include "support/op_compare.h"
+#include "support/op_check.h"
 
 typedef enum { FAULT_VALUE, FAULT_GAP, FAULT_INPUT, FAULT_UNSTEADY } Fault;
 

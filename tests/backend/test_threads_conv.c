@@ -6,8 +6,8 @@
 
 #include "backend/cpu/isa.h"
 #include "base/sizes.h"
+#include "selftest/op_compare.h"
 #include "support/check.h"
-#include "support/op_compare.h"
 
 /* The bounds of docs/cpu-convolutions.md. The second form rounds its transformed operands to bf16, which adds
  * an error of deviation 0.005. */

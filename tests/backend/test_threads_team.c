@@ -5,7 +5,7 @@
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/team.h"
 #include "support/check.h"
-#include "support/op_compare.h"
+#include "support/op_check.h"
 
 enum { THREADS = 7, ROUNDS = 20, PIECES = 50 };
 

@@ -1,6 +1,6 @@
 /* Every op equals the reference. On the stand-ins, the kernels run in both thread orders. */
 #include "cuda/fixture.h"
-#include "support/op_compare.h"
+#include "support/op_check.h"
 
 static Backend *open_or_skip(DType dtype, bool tf32) {
     convoy_error err;

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "cuda/training.h"
-#include "support/op_compare.h"
+#include "selftest/op_compare.h"
 
 enum { BARRIERS_IN_THE_SOURCE = 5 };
 

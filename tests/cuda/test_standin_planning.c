@@ -4,7 +4,7 @@
 
 #include "cuda/fixture.h"
 #include "plan/stages.h"
-#include "support/op_cases.h"
+#include "selftest/op_cases.h"
 #include "support/rig.h"
 
 typedef struct {

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "cuda/fixture.h"
-#include "support/op_cases.h"
+#include "selftest/op_cases.h"
 
 static void assert_refused(BackendConfig config, convoy_status status, const char *cause,
                            const char *remedy) {

@@ -1,4 +1,4 @@
-#include "support/op_cases.h"
+#include "selftest/op_cases.h"
 
 #include <stdlib.h>
 

@@ -1,13 +1,13 @@
-#include "support/op_compare.h"
+#include "selftest/op_compare.h"
 
 #include <math.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "backend/reference/reference.h"
 #include "base/sizes.h"
-#include "support/check.h"
 
 #if __has_include(<sanitizer/asan_interface.h>)
 #include <sanitizer/asan_interface.h>
@@ -118,7 +118,8 @@ static void point_into(const Trial *trial, char *image, void *operands[ROLE_COUN
 
 static void run_reference(const Trial *trial) {
     void *operands[ROLE_COUNT], *scratch = malloc((size_t)cvy_reference_scratch_bytes(&trial->spec) + 1);
-    assert_non_null(scratch);
+    if (!scratch)
+        abort();
     memcpy(trial->expected, trial->initial, (size_t)trial->image_bytes);
     point_into(trial, trial->expected, operands);
     cvy_reference_run(&trial->spec, operands, scratch);
@@ -266,18 +267,4 @@ OpReport op_case_compare(Backend *backend, const OpCase *test, double tolerance)
         report_difference(&report, ": %s", err.message);
     free(trial.initial);
     return report;
-}
-
-int64_t op_cases_check(Backend *backend, const OpCaseList *list, double tolerance) {
-    int64_t ran = 0, failed = 0;
-    for (int64_t i = 0; i < list->count; i++) {
-        OpReport report = op_case_compare(backend, &list->items[i], tolerance);
-        bool declined = report.verdict == OP_DECLINED;
-        ran += !declined;
-        if ((declined ? op_case_is_required(&list->items[i]) : report.verdict == OP_DIFFERS) && failed++ < 10)
-            print_error("%s\n", report.message);
-    }
-    if (failed > 0)
-        fail_msg("%lld of %lld cases failed", (long long)failed, (long long)list->count);
-    return ran;
 }

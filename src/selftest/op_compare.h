@@ -5,7 +5,7 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "support/op_cases.h"
+#include "selftest/op_cases.h"
 
 typedef enum { OP_AGREES, OP_DECLINED, OP_DIFFERS } OpVerdict;
 
@@ -21,6 +21,3 @@ double op_case_tolerance(const OpCase *test);
 
 /* `tolerance` is 0 for the default, or a larger bound for an algorithm that is documented to need it. */
 OpReport op_case_compare(Backend *backend, const OpCase *test, double tolerance);
-
-/* Fails the running cmocka test if a case differs, or if a required one is declined. Returns how many ran. */
-int64_t op_cases_check(Backend *backend, const OpCaseList *list, double tolerance);
