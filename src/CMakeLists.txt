@@ -11,6 +11,6 @@ endforeach()
 set_target_properties(convoy_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
 # A folder includes only those before it.
-foreach(folder base io comm ir ops backend passes plan exec models config weights data train selftest)
+foreach(folder base io comm ir ops backend passes plan exec models config weights data job train selftest)
   add_subdirectory(${folder})
 endforeach()

@@ -29,8 +29,9 @@ ALLOWED = {
     "src/exec": EXEC,
     "src/config": (*EXEC, "io/"),
     "src/weights": (*EXEC, "io/", "config/"),
-    "src/train": (*EXEC, "data/", "io/", "models/", "config/", "weights/"),
-    "src/selftest": (*EXEC, "backend/", "io/", "models/", "config/", "train/"),
+    "src/selftest": (*EXEC, "backend/", "io/", "models/", "config/", "job/", "train/"),
+    "src/job": (*EXEC, "data/", "io/", "models/", "config/", "weights/"),
+    "src/train": (*EXEC, "data/", "io/", "models/", "config/", "weights/", "job/"),
     "app": ("base/", "io/"),
 }
 

@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/sizes.h"
-#include "train/ranks.h"
+#include "comm/ranks.h"
 #include "train/scores.h"
 #include "train/trainer.h"
 
@@ -34,7 +34,7 @@ convoy_status cvy_trainer_score_batch(convoy_trainer *trainer, const void *image
 convoy_status convoy_trainer_score(convoy_trainer *trainer, const void *images, int64_t count, float *scores,
                                    convoy_error *err) {
     int64_t rows = trainer->info.feed_images, classes = trainer->job.layout.classes;
-    int64_t image_bytes = cvy_trainer_image_bytes(trainer);
+    int64_t image_bytes = cvy_job_image_bytes(&trainer->job);
     char *padded = NULL;
     convoy_status status = CONVOY_OK;
     if (count < 0 || (count && (!rows || !images || !scores)))
@@ -92,7 +92,7 @@ static convoy_status score_all(convoy_trainer *trainer, convoy_loader *loader, d
                             progress.done, progress.total);
         convoy_batch batch = {0};
         if (loader)
-            CVY_TRY(cvy_trainer_fail_alone(trainer, convoy_loader_next(loader, &batch, err), err));
+            CVY_TRY(cvy_ranks_fail_alone(trainer->world, convoy_loader_next(loader, &batch, err), err));
         CVY_TRY(cvy_trainer_score_batch(trainer, batch.images, err));
         tally_batch(trainer, &batch, loss_sum);
         progress.done = cvy_min(progress.done + global_batch, progress.total);
@@ -114,12 +114,12 @@ convoy_status convoy_trainer_evaluate(convoy_trainer *trainer, const convoy_call
     free(trainer->tallies);
     int64_t *tallies = trainer->tallies = calloc((size_t)tally_count, sizeof *tallies);
     if (!tallies)
-        return cvy_trainer_fail_alone(trainer, CVY_OUT_OF_MEMORY(err), err);
+        return cvy_ranks_fail_alone(trainer->world, CVY_OUT_OF_MEMORY(err), err);
     convoy_loader *loader = NULL;
     if (trainer->info.feed_images) {
         convoy_loader_options options = cvy_supply_loader_options(trainer);
         convoy_status status = convoy_loader_create(trainer->inputs.validation, &options, &loader, err);
-        CVY_TRY(cvy_trainer_fail_alone(trainer, status, err));
+        CVY_TRY(cvy_ranks_fail_alone(trainer->world, status, err));
     }
     const convoy_callbacks *outer = trainer->callbacks;
     trainer->callbacks = callbacks;

@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "comm/ranks.h"
 #include "convoy/system.h"
-#include "train/ranks.h"
 #include "train/trainer.h"
 
 convoy_status convoy_trainer_reset_times(convoy_trainer *trainer, convoy_error *err) {
@@ -21,7 +21,7 @@ convoy_status convoy_trainer_times(convoy_trainer *trainer, convoy_times *times,
     Measurements *measured = &trainer->measured;
     int size = cvy_world_info(trainer->world)->size;
     if (!measured->ranks && !(measured->ranks = calloc((size_t)size, sizeof *measured->ranks)))
-        return cvy_trainer_fail_alone(trainer, CVY_OUT_OF_MEMORY(err), err);
+        return cvy_ranks_fail_alone(trainer->world, CVY_OUT_OF_MEMORY(err), err);
     EngineTimes engine = cvy_engine_times(trainer->engine);
     const convoy_dataset *data = trainer->inputs.training;
     convoy_rank_times mine = {.seconds = (double)(measured->end_ns - measured->start_ns) * 1e-9,

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/sizes.h"
-#include "train/ranks.h"
+#include "comm/ranks.h"
 #include "train/scores.h"
 #include "train/trainer.h"
 
@@ -71,8 +71,8 @@ static convoy_status predict_all(convoy_trainer *trainer, Prediction *prediction
     for (int64_t i = 0; i < batches; i++) {
         convoy_batch batch = {0};
         if (prediction->loader)
-            CVY_TRY(
-                cvy_trainer_fail_alone(trainer, convoy_loader_next(prediction->loader, &batch, err), err));
+            CVY_TRY(cvy_ranks_fail_alone(trainer->world, convoy_loader_next(prediction->loader, &batch, err),
+                                         err));
         CVY_TRY(cvy_trainer_score_batch(trainer, batch.images, err));
         if (prediction->loader)
             report_batch(trainer, prediction, &batch);

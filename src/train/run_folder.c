@@ -23,6 +23,13 @@ struct RunFolder {
     int folder, lock, metrics, events; /* descriptors, or -1 */
 };
 
+RunPath cvy_run_folder_path(const char *folder, const char *name) {
+    RunPath path;
+    snprintf(path.text, sizeof path.text, "%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/",
+             name);
+    return path;
+}
+
 static convoy_status cannot_write(const RunFolder *folder, const char *name, convoy_error *err) {
     return CVY_FAIL(err, CONVOY_ERROR_IO, "cannot write %s/%s: %s; %s", folder->path, name, strerror(errno),
                     errno == ENOSPC || errno == EDQUOT || errno == EFBIG ? "make room, then add --resume"
@@ -119,11 +126,8 @@ static double wall_time(void) {
 
 convoy_status cvy_run_folder_begin(RunFolder *folder, const char *settings, int64_t step,
                                    int64_t metrics_bytes, convoy_error *err) {
-    char *path = cvy_path_join(folder->path, SETTINGS_FILE);
-    convoy_status status =
-        path ? cvy_file_write(path, settings, (int64_t)strlen(settings), err) : CVY_OUT_OF_MEMORY(err);
-    free(path);
-    CVY_TRY(status);
+    CVY_TRY(cvy_file_write(cvy_run_folder_path(folder->path, SETTINGS_FILE).text, settings,
+                           (int64_t)strlen(settings), err));
 
     struct stat facts;
     folder->metrics = openat(folder->folder, METRICS_FILE, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);

@@ -1,6 +1,7 @@
 /* The folder that --out names: its lock, its settings and its metrics. Only rank 0 has one. */
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -13,6 +14,12 @@
 
 typedef struct RunFolder RunFolder;
 
+/* Longer than any path that opens, so one that is cut short names no file. */
+typedef struct {
+    char text[PATH_MAX + 32];
+} RunPath;
+
+RunPath cvy_run_folder_path(const char *folder, const char *name);
 /* Creates and locks it. A folder that holds a run is refused, unless that run can be resumed. */
 convoy_status cvy_run_folder_claim(const char *path, bool resumes, RunFolder **out, convoy_error *err);
 void cvy_run_folder_release(RunFolder *folder);

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/sizes.h"
+#include "comm/ranks.h"
 #include "train/trainer.h"
 
 enum { MOST_FAILED_STEPS = 10 };
@@ -63,7 +64,7 @@ convoy_status convoy_trainer_start_step(convoy_trainer *trainer, convoy_error *e
 
 /* Every rank sees the same outcome, so all keep the same scale without a word. */
 static void adjust_loss_scale(convoy_trainer *trainer, const StepOutcome *outcome) {
-    const Job *job = &trainer->job;
+    const JobSetup *job = &trainer->job;
     RunState *state = &trainer->state;
     bool is_dynamic =
         job->request.dtype == DTYPE_F16 && !convoy_options_flag(job->options, "static-loss-scale");
@@ -137,7 +138,7 @@ convoy_status convoy_trainer_step(convoy_trainer *trainer, convoy_step *step, co
     Supply *supply = &trainer->supply;
     int64_t start_ns = cvy_now_ns();
     convoy_status status = cvy_supply_deliver(trainer, err);
-    CVY_TRY(cvy_trainer_fail_alone(trainer, status, err));
+    CVY_TRY(cvy_ranks_fail_alone(trainer->world, status, err));
     trainer->measured.input_ns += cvy_now_ns() - start_ns;
     int64_t busy_before_ns = busy_ns(trainer);
     CVY_TRY(convoy_trainer_start_step(trainer, err));

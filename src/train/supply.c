@@ -3,11 +3,11 @@
 #include <stdlib.h>
 
 #include "base/random.h"
+#include "comm/ranks.h"
 #include "data/stream/stream.h"
-#include "train/ranks.h"
 #include "train/trainer.h"
 
-static bool is_synthetic(const Job *job) {
+static bool is_synthetic(const JobSetup *job) {
     return job->task == CONVOY_TASK_BENCH && !cvy_options_has(job->options, "data");
 }
 
@@ -16,7 +16,7 @@ static bool stream_should_stop(void *trainer) {
 }
 
 static convoy_status open_stream(convoy_trainer *trainer, convoy_pixel_type *type, convoy_error *err) {
-    const Job *job = &trainer->job;
+    const JobSetup *job = &trainer->job;
     const convoy_options *options = job->options;
     int64_t batch = convoy_options_integer(options, "batch");
     StreamOptions stream = {
@@ -44,7 +44,7 @@ static convoy_status open_stream(convoy_trainer *trainer, convoy_pixel_type *typ
 }
 
 convoy_status cvy_supply_open_stream(convoy_trainer *trainer, convoy_error *err) {
-    const Job *job = &trainer->job;
+    const JobSetup *job = &trainer->job;
     bool is_faked = is_synthetic(job) && !cvy_options_is(job->options, "fake-location", "gpu");
     if (!is_faked && !cvy_zmq_endpoint(job->options))
         return CONVOY_OK;
@@ -59,7 +59,7 @@ convoy_status cvy_supply_open_stream(convoy_trainer *trainer, convoy_error *err)
 }
 
 convoy_loader_options cvy_supply_loader_options(const convoy_trainer *trainer) {
-    const Job *job = &trainer->job;
+    const JobSetup *job = &trainer->job;
     convoy_loader_options options = cvy_loader_options(job);
     options.global_batch = job->layout.global_batch;
     options.slice_begin = (int64_t)cvy_engine_first_replica(trainer->engine) * job->layout.batch;
@@ -87,7 +87,7 @@ static convoy_status feed_constant(convoy_trainer *trainer, convoy_error *err) {
     int64_t rows = trainer->info.feed_images, values = 3 * (int64_t)layout->image_size * layout->image_size;
     int64_t first_row = (int64_t)cvy_engine_first_replica(trainer->engine) * layout->batch;
     uint64_t seed = (uint64_t)convoy_options_integer(trainer->job.options, "seed");
-    void *images = malloc((size_t)(rows * cvy_trainer_image_bytes(trainer)));
+    void *images = malloc((size_t)(rows * cvy_job_image_bytes(&trainer->job)));
     int32_t *labels = malloc((size_t)rows * sizeof *labels);
     for (int64_t row = 0; images && labels && row < rows; row++) {
         Random random = cvy_random_stream(seed, 0, (uint64_t)(first_row + row));
@@ -106,7 +106,7 @@ static convoy_status feed_constant(convoy_trainer *trainer, convoy_error *err) {
 }
 
 convoy_status cvy_supply_start(convoy_trainer *trainer, convoy_error *err) {
-    const Job *job = &trainer->job;
+    const JobSetup *job = &trainer->job;
     Supply *supply = &trainer->supply;
     convoy_trainer_info *info = &trainer->info;
     info->input = convoy_options_text(job->options, "data");

@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/sizes.h"
-#include "train/ranks.h"
+#include "comm/ranks.h"
 #include "train/trainer.h"
 
 /* Without --checkpoint-every: after an epoch, unless saving would take more than a tenth of the time, and in
@@ -56,7 +56,7 @@ static convoy_status record(Run *run, const char *event, const Metric *metrics, 
     convoy_status status = folder ? cvy_run_folder_record(folder, event, run->state->step, current_epoch(run),
                                                           metrics, count, &run->state->metrics_bytes, err)
                                   : CONVOY_OK;
-    return cvy_trainer_fail_alone(run->trainer, status, err);
+    return cvy_ranks_fail_alone(run->trainer->world, status, err);
 }
 
 /* Ranks meet the same bad image in different epochs, so they are counted as a set. */
@@ -82,7 +82,7 @@ static convoy_status save(Run *run, convoy_error *err) {
         return CONVOY_OK;
     int64_t start_ns = cvy_now_ns();
     update_clock(run);
-    CVY_TRY(cvy_checkpoint_save(run->trainer, err));
+    CVY_TRY(cvy_trainer_checkpoint(run->trainer, err));
     run->saved_ns = cvy_now_ns();
     run->saving_ns = run->saved_ns - start_ns;
     run->is_saved = true;
@@ -151,7 +151,7 @@ static convoy_status validate(Run *run, convoy_evaluation *scored, convoy_error 
         state->best_epoch = current_epoch(run);
         state->seconds_to_best = state->seconds;
         if (run->has_out)
-            CVY_TRY(cvy_checkpoint_export(run->trainer, BEST_MODEL_FILE, err));
+            CVY_TRY(cvy_trainer_export(run->trainer, BEST_MODEL_FILE, err));
     }
     Metric metrics[] = {{"loss", scored->loss}, {"top1", scored->top1}, {"top5", scored->top5}};
     return record(run, "validation", metrics, CVY_COUNT_OF(metrics), err);
@@ -233,7 +233,7 @@ static convoy_status run_to_end(Run *run, convoy_error *err) {
         update_clock(run);
     CVY_TRY(save(run, err));
     if (status == CONVOY_OK && run->has_out)
-        CVY_TRY(cvy_checkpoint_export(trainer, MODEL_FILE, err));
+        CVY_TRY(cvy_trainer_export(trainer, MODEL_FILE, err));
     CVY_TRY(convoy_trainer_write_trace(trainer, err));
     if (status == CONVOY_STOPPED)
         return CVY_FAIL(err, status, "stopped after step %" PRId64 "%s", run->state->step,

@@ -9,18 +9,14 @@
 
 #include "base/clock.h"
 #include "base/sizes.h"
-#include "train/ranks.h"
+#include "comm/ranks.h"
+#include "job/placement.h"
+#include "weights/tensors.h"
+#include "weights/weights_file.h"
 
 void convoy_trainer_config_init(convoy_trainer_config *config, convoy_task task,
                                 const convoy_options *options) {
     *config = (convoy_trainer_config){.size = sizeof *config, .task = task, .options = options};
-}
-
-convoy_status cvy_trainer_fail_alone(convoy_trainer *trainer, convoy_status status, convoy_error *err) {
-    convoy_error unnamed = {status, "it gave no reason"};
-    if (status != CONVOY_OK && cvy_world_info(trainer->world)->size > 1)
-        cvy_world_abort(trainer->world, err ? err : &unnamed);
-    return status;
 }
 
 /* "train --out DIR --resume" is enough to continue a run. */
@@ -31,17 +27,12 @@ static convoy_status recall_settings(convoy_options *options, convoy_error *err)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--resume needs the run's folder; give --out DIR");
     if (cvy_options_has(options, "data") || cvy_options_has(options, "settings"))
         return CONVOY_OK;
-    char *path = cvy_path_join(convoy_options_text(options, "out"), SETTINGS_FILE);
-    if (!path)
-        return CVY_OUT_OF_MEMORY(err);
-    convoy_status status =
-        access(path, F_OK) == 0 ? convoy_options_set(options, "settings", path, err) : CONVOY_OK;
-    free(path);
-    return status;
+    RunPath path = cvy_run_folder_path(convoy_options_text(options, "out"), SETTINGS_FILE);
+    return access(path.text, F_OK) == 0 ? convoy_options_set(options, "settings", path.text, err) : CONVOY_OK;
 }
 
 static convoy_status divide_into_epochs(convoy_trainer *trainer, convoy_error *err) {
-    const Job *job = &trainer->job;
+    const JobSetup *job = &trainer->job;
     convoy_trainer_info *info = &trainer->info;
     int replicas = job->layout.replicas;
     int64_t global_batch = convoy_options_integer(job->options, "batch") * replicas;
@@ -89,7 +80,7 @@ static convoy_status choose_length(convoy_trainer *trainer, convoy_error *err) {
 
 static convoy_status read_request(convoy_trainer *trainer, const convoy_trainer_config *config,
                                   convoy_error *err) {
-    Job *job = &trainer->job;
+    JobSetup *job = &trainer->job;
     const WorldInfo *world = cvy_world_info(trainer->world);
     CVY_TRY(convoy_options_copy(config->options, &job->options, err));
     convoy_options *options = job->options;
@@ -123,7 +114,7 @@ static void print_dataset(FILE *stream, const char *name, const convoy_dataset *
 
 /* Paths may differ between hosts, so what they hold is compared instead. */
 static convoy_status compare_ranks(convoy_trainer *trainer, convoy_error *err) {
-    const Job *job = &trainer->job;
+    const JobSetup *job = &trainer->job;
     char *settings = NULL, *text = NULL;
     size_t size_bytes;
     CVY_TRY(cvy_settings_format(job->options, job->task, OPTION_PER_RANK, &settings, err));
@@ -147,7 +138,7 @@ static convoy_status compare_ranks(convoy_trainer *trainer, convoy_error *err) {
 }
 
 static convoy_status create_engine(convoy_trainer *trainer, convoy_error *err) {
-    const Job *job = &trainer->job;
+    const JobSetup *job = &trainer->job;
     EngineConfig config = {
         .plan = job->plan,
         .world = trainer->world,
@@ -155,8 +146,8 @@ static convoy_status create_engine(convoy_trainer *trainer, convoy_error *err) {
         .stages_per_rank = job->layout.stages_per_rank,
         .backend = job->backend,
         .backend_config = job->backend_config,
-        .cores = trainer->cores,
-        .gpus = trainer->gpus,
+        .cores = job->cores,
+        .gpus = job->gpus,
         .profile = convoy_options_flag(job->options, "profile"),
         .trace = cvy_options_has(job->options, "trace"),
     };
@@ -171,18 +162,38 @@ static convoy_status create_engine(convoy_trainer *trainer, convoy_error *err) {
     return CONVOY_OK;
 }
 
+static convoy_status load_variables(convoy_trainer *trainer, const TensorFile *checkpoint,
+                                    convoy_error *err) {
+    const JobSetup *job = &trainer->job;
+    LiveModel live = {job->model, trainer->engine, trainer->world};
+    if (trainer->state.step)
+        return cvy_tensors_restore(&live, checkpoint, err);
+    const TensorFile *file = trainer->inputs.weights;
+    InitialRule rule = {
+        .seed = (uint64_t)convoy_options_integer(job->options, "seed"),
+        .zeroes_residuals = convoy_options_flag(job->options, "zero-init-residual"),
+        .head_std = cvy_options_has(job->options, "head-init-std")
+                        ? convoy_options_number(job->options, "head-init-std")
+                        : -1,
+    };
+    if (file)
+        trainer->state.first_batches = cvy_weights_count_batches(file, job->model);
+    CVY_TRY(cvy_tensors_start(&live, file, trainer->inputs.replaces_head, &rule, err));
+    return job->layout.replicas > 1 ? cvy_engine_broadcast(trainer->engine, err) : CONVOY_OK;
+}
+
 static convoy_status allocate_and_load(convoy_trainer *trainer, convoy_error *err) {
-    const Job *job = &trainer->job;
+    const JobSetup *job = &trainer->job;
     double loss_scale = convoy_options_number(job->options, "loss-scale");
     trainer->state =
         (RunState){.global_batch = job->layout.global_batch, .loss_scale = loss_scale > 0 ? loss_scale : 1};
     TensorFile *checkpoint = NULL;
-    CVY_TRY(cvy_checkpoint_open(trainer, &checkpoint, err));
+    convoy_status status = cvy_trainer_claim_folder(trainer, &checkpoint, err);
     trainer->info.resumed_from_step = trainer->state.step;
-    convoy_status status = create_engine(trainer, err);
     if (status == CONVOY_OK)
-        status = trainer->state.step ? cvy_tensors_restore(trainer, checkpoint, err)
-                                     : cvy_tensors_start(trainer, err);
+        status = create_engine(trainer, err);
+    if (status == CONVOY_OK)
+        status = load_variables(trainer, checkpoint, err);
     cvy_safetensors_close(checkpoint);
     cvy_safetensors_close(trainer->inputs.weights);
     trainer->inputs.weights = NULL;
@@ -191,7 +202,7 @@ static convoy_status allocate_and_load(convoy_trainer *trainer, convoy_error *er
 
 /* These wait until nothing more can fail, so that an error stands alone. */
 static void report_choices(const convoy_trainer *trainer) {
-    const Job *job = &trainer->job;
+    const JobSetup *job = &trainer->job;
     if (job->chose_device)
         cvy_log(&job->notes, CONVOY_LOG_INFO, "--device auto took %s%s", job->backend->name,
                 job->backend->uses_host_memory ? ": there is no usable NVIDIA GPU" : "");
@@ -226,7 +237,8 @@ static convoy_status set_up(convoy_trainer *trainer, const convoy_trainer_config
         CVY_TRY(cvy_world_create_single(&trainer->own_world, err));
     World *world = trainer->world = config->cluster ? config->cluster : trainer->own_world;
     trainer->rank = cvy_world_info(world)->rank;
-    Job *job = &trainer->job;
+    JobSetup *job = &trainer->job;
+    job->world = world;
     job->task = config->task;
     job->logger = config->logger;
     if (trainer->rank == 0)
@@ -236,7 +248,7 @@ static convoy_status set_up(convoy_trainer *trainer, const convoy_trainer_config
     cvy_world_set_timeout(world, convoy_options_number(job->options, "timeout"));
     CVY_TRY(compare_ranks(trainer, err));
     CVY_TRY(cvy_supply_open_stream(trainer, err));
-    CVY_TRY(cvy_placement_plan(trainer, err));
+    CVY_TRY(cvy_placement_plan(job, &trainer->inputs, err));
     CVY_TRY(allocate_and_load(trainer, err));
     if (cvy_job_trains(job)) {
         bool spans_epochs = trainer->data_step_limit != INT64_MAX;
@@ -283,8 +295,6 @@ void convoy_trainer_destroy(convoy_trainer *trainer) {
     cvy_inputs_release(&trainer->inputs);
     cvy_job_release(&trainer->job);
     cvy_world_destroy(trainer->own_world);
-    free(trainer->cores);
-    free(trainer->gpus);
     free(trainer->measured.ranks);
     free(trainer->measured.profile);
     free(trainer->scores);

@@ -4,10 +4,10 @@
 #include "convoy/trainer.h"
 #include "data/source.h"
 #include "exec/engine.h"
-#include "train/inputs.h"
+#include "job/inputs.h"
 #include "train/rate_schedule.h"
 #include "train/run_folder.h"
-#include "train/run_state.h"
+#include "weights/run_state.h"
 
 /* The source of training batches, and the batch that was fetched ahead. */
 typedef struct {
@@ -28,11 +28,10 @@ typedef struct {
 } Measurements;
 
 struct convoy_trainer {
-    Job job;
+    JobSetup job;
     Inputs inputs;
     World *world, *own_world;
     int rank;
-    int *cores, *gpus; /* for the engine; either may be NULL */
     Engine *engine;
     convoy_trainer_info info;
 
@@ -50,21 +49,10 @@ struct convoy_trainer {
     int64_t *tallies; /* behind the arrays of the last evaluation */
 };
 
-/* Passes on a status, and on failure releases the other ranks, which may be waiting for this one. */
-convoy_status cvy_trainer_fail_alone(convoy_trainer *trainer, convoy_status status, convoy_error *err);
-
 static inline bool cvy_trainer_should_stop(const convoy_trainer *trainer) {
     const convoy_callbacks *callbacks = trainer->callbacks;
     return callbacks && callbacks->should_stop && callbacks->should_stop(callbacks->user);
 }
-
-static inline int64_t cvy_trainer_image_bytes(const convoy_trainer *trainer) {
-    const Job *job = &trainer->job;
-    return cvy_dtype_bytes(job->request.image_dtype) * 3 * job->layout.image_size * job->layout.image_size;
-}
-
-/* placement.c: chooses threads, cores and GPUs, and plans within the memory that is there. */
-convoy_status cvy_placement_plan(convoy_trainer *trainer, convoy_error *err);
 
 /* supply.c: streams open before planning, since they tell the pixel type; the rest once the step is known. */
 convoy_status cvy_supply_open_stream(convoy_trainer *trainer, convoy_error *err);
@@ -80,18 +68,9 @@ int64_t cvy_trainer_steps_left(const convoy_trainer *trainer);
 /* evaluate.c: runs feed_images images, or with NULL whatever is on the device, into trainer->scores. */
 convoy_status cvy_trainer_score_batch(convoy_trainer *trainer, const void *images, convoy_error *err);
 
-/* tensors.c */
-/* Initializes the variables, or loads them from --weights. */
-convoy_status cvy_tensors_start(convoy_trainer *trainer, convoy_error *err);
-/* Loads variables and optimizer state from a checkpoint that rank 0 alone has open. */
-convoy_status cvy_tensors_restore(convoy_trainer *trainer, const TensorFile *checkpoint, convoy_error *err);
-/* With `run` metadata the file is a checkpoint: sealed, and with the optimizer's state. */
-convoy_status cvy_tensors_save(convoy_trainer *trainer, const char *path, const MetadataEntry *run,
-                               int run_count, convoy_error *err);
-
-/* checkpoint.c */
-/* Claims --out. With --resume it sets the state from the checkpoint, and leaves that open on rank 0. */
-convoy_status cvy_checkpoint_open(convoy_trainer *trainer, TensorFile **checkpoint, convoy_error *err);
-convoy_status cvy_checkpoint_save(convoy_trainer *trainer, convoy_error *err);
+/* saving.c */
+/* Claims --out. With --resume it sets the state from the checkpoint, which rank 0's caller closes. */
+convoy_status cvy_trainer_claim_folder(convoy_trainer *trainer, TensorFile **checkpoint, convoy_error *err);
+convoy_status cvy_trainer_checkpoint(convoy_trainer *trainer, convoy_error *err);
 /* Saves the weights under that name in --out. */
-convoy_status cvy_checkpoint_export(convoy_trainer *trainer, const char *name, convoy_error *err);
+convoy_status cvy_trainer_export(convoy_trainer *trainer, const char *name, convoy_error *err);

@@ -4,7 +4,7 @@
 
 #include "fuzz/target.h"
 #include "io/safetensors.h"
-#include "train/run_state.h"
+#include "weights/run_state.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     int descriptor = memfd_create("input", 0);

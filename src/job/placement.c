@@ -1,16 +1,15 @@
-/* Fits a job to the machine: its cores, its GPUs and its memory. */
+#include "job/placement.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/sizes.h"
-#include "train/ranks.h"
-#include "train/trainer.h"
+#include "comm/ranks.h"
 
 /* Beside the planned blocks: code, stacks and prepared kernels. */
 static const int64_t HOST_RESERVE_BYTES = 96 << 20;
 
-static convoy_status assign_cores(convoy_trainer *trainer, const Cores *cores, convoy_error *err) {
-    Job *job = &trainer->job;
+static convoy_status assign_cores(JobSetup *job, const Cores *cores, convoy_error *err) {
     int workers = cvy_job_local_workers(job), threads = job->layout.threads;
     bool on_host = job->backend->uses_host_memory;
     if (!cvy_options_has(job->options, "workers")) {
@@ -21,25 +20,24 @@ static convoy_status assign_cores(convoy_trainer *trainer, const Cores *cores, c
     }
     if (!on_host)
         return CONVOY_OK;
-    int local_ranks = cvy_world_info(trainer->world)->local_size;
+    int local_ranks = cvy_world_info(job->world)->local_size;
     if (workers * threads > cores->usable || (cores->is_crowded && local_ranks > cores->allowed))
         cvy_log(&job->notes, CONVOY_LOG_WARNING,
                 "this host's %d compute threads are more than its usable cores, so they take turns",
                 workers * threads * local_ranks);
-    trainer->cores = calloc((size_t)workers * (size_t)threads, sizeof *trainer->cores);
-    if (!trainer->cores)
+    job->cores = calloc((size_t)workers * (size_t)threads, sizeof *job->cores);
+    if (!job->cores)
         return CVY_OUT_OF_MEMORY(err);
-    if (!cvy_cores_assign(cores, workers, threads, trainer->cores)) {
-        free(trainer->cores);
-        trainer->cores = NULL;
+    if (!cvy_cores_assign(cores, workers, threads, job->cores)) {
+        free(job->cores);
+        job->cores = NULL;
     }
     return CONVOY_OK;
 }
 
 /* Gives each worker a GPU, and lowers `limit_bytes` to its share of that GPU's free memory. */
-static convoy_status assign_gpus(convoy_trainer *trainer, int64_t *limit_bytes, convoy_error *err) {
-    const Job *job = &trainer->job;
-    const WorldInfo *world = cvy_world_info(trainer->world);
+static convoy_status assign_gpus(JobSetup *job, int64_t *limit_bytes, convoy_error *err) {
+    const WorldInfo *world = cvy_world_info(job->world);
     int workers = cvy_job_local_workers(job), host_workers = workers * world->local_size;
     double listed[OPTION_LIST_CAPACITY];
     int listed_count = convoy_options_list(job->options, "gpu", listed, OPTION_LIST_CAPACITY);
@@ -52,13 +50,13 @@ static convoy_status assign_gpus(convoy_trainer *trainer, int64_t *limit_bytes, 
             "this host's replicas and stages need %d GPUs, but %s %d; use fewer, or let them share "
             "with a list such as --gpu 0,0",
             host_workers, listed_count ? "--gpu names" : "it has", choices);
-    trainer->gpus = calloc((size_t)workers, sizeof *trainer->gpus);
-    if (!trainer->gpus)
+    job->gpus = calloc((size_t)workers, sizeof *job->gpus);
+    if (!job->gpus)
         return CVY_OUT_OF_MEMORY(err);
     for (int worker = 0; worker < workers; worker++) {
         int slot = (world->local_rank * workers + worker) % choices, sharers = 0;
         BackendConfig config = job->backend_config;
-        config.gpu = trainer->gpus[worker] = listed_count ? (int)listed[slot] : slot;
+        config.gpu = job->gpus[worker] = listed_count ? (int)listed[slot] : slot;
         if (config.gpu >= job->device_count)
             return CVY_FAIL(err, CONVOY_ERROR_DEVICE, "there is no GPU %d; --gpu takes numbers from 0 to %d",
                             config.gpu, job->device_count - 1);
@@ -72,13 +70,11 @@ static convoy_status assign_gpus(convoy_trainer *trainer, int64_t *limit_bytes, 
 }
 
 /* What one rank holds on the host outside its plan. */
-static int64_t unplanned_bytes(const convoy_trainer *trainer) {
-    const Job *job = &trainer->job;
+static int64_t unplanned_bytes(const JobSetup *job, const Inputs *inputs) {
     int64_t batches =
         cvy_options_has(job->options, "prefetch") ? convoy_options_integer(job->options, "prefetch") + 1 : 3;
-    batches *= (trainer->inputs.training != NULL) + (trainer->inputs.validation != NULL);
-    double batch_bytes =
-        (double)cvy_trainer_image_bytes(trainer) * job->layout.batch * job->layout.local_replicas;
+    batches *= (inputs->training != NULL) + (inputs->validation != NULL);
+    double batch_bytes = (double)cvy_job_image_bytes(job) * job->layout.batch * job->layout.local_replicas;
     double total = (double)HOST_RESERVE_BYTES + (double)cvy_max(batches, 1) * batch_bytes;
     return total < 1e18 ? (int64_t)total : (int64_t)1e18;
 }
@@ -92,19 +88,19 @@ static convoy_status refuse_for_memory(const HostMemory *memory, const char *pro
                     cvy_bytes_text(memory->available_bytes).text, limit);
 }
 
-static convoy_status check_host_memory(convoy_trainer *trainer, const HostMemory *memory, convoy_error *err) {
-    const Job *job = &trainer->job;
-    const WorldInfo *world = cvy_world_info(trainer->world);
+static convoy_status check_host_memory(JobSetup *job, int64_t unplanned, const HostMemory *memory,
+                                       convoy_error *err) {
+    const WorldInfo *world = cvy_world_info(job->world);
     int first_stage = world->rank % cvy_job_ranks_per_pipeline(job) * job->layout.stages_per_rank;
     int64_t *needs = calloc((size_t)world->node_count, sizeof *needs);
     if (!needs)
         return CVY_OUT_OF_MEMORY(err);
-    needs[world->node] = unplanned_bytes(trainer);
+    needs[world->node] = unplanned;
     for (int i = first_stage; i < first_stage + job->layout.stages_per_rank; i++)
         needs[world->node] +=
             job->layout.local_replicas *
             (job->stages[i].host_bytes + (job->backend->uses_host_memory ? job->stages[i].total_bytes : 0));
-    convoy_status status = cvy_ranks_sum(trainer->world, needs, world->node_count, err);
+    convoy_status status = cvy_ranks_sum(job->world, needs, world->node_count, err);
     if (status == CONVOY_OK && memory->available_bytes && needs[world->node] > memory->available_bytes) {
         char problem[200];
         snprintf(
@@ -115,36 +111,33 @@ static convoy_status check_host_memory(convoy_trainer *trainer, const HostMemory
         status = refuse_for_memory(memory, problem, err);
     }
     free(needs);
-    return cvy_ranks_share_status(trainer->world, status, err);
+    return cvy_ranks_share_status(job->world, status, err);
 }
 
 /* The default limit: this host's memory, divided among its pipelines, or among its stages where a pipeline
  * spans hosts. */
-static int64_t share_host_memory(convoy_trainer *trainer, const HostMemory *memory) {
-    Job *job = &trainer->job;
-    const WorldInfo *world = cvy_world_info(trainer->world);
+static int64_t share_host_memory(JobSetup *job, int64_t unplanned, const HostMemory *memory) {
+    const WorldInfo *world = cvy_world_info(job->world);
     if (!memory->available_bytes)
         return INT64_MAX;
-    int64_t rank_bytes = memory->available_bytes / world->local_size - unplanned_bytes(trainer);
+    int64_t rank_bytes = memory->available_bytes / world->local_size - unplanned;
     job->request.limit_is_shared = world->node_count == 1 || cvy_job_ranks_per_pipeline(job) == 1;
     int64_t worker_bytes = cvy_max(1, rank_bytes / cvy_job_local_workers(job));
     return worker_bytes * (job->request.limit_is_shared ? job->layout.stage_count : 1);
 }
 
 /* Ranks plan for themselves, and processors of different kinds could lead them to different cuts. */
-static convoy_status compare_plans(convoy_trainer *trainer, convoy_error *err) {
-    const Job *job = &trainer->job;
+static convoy_status compare_plans(JobSetup *job, convoy_error *err) {
     char text[4096] = "the planned balance (give --balance and --isa) = ";
     for (int i = 0; i < job->layout.stage_count; i++) {
         size_t used = strlen(text);
         snprintf(text + used, sizeof text - used, "%s%d", i ? "," : "", job->stages[i].layer_count);
     }
-    return cvy_ranks_compare(trainer->world, text, err);
+    return cvy_ranks_compare(job->world, text, err);
 }
 
-convoy_status cvy_placement_plan(convoy_trainer *trainer, convoy_error *err) {
-    Job *job = &trainer->job;
-    World *world = trainer->world;
+convoy_status cvy_placement_plan(JobSetup *job, const Inputs *inputs, convoy_error *err) {
+    World *world = job->world;
     Cores cores;
     CVY_TRY(cvy_world_cores(world, &job->notes, &cores, err));
     HostMemory memory = cvy_host_memory("");
@@ -155,16 +148,16 @@ convoy_status cvy_placement_plan(convoy_trainer *trainer, convoy_error *err) {
     CVY_TRY(cvy_ranks_least(world, &usable_cores, err));
     convoy_status status = cvy_job_prepare(job, (int)usable_cores, err);
     if (job->task == CONVOY_TASK_TRAIN)
-        job->request.evaluates = trainer->inputs.validation || !cvy_options_has(job->options, "data");
+        job->request.evaluates = inputs->validation || !cvy_options_has(job->options, "data");
     if (status == CONVOY_OK)
-        status = assign_cores(trainer, &cores, err);
+        status = assign_cores(job, &cores, err);
     if (status == CONVOY_OK && !on_host)
-        status = assign_gpus(trainer, &limit_bytes, err);
+        status = assign_gpus(job, &limit_bytes, err);
     CVY_TRY(cvy_ranks_share_status(world, status, err));
     if (has_limit)
         limit_bytes = cvy_min(limit_bytes, job->request.memory_limit_bytes);
     else if (on_host)
-        limit_bytes = share_host_memory(trainer, &memory);
+        limit_bytes = share_host_memory(job, unplanned_bytes(job, inputs), &memory);
     CVY_TRY(cvy_ranks_least(world, &limit_bytes, err));
     job->request.memory_limit_bytes = limit_bytes == INT64_MAX ? 0 : cvy_max(limit_bytes, 1);
 
@@ -172,6 +165,6 @@ convoy_status cvy_placement_plan(convoy_trainer *trainer, convoy_error *err) {
     if (status == CONVOY_ERROR_MEMORY && on_host && !has_limit)
         status = refuse_for_memory(&memory, err->message, err);
     CVY_TRY(cvy_ranks_share_status(world, status, err));
-    CVY_TRY(compare_plans(trainer, err));
-    return check_host_memory(trainer, &memory, err);
+    CVY_TRY(compare_plans(job, err));
+    return check_host_memory(job, unplanned_bytes(job, inputs), &memory, err);
 }

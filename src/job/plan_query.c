@@ -5,15 +5,15 @@
 
 #include "base/resources.h"
 #include "base/sizes.h"
-#include "train/inputs.h"
+#include "job/inputs.h"
 
 struct convoy_plan {
-    Job job;
+    JobSetup job;
 };
 
 enum { USUAL_DEPTH = 18, WIDTH_STEP = 8, MOST_WIDTH_STEPS = 2048 };
 
-static convoy_status set_amoebanet(Job *job, long depth, int width_steps, convoy_error *err) {
+static convoy_status set_amoebanet(JobSetup *job, long depth, int width_steps, convoy_error *err) {
     char name[64];
     snprintf(name, sizeof name, "amoebanetd-%ldx%d", depth, width_steps * WIDTH_STEP);
     CVY_TRY(convoy_options_set(job->options, "model", name, err));
@@ -21,7 +21,7 @@ static convoy_status set_amoebanet(Job *job, long depth, int width_steps, convoy
 }
 
 /* Keeps the depth of --model, and bisects on the width. */
-static convoy_status plan_largest_model(Job *job, convoy_error *err) {
+static convoy_status plan_largest_model(JobSetup *job, convoy_error *err) {
     static const char family[] = "amoebanetd-";
     const char *name = convoy_options_text(job->options, "model");
     long depth = USUAL_DEPTH;
@@ -50,7 +50,7 @@ static convoy_status plan_largest_model(Job *job, convoy_error *err) {
     return cvy_job_plan(job, err);
 }
 
-static convoy_status plan_largest_batch(Job *job, convoy_error *err) {
+static convoy_status plan_largest_batch(JobSetup *job, convoy_error *err) {
     int batch;
     CVY_TRY(cvy_job_largest_batch(job, &batch, err));
     job->layout.batch = job->request.batch = batch;
@@ -59,7 +59,7 @@ static convoy_status plan_largest_batch(Job *job, convoy_error *err) {
     return cvy_job_plan(job, err);
 }
 
-static convoy_status plan_job(Job *job, const convoy_model *model, convoy_error *err) {
+static convoy_status plan_job(JobSetup *job, const convoy_model *model, convoy_error *err) {
     convoy_options *options = job->options;
     bool widens = cvy_options_is(options, "largest", "model");
     if (cvy_options_has(options, "largest") && !cvy_options_has(options, "memory-limit"))

@@ -1,8 +1,8 @@
 /* Which back end a job runs on. */
 #include <unistd.h>
 
-#include "train/job.h"
-#include "train/system.h"
+#include "job/device_choice.h"
+#include "job/job.h"
 
 BackendConfig cvy_backend_config(const convoy_options *options) {
     double first_gpu = 0;
@@ -35,7 +35,7 @@ convoy_status cvy_backend_try(const char *name, const BackendConfig *config, con
 }
 
 /* A probe leaves a context of hundreds of MiB on its GPU, so each rank tries one that it will use. */
-static convoy_status probe_own_device(Job *job, const char *name, int local_rank, convoy_error *err) {
+static convoy_status probe_own_device(JobSetup *job, const char *name, int local_rank, convoy_error *err) {
     double listed[OPTION_LIST_CAPACITY];
     int listed_count = convoy_options_list(job->options, "gpu", listed, OPTION_LIST_CAPACITY);
     int slot = local_rank * cvy_job_local_workers(job);
@@ -51,7 +51,7 @@ static convoy_status probe_own_device(Job *job, const char *name, int local_rank
     return status;
 }
 
-static convoy_status choose_automatically(Job *job, int local_rank, convoy_error *err) {
+static convoy_status choose_automatically(JobSetup *job, int local_rank, convoy_error *err) {
     convoy_error problem;
     convoy_status status = probe_own_device(job, "cuda", local_rank, &problem);
     if (status == CONVOY_ERROR_DEVICE && job->task != CONVOY_TASK_PLAN)
@@ -60,7 +60,7 @@ static convoy_status choose_automatically(Job *job, int local_rank, convoy_error
     return convoy_options_set(job->options, "device", status == CONVOY_OK ? "cuda" : "cpu", err);
 }
 
-convoy_status cvy_job_choose_device(Job *job, int local_rank, convoy_error *err) {
+convoy_status cvy_job_choose_device(JobSetup *job, int local_rank, convoy_error *err) {
     convoy_options *options = job->options;
     job->backend_config = cvy_backend_config(options);
     job->backend_config.logger = job->notes;

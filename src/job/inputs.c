@@ -1,11 +1,11 @@
-#include "train/inputs.h"
+#include "job/inputs.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/sizes.h"
 #include "io/text.h"
-#include "train/weights_file.h"
+#include "weights/weights_file.h"
 
 /* Prediction is mostly asked of a few files, and a batch is run whole however few it holds. */
 enum { PREDICTION_BATCH = 4 };
@@ -47,22 +47,15 @@ static bool same_names(const ClassNames *a, const ClassNames *b) {
 }
 
 static convoy_status read_stored_names(const TensorFile *weights, ClassNames *names, convoy_error *err) {
-    const char *text = cvy_safetensors_metadata(weights, METADATA_CLASSES);
-    JsonValue *list = NULL;
-    if (!text)
-        return CONVOY_OK;
-    bool valid = cvy_json_parse(text, strlen(text), &list, NULL) == CONVOY_OK && list->kind == JSON_ARRAY;
-    convoy_status status = CONVOY_OK;
-    for (int64_t i = 0; valid && status == CONVOY_OK && i < list->count; i++)
-        if ((valid = list->items[i].kind == JSON_STRING))
-            status = add_name(names, list->items[i].string, err);
+    JsonValue *list;
+    convoy_status status = cvy_weights_class_names(weights, &list, err);
+    for (int64_t i = 0; list && status == CONVOY_OK && i < list->count; i++)
+        status = add_name(names, list->items[i].string, err);
     cvy_json_destroy(list);
-    return valid ? status
-                 : CVY_FAIL(err, CONVOY_ERROR_INPUT, "%s is damaged: its class names are no list of strings",
-                            weights->path);
+    return status;
 }
 
-static convoy_status open_dataset(const Job *job, const char *option, convoy_split split,
+static convoy_status open_dataset(const JobSetup *job, const char *option, convoy_split split,
                                   convoy_dataset **out, convoy_error *err) {
     convoy_dataset_options options;
     convoy_dataset_options_init(&options);
@@ -76,7 +69,7 @@ static convoy_status open_dataset(const Job *job, const char *option, convoy_spl
     return convoy_dataset_open(&options, out, err);
 }
 
-static convoy_status open_datasets(Inputs *inputs, const Job *job, convoy_error *err) {
+static convoy_status open_datasets(Inputs *inputs, const JobSetup *job, convoy_error *err) {
     const convoy_options *options = job->options;
     bool trains = job->task == CONVOY_TASK_TRAIN, scores = job->task == CONVOY_TASK_EVAL;
     double share = trains || scores ? convoy_options_number(options, "val-split") : 0;
@@ -101,7 +94,7 @@ static convoy_status open_datasets(Inputs *inputs, const Job *job, convoy_error 
 }
 
 /* Names come from --labels; else from the data in training, and from the weights elsewhere. */
-static convoy_status name_classes(Inputs *inputs, const Job *job, const ClassNames *stored,
+static convoy_status name_classes(Inputs *inputs, const JobSetup *job, const ClassNames *stored,
                                   convoy_error *err) {
     convoy_dataset *first = inputs->training ? inputs->training : inputs->validation;
     const char *labels = convoy_options_text(job->options, "labels");
@@ -123,8 +116,8 @@ static convoy_status name_classes(Inputs *inputs, const Job *job, const ClassNam
     return CONVOY_OK;
 }
 
-static convoy_status count_classes(Inputs *inputs, Job *job, const convoy_model *model, int stored_classes,
-                                   convoy_error *err) {
+static convoy_status count_classes(Inputs *inputs, JobSetup *job, const convoy_model *model,
+                                   int stored_classes, convoy_error *err) {
     convoy_options *options = job->options;
     bool has_labels = cvy_options_has(options, "labels"), trains = job->task == CONVOY_TASK_TRAIN;
     int named = inputs->named_classes;
@@ -164,7 +157,7 @@ static convoy_status count_classes(Inputs *inputs, Job *job, const convoy_model 
 }
 
 /* A folder that was left empty gives a model that looks good and never names that class. */
-static convoy_status warn_of_empty_classes(const convoy_dataset *training, const Job *job,
+static convoy_status warn_of_empty_classes(const convoy_dataset *training, const JobSetup *job,
                                            convoy_error *err) {
     convoy_dataset_info info = convoy_dataset_describe(training);
     bool *has_image = calloc((size_t)info.class_count, sizeof *has_image);
@@ -184,7 +177,7 @@ static convoy_status warn_of_empty_classes(const convoy_dataset *training, const
     return CONVOY_OK;
 }
 
-static convoy_status fit_to_data(const Inputs *inputs, Job *job, convoy_error *err) {
+static convoy_status fit_to_data(const Inputs *inputs, JobSetup *job, convoy_error *err) {
     convoy_options *options = job->options;
     const convoy_dataset *first = inputs->training ? inputs->training : inputs->validation;
     int own_size = first ? convoy_dataset_describe(first).image_size : 0;
@@ -203,19 +196,24 @@ static convoy_status fit_to_data(const Inputs *inputs, Job *job, convoy_error *e
     return cvy_options_set_number(options, "batch", (double)batch, err);
 }
 
-static convoy_status settle(Inputs *inputs, Job *job, const convoy_model *model, ClassNames *stored,
+static convoy_status settle(Inputs *inputs, JobSetup *job, const convoy_model *model, ClassNames *stored,
                             convoy_error *err) {
     const char *path = convoy_options_text(job->options, "weights");
     if (!path && !model && !cvy_job_trains(job))
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "there is no trained model; give --weights FILE");
     if (path)
-        CVY_TRY(cvy_safetensors_open(path, &inputs->weights, err));
+        CVY_TRY(cvy_weights_open(path, &inputs->weights, err));
     CVY_TRY(open_datasets(inputs, job, err));
     int stored_classes = 0;
     if (path) {
-        CVY_TRY(cvy_weights_suggest_options(inputs->weights, job, !model, err));
+        CVY_TRY(cvy_weights_suggest_options(inputs->weights, job->options, !model, &job->notes, err));
         CVY_TRY(read_stored_names(inputs->weights, stored, err));
-        CVY_TRY(cvy_weights_count_classes(inputs->weights, job, model, &stored_classes, err));
+        convoy_model *sample = NULL;
+        if (!model)
+            CVY_TRY(
+                convoy_model_create_named(convoy_options_text(job->options, "model"), 0, 1000, &sample, err));
+        stored_classes = cvy_weights_count_classes(inputs->weights, model ? model : sample);
+        convoy_model_destroy(sample);
     }
     CVY_TRY(fit_to_data(inputs, job, err));
     CVY_TRY(name_classes(inputs, job, stored, err));
@@ -232,7 +230,7 @@ static convoy_status settle(Inputs *inputs, Job *job, const convoy_model *model,
     return cvy_weights_check(inputs->weights, job->model, inputs->replaces_head, err);
 }
 
-convoy_status cvy_inputs_open(Inputs *inputs, Job *job, const convoy_model *model, convoy_error *err) {
+convoy_status cvy_inputs_open(Inputs *inputs, JobSetup *job, const convoy_model *model, convoy_error *err) {
     ClassNames stored = {0};
     convoy_status status = settle(inputs, job, model, &stored, err);
     cvy_class_names_release(&stored);
@@ -247,7 +245,7 @@ void cvy_inputs_release(Inputs *inputs) {
     *inputs = (Inputs){0};
 }
 
-convoy_loader_options cvy_loader_options(const Job *job) {
+convoy_loader_options cvy_loader_options(const JobSetup *job) {
     const convoy_options *options = job->options;
     convoy_loader_options loader;
     convoy_loader_options_init(&loader);

@@ -1,4 +1,4 @@
-#include "train/job.h"
+#include "job/job.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +8,7 @@
 
 enum { MOST_WORKERS = 1 << 20 };
 
-convoy_status cvy_job_arrange(Job *job, int ranks, int local_ranks, convoy_error *err) {
+convoy_status cvy_job_arrange(JobSetup *job, int ranks, int local_ranks, convoy_error *err) {
     convoy_options *options = job->options;
     int balanced_stages = convoy_options_list(options, "balance", NULL, 0);
     if (balanced_stages && !convoy_options_is_set(options, "stages"))
@@ -45,7 +45,7 @@ convoy_status cvy_job_arrange(Job *job, int ranks, int local_ranks, convoy_error
     return CONVOY_OK;
 }
 
-convoy_status cvy_job_set_model(Job *job, const convoy_model *model, convoy_error *err) {
+convoy_status cvy_job_set_model(JobSetup *job, const convoy_model *model, convoy_error *err) {
     convoy_options *options = job->options;
     if (!model) {
         convoy_model_destroy(job->own_model);
@@ -72,7 +72,7 @@ static convoy_status fall_back(convoy_options *options, const char *name, const 
                                                     : convoy_options_set(options, name, value, err);
 }
 
-static convoy_status choose_optimizer(Job *job, convoy_error *err) {
+static convoy_status choose_optimizer(JobSetup *job, convoy_error *err) {
     static const struct {
         const char *rate, *momentum, *alpha, *epsilon;
     } defaults[] = {
@@ -129,7 +129,7 @@ static convoy_status read_colour(const convoy_options *options, const char *name
     return CONVOY_OK;
 }
 
-convoy_status cvy_job_prepare(Job *job, int usable_cores, convoy_error *err) {
+convoy_status cvy_job_prepare(JobSetup *job, int usable_cores, convoy_error *err) {
     static const DType compressions[] = {DTYPE_NONE, DTYPE_F16, DTYPE_BF16};
     convoy_options *options = job->options;
     if (!cvy_options_has(options, "threads")) {
@@ -180,7 +180,7 @@ convoy_status cvy_job_prepare(Job *job, int usable_cores, convoy_error *err) {
     return request->trains ? choose_optimizer(job, err) : CONVOY_OK;
 }
 
-static convoy_status describe_plan(Job *job, convoy_error *err) {
+static convoy_status describe_plan(JobSetup *job, convoy_error *err) {
     const PlanReport *report = cvy_plan_report(job->plan);
     convoy_layout *layout = &job->layout;
     free(job->stages);
@@ -218,7 +218,8 @@ static convoy_status describe_plan(Job *job, convoy_error *err) {
 }
 
 /* Completes the request with the model, and with a back end that the caller closes. */
-static convoy_status open_for_planning(Job *job, PlanRequest *request, Backend **backend, convoy_error *err) {
+static convoy_status open_for_planning(JobSetup *job, PlanRequest *request, Backend **backend,
+                                       convoy_error *err) {
     BackendConfig config = job->backend_config;
     config.plan_only = true;
     config.logger = (convoy_logger){0};
@@ -229,7 +230,7 @@ static convoy_status open_for_planning(Job *job, PlanRequest *request, Backend *
     return CONVOY_OK;
 }
 
-convoy_status cvy_job_plan(Job *job, convoy_error *err) {
+convoy_status cvy_job_plan(JobSetup *job, convoy_error *err) {
     cvy_plan_destroy(job->plan);
     job->plan = NULL;
     PlanRequest request;
@@ -240,7 +241,7 @@ convoy_status cvy_job_plan(Job *job, convoy_error *err) {
     return status == CONVOY_OK ? describe_plan(job, err) : status;
 }
 
-convoy_status cvy_job_check_fit(Job *job, convoy_error *err) {
+convoy_status cvy_job_check_fit(JobSetup *job, convoy_error *err) {
     PlanRequest request;
     Backend *backend;
     CVY_TRY(open_for_planning(job, &request, &backend, err));
@@ -249,7 +250,7 @@ convoy_status cvy_job_check_fit(Job *job, convoy_error *err) {
     return status;
 }
 
-convoy_status cvy_job_largest_batch(Job *job, int *batch, convoy_error *err) {
+convoy_status cvy_job_largest_batch(JobSetup *job, int *batch, convoy_error *err) {
     PlanRequest request;
     Backend *backend;
     CVY_TRY(open_for_planning(job, &request, &backend, err));
@@ -258,10 +259,12 @@ convoy_status cvy_job_largest_batch(Job *job, int *batch, convoy_error *err) {
     return status;
 }
 
-void cvy_job_release(Job *job) {
+void cvy_job_release(JobSetup *job) {
     cvy_plan_destroy(job->plan);
     convoy_model_destroy(job->own_model);
     convoy_options_destroy(job->options);
     free(job->stages);
-    *job = (Job){0};
+    free(job->cores);
+    free(job->gpus);
+    *job = (JobSetup){0};
 }

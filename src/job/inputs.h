@@ -3,7 +3,7 @@
 
 #include "data/dataset.h"
 #include "io/safetensors.h"
-#include "train/job.h"
+#include "job/job.h"
 
 typedef struct {
     TensorFile *weights; /* open until it is loaded */
@@ -14,11 +14,11 @@ typedef struct {
 } Inputs;
 
 /* Also sets the job's model. */
-convoy_status cvy_inputs_open(Inputs *inputs, Job *job, const convoy_model *model, convoy_error *err);
+convoy_status cvy_inputs_open(Inputs *inputs, JobSetup *job, const convoy_model *model, convoy_error *err);
 void cvy_inputs_release(Inputs *inputs);
 
 /* What follows "zmq:" in --data, or NULL. */
 const char *cvy_zmq_endpoint(const convoy_options *options);
 
 /* A loader's options for this job, as for evaluation and for the whole of one process's batch. */
-convoy_loader_options cvy_loader_options(const Job *job);
+convoy_loader_options cvy_loader_options(const JobSetup *job);

@@ -1,4 +1,4 @@
-#include "train/ranks.h"
+#include "comm/ranks.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,6 +29,13 @@ convoy_status cvy_ranks_sum(World *world, int64_t *counts, int64_t count, convoy
             counts[first + i] = (int64_t)block[i];
     }
     return CONVOY_OK;
+}
+
+convoy_status cvy_ranks_fail_alone(World *world, convoy_status status, convoy_error *err) {
+    convoy_error unnamed = {status, "it gave no reason"};
+    if (status != CONVOY_OK && cvy_world_info(world)->size > 1)
+        cvy_world_abort(world, err ? err : &unnamed);
+    return status;
 }
 
 convoy_status cvy_ranks_share_status(World *world, convoy_status status, convoy_error *err) {

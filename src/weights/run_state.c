@@ -1,4 +1,4 @@
-#include "train/run_state.h"
+#include "weights/run_state.h"
 
 #include <math.h>
 #include <string.h>

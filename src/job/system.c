@@ -11,7 +11,7 @@
 #include "base/resources.h"
 #include "base/sizes.h"
 #include "config/options.h"
-#include "train/system.h"
+#include "job/device_choice.h"
 
 /* True where `macro` is defined as 1: an undefined one stays a longer name. */
 #define IS_DEFINED(macro) (sizeof SPELLING(macro) == sizeof "1")

@@ -3,6 +3,8 @@
 
 #include "comm/world.h"
 
+/* Not collective: passes on a status, and on failure releases the other ranks, which may be waiting. */
+convoy_status cvy_ranks_fail_alone(World *world, convoy_status status, convoy_error *err);
 /* Gives every rank the error of the first one that has any, so that all leave together. */
 convoy_status cvy_ranks_share_status(World *world, convoy_status status, convoy_error *err);
 /* `text` is lines of "name = value". Names the first in which a rank differs from rank 0. */

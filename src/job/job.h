@@ -1,6 +1,7 @@
 /* From options to a plan: the part that `convoy plan` and a trainer have in common. */
 #pragma once
 
+#include "comm/world.h"
 #include "config/options.h"
 #include "convoy/plan.h"
 #include "plan/plan.h"
@@ -17,38 +18,44 @@ typedef struct {
     BackendConfig backend_config;
     int device_count;
     bool chose_device; /* under --device auto */
+    World *world;      /* NULL for a plan, which is not placed on a machine */
+    int *cores, *gpus; /* for the engine; either may be NULL */
 
     PlanRequest request;
     int balance[OPTION_LIST_CAPACITY];
     Plan *plan;
     convoy_stage *stages;
     convoy_layout layout;
-} Job;
+} JobSetup;
 
-static inline bool cvy_job_trains(const Job *job) {
+static inline bool cvy_job_trains(const JobSetup *job) {
     return job->task & (CONVOY_TASK_BENCH | CONVOY_TASK_TRAIN | CONVOY_TASK_PLAN);
 }
 
-static inline int cvy_job_local_workers(const Job *job) {
+static inline int cvy_job_local_workers(const JobSetup *job) {
     return job->layout.local_replicas * job->layout.stages_per_rank;
 }
 
-static inline int cvy_job_ranks_per_pipeline(const Job *job) {
+static inline int cvy_job_ranks_per_pipeline(const JobSetup *job) {
     return job->layout.stage_count / job->layout.stages_per_rank;
+}
+
+static inline int64_t cvy_job_image_bytes(const JobSetup *job) {
+    return cvy_dtype_bytes(job->request.image_dtype) * 3 * job->layout.image_size * job->layout.image_size;
 }
 
 /* The calls come in this order, on a job that has its task, options and loggers. */
 
 /* Counts the replicas and stages of `ranks` ranks, `local_ranks` of them on each host. */
-convoy_status cvy_job_arrange(Job *job, int ranks, int local_ranks, convoy_error *err);
-convoy_status cvy_job_choose_device(Job *job, int local_rank, convoy_error *err);
+convoy_status cvy_job_arrange(JobSetup *job, int ranks, int local_ranks, convoy_error *err);
+convoy_status cvy_job_choose_device(JobSetup *job, int local_rank, convoy_error *err);
 /* Takes `model`, or if that is NULL builds the one that the options name. */
-convoy_status cvy_job_set_model(Job *job, const convoy_model *model, convoy_error *err);
+convoy_status cvy_job_set_model(JobSetup *job, const convoy_model *model, convoy_error *err);
 /* Fills in `request`, which the caller may then adjust. */
-convoy_status cvy_job_prepare(Job *job, int usable_cores, convoy_error *err);
-convoy_status cvy_job_plan(Job *job, convoy_error *err);
+convoy_status cvy_job_prepare(JobSetup *job, int usable_cores, convoy_error *err);
+convoy_status cvy_job_plan(JobSetup *job, convoy_error *err);
 /* CONVOY_OK or CONVOY_ERROR_MEMORY, more quickly than planning. */
-convoy_status cvy_job_check_fit(Job *job, convoy_error *err);
+convoy_status cvy_job_check_fit(JobSetup *job, convoy_error *err);
 /* The largest batch under the request's memory limit. */
-convoy_status cvy_job_largest_batch(Job *job, int *batch, convoy_error *err);
-void cvy_job_release(Job *job);
+convoy_status cvy_job_largest_batch(JobSetup *job, int *batch, convoy_error *err);
+void cvy_job_release(JobSetup *job);

@@ -1,19 +1,33 @@
-#include "train/weights_file.h"
+#include "weights/weights_file.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/sizes.h"
+#include "config/options.h"
 #include "ir/model.h"
 
-const StoredOption cvy_stored_options[STORED_OPTION_COUNT] = {
-    {"model", "convoy.model"}, {"image-size", "convoy.image_size"},
-    {"mean", "convoy.mean"},   {"crop-fraction", "convoy.crop_fraction"},
-    {"std", "convoy.std"},     {"exif-orient", "convoy.exif_orient"},
+const StoredOption cvy_stored_options[] = {
+    {"model", "convoy.model"},
+    {"image-size", "convoy.image_size"},
+    {"mean", "convoy.mean"},
+    {"crop-fraction", "convoy.crop_fraction"},
+    {"std", "convoy.std"},
+    {"exif-orient", "convoy.exif_orient"},
+    {NULL, NULL},
 };
 
-const StoredTensor *cvy_weights_find(const TensorFile *file, const char *name) {
+TensorName cvy_weights_counter_name(const Variable *variance) {
+    TensorName name;
+    int prefix_length = (int)(strlen(variance->name) - strlen("running_var"));
+    snprintf(name.text, sizeof name.text, "%.*s" BATCH_COUNTER, prefix_length, variance->name);
+    return name;
+}
+
+/* Also looks under the prefixes that PyTorch's wrappers add. */
+static const StoredTensor *find_tensor(const TensorFile *file, const char *name) {
     static const char *const prefixes[] = {"", "module.", "_orig_mod.", "model."};
     const StoredTensor *tensor = NULL;
     for (int i = 0; !tensor && i < CVY_COUNT_OF(prefixes); i++) {
@@ -65,7 +79,7 @@ convoy_status cvy_weights_check(const TensorFile *file, const convoy_model *mode
     convoy_status status = CONVOY_OK;
     for (int i = 0; status == CONVOY_OK && i < cvy_model_variable_count(model); i++) {
         const Variable *variable = cvy_model_variable(model, i);
-        const StoredTensor *tensor = cvy_weights_find(file, variable->name);
+        const StoredTensor *tensor = find_tensor(file, variable->name);
         if (tensor)
             is_used[tensor - file->tensors] = true;
         if (!(variable->is_head && ignores_head))
@@ -94,47 +108,79 @@ static const char *recognize(const TensorFile *file) {
     return name;
 }
 
-convoy_status cvy_weights_suggest_options(const TensorFile *file, Job *job, bool chooses_model,
-                                          convoy_error *err) {
-    convoy_options *options = job->options;
+convoy_status cvy_weights_open(const char *path, TensorFile **out, convoy_error *err) {
+    CVY_TRY(cvy_safetensors_open(path, out, err));
+    const TensorFile *file = *out;
     const char *version = cvy_safetensors_metadata(file, METADATA_VERSION);
     if (version && strcmp(version, WEIGHTS_VERSION) != 0)
         return CVY_FAIL(err, CONVOY_ERROR_INPUT,
                         "%s has format version %.20s, and this convoy reads %s; upgrade it", file->path,
                         version, WEIGHTS_VERSION);
-    if (cvy_safetensors_find(file, SAFETENSORS_SEAL))
-        CVY_TRY(cvy_safetensors_check_seal(file, err));
-    for (int i = 0; i < STORED_OPTION_COUNT; i++) {
-        const char *name = cvy_stored_options[i].option;
-        const char *value = cvy_safetensors_metadata(file, cvy_stored_options[i].key);
+    return cvy_safetensors_find(file, SAFETENSORS_SEAL) ? cvy_safetensors_check_seal(file, err) : CONVOY_OK;
+}
+
+convoy_status cvy_weights_suggest_options(const TensorFile *file, convoy_options *options, bool chooses_model,
+                                          const convoy_logger *logger, convoy_error *err) {
+    for (const StoredOption *stored = cvy_stored_options; stored->key; stored++) {
+        const char *name = stored->option, *value = cvy_safetensors_metadata(file, stored->key);
         convoy_error problem;
         /* A flag that was off is no reason to override a recipe. */
         if (value && strcmp(value, "false") != 0 && cvy_options_suggest(options, name, value, &problem))
             return CVY_FAIL(err, CONVOY_ERROR_INPUT, "%s has damaged metadata: %s", file->path,
                             problem.message);
         if (value && strcmp(name, "model") == 0 && !cvy_options_is(options, name, value))
-            cvy_log(&job->notes, CONVOY_LOG_WARNING, "%s was saved from %.100s, but --model is %s",
-                    file->path, value, convoy_options_text(options, name));
+            cvy_log(logger, CONVOY_LOG_WARNING, "%s was saved from %.100s, but --model is %s", file->path,
+                    value, convoy_options_text(options, name));
     }
     const char *recognized =
         chooses_model && !convoy_options_is_set(options, "model") ? recognize(file) : NULL;
     return recognized ? convoy_options_set(options, "model", recognized, err) : CONVOY_OK;
 }
 
-convoy_status cvy_weights_count_classes(const TensorFile *file, const Job *job, const convoy_model *model,
-                                        int *classes, convoy_error *err) {
-    convoy_model *sample = NULL;
-    if (!model) {
-        CVY_TRY(convoy_model_create_named(convoy_options_text(job->options, "model"), 0, 1000, &sample, err));
-        model = sample;
-    }
-    *classes = 0;
+convoy_status cvy_weights_class_names(const TensorFile *file, JsonValue **list, convoy_error *err) {
+    const char *text = cvy_safetensors_metadata(file, METADATA_CLASSES);
+    *list = NULL;
+    if (!text)
+        return CONVOY_OK;
+    bool valid = cvy_json_parse(text, strlen(text), list, NULL) == CONVOY_OK && (*list)->kind == JSON_ARRAY;
+    for (int64_t i = 0; valid && i < (*list)->count; i++)
+        valid = (*list)->items[i].kind == JSON_STRING;
+    return valid ? CONVOY_OK
+                 : CVY_FAIL(err, CONVOY_ERROR_INPUT, "%s is damaged: its class names are no list of strings",
+                            file->path);
+}
+
+int cvy_weights_count_classes(const TensorFile *file, const convoy_model *model) {
     for (int i = 0; i < cvy_model_variable_count(model); i++) {
         const Variable *variable = cvy_model_variable(model, i);
-        const StoredTensor *tensor = variable->is_head ? cvy_weights_find(file, variable->name) : NULL;
+        const StoredTensor *tensor = variable->is_head ? find_tensor(file, variable->name) : NULL;
         if (tensor && variable->kind == VARIABLE_LINEAR_WEIGHT && tensor->shape[0] <= INT32_MAX)
-            *classes = (int)tensor->shape[0];
+            return (int)tensor->shape[0];
     }
-    convoy_model_destroy(sample);
+    return 0;
+}
+
+convoy_status cvy_weights_read(const TensorFile *file, const Variable *variable, float *values,
+                               convoy_error *err) {
+    CVY_TRY(cvy_safetensors_read(file, find_tensor(file, variable->name), values, err));
+    bool is_variance = variable->kind == VARIABLE_RUNNING_VARIANCE;
+    for (int64_t i = 0; i < variable->count; i++)
+        if (!isfinite(values[i]) || (is_variance && values[i] < 0))
+            return CVY_FAIL(err, CONVOY_ERROR_INPUT, "%s is damaged: tensor %s holds %g; get a good copy",
+                            file->path, variable->name, values[i]);
     return CONVOY_OK;
+}
+
+int64_t cvy_weights_count_batches(const TensorFile *file, const convoy_model *model) {
+    for (int i = 0; i < cvy_model_variable_count(model); i++) {
+        const Variable *variable = cvy_model_variable(model, i);
+        if (variable->kind != VARIABLE_RUNNING_VARIANCE)
+            continue;
+        const StoredTensor *counter = find_tensor(file, cvy_weights_counter_name(variable).text);
+        float count = 0;
+        if (counter && counter->count == 1)
+            cvy_safetensors_read(file, counter, &count, NULL);
+        return count > 0 && count < 1e15f ? (int64_t)count : 0;
+    }
+    return 0;
 }
