@@ -1,4 +1,4 @@
-# A thin front for CMake. `make help` lists the targets, and docs/building.md has the details.
+# A thin front for CMake. `make help` lists the targets, and docs/install.md has the details.
 BUILD ?= build
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=

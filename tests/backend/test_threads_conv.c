@@ -9,7 +9,7 @@
 #include "selftest/op_compare.h"
 #include "support/check.h"
 
-/* The bounds of docs/cpu-convolutions.md. The second form rounds its transformed operands to bf16, which adds
+/* The bounds of docs/architecture.md. The second form rounds its transformed operands to bf16, which adds
  * an error of deviation 0.005. */
 #define WINOGRAD_TOLERANCE 4e-5
 #define WINOGRAD_BF16_TOLERANCE 0x1p-5
