@@ -17,7 +17,7 @@ _convoy() {
         candidates=$(awk -v group="${COMP_WORDS[1]}" '$1 == group { print $2 }' <<<"$commands")
     elif [[ -n $command ]]; then
         # shellcheck disable=SC2086 # a command may be two words
-        candidates=$("$program" $command --help | awk -v current="$current" -v previous="${previous//_/-}" '
+        candidates=$("$program" $command --help all | awk -v current="$current" -v previous="${previous//_/-}" '
             !/^  --/ { next }
             current ~ /^-/ { print $1 }
             current !~ /^-/ && $1 == previous && $2 ~ /\|/ { gsub(/\|/, " ", $2); print $2 }')

@@ -4,7 +4,7 @@
 
 #include "base/sizes.h"
 #include "commands/profile.h"
-#include "commands/serve.h"
+#include "compat/serve.h"
 #include "records/record.h"
 
 typedef struct {

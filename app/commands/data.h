@@ -1,8 +1,8 @@
 /* What the data commands share: the data set and the training loader that their options describe. */
 #pragma once
 
-#include "commands/command.h"
 #include "convoy/data.h"
+#include "frame/command.h"
 
 typedef struct {
     convoy_dataset *dataset;

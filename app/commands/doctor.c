@@ -1,5 +1,5 @@
 #include "base/sizes.h"
-#include "commands/command.h"
+#include "frame/command.h"
 #include "records/record.h"
 
 static void print_machine(Console *console, const convoy_system *system) {

@@ -1,7 +1,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "commands/command.h"
+#include "frame/command.h"
 #include "records/record.h"
 
 enum { PRINTED_CLASSES = 20, RECORDED_CONFUSION_CLASSES = 100 };

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "commands/arguments.h"
+#include "frame/arguments.h"
 #include "jobscript/batch.h"
 
 enum { MAX_NODES = 100000, MAX_DEVICES = 1024, MAX_SECONDS = 366 * 24 * 3600 };
@@ -55,16 +55,6 @@ static convoy_status read_time(const Invocation *call, int64_t *seconds, convoy_
     return CONVOY_OK;
 }
 
-/* *is_second tells which of the two words was given. */
-static convoy_status read_choice(const Invocation *call, const char *flag, const char *first,
-                                 const char *second, bool *is_second, convoy_error *err) {
-    const char *text = cvy_flag_text(call, flag);
-    if (text && strcmp(text, first) != 0 && strcmp(text, second) != 0)
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--%s takes %s or %s, not '%s'", flag, first, second, text);
-    *is_second = text ? strcmp(text, second) == 0 : *is_second;
-    return CONVOY_OK;
-}
-
 static convoy_status read_resources(const Invocation *call, BatchJob *job, convoy_error *err) {
     int64_t nodes = 1, devices = 0, cores = 0;
     CVY_TRY(cvy_flag_integer(call, "nodes", 1, MAX_NODES, &nodes, err));
@@ -77,8 +67,11 @@ static convoy_status read_resources(const Invocation *call, BatchJob *job, convo
     CVY_TRY(read_name(call, "account", &job->account, err));
     CVY_TRY(read_name(call, "queue", &job->queue, err));
     CVY_TRY(read_time(call, &job->seconds, err));
-    CVY_TRY(read_choice(call, "device", "cpu", "cuda", &job->uses_gpus, err));
-    CVY_TRY(read_choice(call, "launcher", "srun", "mpirun", &job->prefers_mpirun, err));
+    int device, launcher;
+    CVY_TRY(cvy_flag_choice(call, "device", "cpu|cuda", &device, err));
+    CVY_TRY(cvy_flag_choice(call, "launcher", "srun|mpirun", &launcher, err));
+    job->uses_gpus = cvy_flag_text(call, "device") ? device == 1 : job->uses_gpus;
+    job->prefers_mpirun = launcher == 1;
     job->image = cvy_flag_text(call, "sif");
     job->local_folder = cvy_flag_text(call, "local-dir");
     job->each_node = cvy_flag_text(call, "each-node") != NULL;
@@ -99,7 +92,7 @@ static convoy_status check_command(Invocation *call, const BatchJob *job, const 
                                    convoy_error *err) {
     char **words = (char **)job->command.items;
     int count = (int)job->command.count, taken;
-    CVY_TRY(cvy_command_find(count, words, command, &taken, err));
+    CVY_TRY(cvy_command_find(call->commands, count, words, command, &taken, err));
     Invocation trial = {.command = *command, .options = call->options};
     cvy_console_init(&trial.console);
     convoy_status status = cvy_arguments_parse(&trial, count - taken, words + taken, err);
@@ -117,7 +110,7 @@ static convoy_status read_command(Invocation *call, BatchJob *job, const char *o
         job->program = strchr(words[0], '/') ? words[0] : job->program;
         words++, count--;
     } else if (count > 0 && words[0][0] != '-' && strcmp(words[0], "suite") != 0 &&
-               cvy_command_find(count, (char **)words, &command, &taken, NULL) != CONVOY_OK) {
+               cvy_command_find(call->commands, count, (char **)words, &command, &taken, NULL) != CONVOY_OK) {
         job->program = NULL;
     }
     const char *node_suite[] = {"suite", "node"};

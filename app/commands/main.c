@@ -2,9 +2,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "commands/arguments.h"
-#include "commands/witness.h"
+#include "commands/commands.h"
 #include "compat/dialect.h"
+#include "frame/arguments.h"
+#include "frame/witness.h"
 #include "records/record.h"
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2, EXIT_VERDICT = 3, EXIT_STOPPED = 75 };
@@ -16,34 +17,12 @@ static int exit_status(convoy_status status) {
                                           : EXIT_FAILED;
 }
 
-/* Answers --help and --version. False where the arguments ask for neither, or name an unknown command. */
-static bool print_help(int argc, char **argv) {
-    if (argc == 1 && (strcmp(argv[0], "--version") == 0 || strcmp(argv[0], "version") == 0)) {
-        printf("convoy %s\n", convoy_version());
-        return true;
-    }
-    if (strcmp(argv[0], "help") == 0) {
-        argc--;
-        argv++;
-    } else if (!cvy_arguments_hold(argc, argv, "--help") && !cvy_arguments_hold(argc, argv, "-h")) {
-        return false;
-    }
-    if (argc == 0 || argv[0][0] == '-')
-        return cvy_help_commands(stdout, NULL);
-    const Command *command;
-    int words;
-    if (cvy_command_find(argc, argv, &command, &words, NULL) != CONVOY_OK)
-        return (argc == 1 || argv[1][0] == '-') && cvy_help_commands(stdout, argv[0]);
-    cvy_help_command(stdout, command);
-    return true;
-}
-
 static convoy_status run(Invocation *call, int argc, char **argv, convoy_error *err) {
     CVY_TRY(convoy_options_create(&call->options, err));
     if (argv[0][0] == '-')
         return cvy_dialect_run(call, argc, argv, err);
     int words, skipped = argc > 1 && strcmp(argv[0], "help") == 0;
-    CVY_TRY(cvy_command_find(argc - skipped, argv + skipped, &call->command, &words, err));
+    CVY_TRY(cvy_command_find(cvy_commands, argc - skipped, argv + skipped, &call->command, &words, err));
     cvy_record_begin(&call->result, call->command->name);
     CVY_TRY(cvy_arguments_parse(call, argc - words, argv + words, err));
     return call->command->run(call, err);
@@ -75,25 +54,21 @@ static convoy_status finish_output(Invocation *call, convoy_status status, convo
     if (status == CONVOY_STOPPED)
         cvy_note(console, "%s", err->message);
     else if (status != CONVOY_OK)
-        cvy_complain(console, "%s", err->message);
+        cvy_console_say(console, TONE_ERROR, "%s", err->message);
     return status;
 }
 
 int main(int argc, char **argv) {
     argc--;
     argv++;
-    if (argc <= 0) {
-        cvy_help_commands(stderr, NULL);
-        return EXIT_USAGE;
-    }
-    if (print_help(argc, argv))
-        return EXIT_DONE;
+    if (cvy_help_answer(argc > 0 ? stdout : stderr, cvy_commands, argc, argv))
+        return argc > 0 ? EXIT_DONE : EXIT_USAGE;
 
     /* A closed pipe or a file size limit is then a failed write, which is reported, and not a sudden end. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
 
-    Invocation call = {0};
+    Invocation call = {cvy_commands};
     cvy_console_init(&call.console);
     call.logger = cvy_console_logger(&call.console);
     if (cvy_arguments_hold(argc, argv, "--json"))

@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "commands/command.h"
+#include "frame/command.h"
 #include "records/record.h"
 
 static void print_row(Console *console, const char *label, const convoy_stage *stage) {

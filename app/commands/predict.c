@@ -1,6 +1,6 @@
 #include <inttypes.h>
 
-#include "commands/command.h"
+#include "frame/command.h"
 
 typedef struct {
     Invocation *call;

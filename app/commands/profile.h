@@ -1,6 +1,6 @@
 #pragma once
 
-#include "commands/command.h"
+#include "frame/command.h"
 #include "records/bench.h"
 
 /* Collective: measures the arithmetic peak, then prints and records where rank 0's timed steps went. */

@@ -1,29 +1,15 @@
 #include <string.h>
 
-#include "base/sizes.h"
 #include "commands/reporting.h"
-
-static const struct {
-    const char *name, *extension;
-} formats[] = {{"text", ".txt"}, {"markdown", ".md"}, {"csv", ".csv"}, {"html", ".html"}};
-
-static convoy_status choose_format(const Invocation *call, const char **format, convoy_error *err) {
-    const char *asked = cvy_flag_text(call, "format"), *out = cvy_flag_text(call, "out");
-    const char *extension = out ? strrchr(out, '.') : NULL;
-    *format = asked ? NULL : "text";
-    for (int i = 0; i < CVY_COUNT_OF(formats); i++)
-        if (asked ? strcmp(asked, formats[i].name) == 0
-                  : extension && strcmp(extension, formats[i].extension) == 0)
-            *format = formats[i].name;
-    if (!*format)
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--format takes text, markdown, csv or html, not '%s'",
-                        asked);
-    return CONVOY_OK;
-}
+#include "frame/words.h"
 
 static convoy_status report(Invocation *call, Reporting *reporting, convoy_error *err) {
-    const char *format;
-    CVY_TRY(choose_format(call, &format, err));
+    const char *out = cvy_flag_text(call, "out"), *extension = out ? strrchr(out, '.') : NULL;
+    int format;
+    CVY_TRY(cvy_flag_choice(call, "format", "text|markdown|csv|html", &format, err));
+    if (extension && !cvy_flag_text(call, "format"))
+        format = cvy_word_index("|.md|.csv|.html", extension);
+    format = format < 0 ? REPORT_TEXT : format;
     if (call->operands.count == 0)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "report needs records, or folders that hold them");
     CVY_TRY(cvy_reporting_start(call, reporting, err));
@@ -40,7 +26,7 @@ static convoy_status report(Invocation *call, Reporting *reporting, convoy_error
     for (int64_t i = 0; i < set->left_out.count; i++)
         cvy_json_put_string(&call->result, NULL, set->left_out.items[i]);
     cvy_json_end_array(&call->result);
-    return cvy_reporting_finish(call, reporting, format, cvy_flag_text(call, "out"), err);
+    return cvy_reporting_finish(call, reporting, (ReportFormat)format, out, err);
 }
 
 static convoy_status run_report(Invocation *call, convoy_error *err) {

@@ -47,20 +47,20 @@ convoy_status cvy_reporting_start(Invocation *call, Reporting *reporting, convoy
     return CONVOY_OK;
 }
 
-static void write_document(FILE *stream, const char *format, const Document *document, const RecordSet *set,
+static void write_document(FILE *stream, ReportFormat format, const Document *document, const RecordSet *set,
                            const Verdict *verdict) {
-    if (strcmp(format, "html") == 0)
+    if (format == REPORT_HTML)
         cvy_write_html(stream, document, set, verdict);
-    else if (strcmp(format, "markdown") == 0)
+    else if (format == REPORT_MARKDOWN)
         cvy_write_markdown(stream, document);
-    else if (strcmp(format, "csv") == 0)
+    else if (format == REPORT_CSV)
         cvy_write_csv(stream, document);
     else
         cvy_write_text(stream, document);
 }
 
 static convoy_status write_report(Invocation *call, const RecordSet *set, const Verdict *verdict,
-                                  const char *format, const char *out, convoy_error *err) {
+                                  ReportFormat format, const char *out, convoy_error *err) {
     Document document = {0};
     cvy_document_fill(&document, set, verdict);
     convoy_status status = document.out_of_memory ? CVY_OUT_OF_MEMORY(err) : CONVOY_OK;
@@ -90,7 +90,7 @@ static void announce(Invocation *call, const Verdict *verdict) {
     cvy_note(&call->console, "verdict: %s", verdict->failed ? "FAILED" : "passed");
 }
 
-convoy_status cvy_reporting_finish(Invocation *call, const Reporting *reporting, const char *format,
+convoy_status cvy_reporting_finish(Invocation *call, const Reporting *reporting, ReportFormat format,
                                    const char *out, convoy_error *err) {
     const RecordSet *set = &reporting->records;
     const VerdictRules *rules = &reporting->rules;

@@ -1,7 +1,7 @@
 /* What `report` and `suite node` share: the flags of a verdict, and the way from records to output. */
 #pragma once
 
-#include "commands/command.h"
+#include "frame/command.h"
 #include "report/verdict.h"
 
 #define CVY_VERDICT_FLAGS                                                                                    \
@@ -9,6 +9,8 @@
         {"tolerance", "PERCENT", "How much slower a case may be, beyond the measured spread [5]"}, {         \
         "expect-devices", "N", "Fail a node that has fewer devices"                                          \
     }
+
+typedef enum { REPORT_TEXT, REPORT_MARKDOWN, REPORT_CSV, REPORT_HTML } ReportFormat;
 
 /* A zeroed one is ready. */
 typedef struct {
@@ -19,6 +21,6 @@ typedef struct {
 /* Reads the flags above, and loads the baseline. */
 convoy_status cvy_reporting_start(Invocation *call, Reporting *reporting, convoy_error *err);
 /* Judges the records, and writes the report in `format` to the file `out`, or to stdout if that is NULL. */
-convoy_status cvy_reporting_finish(Invocation *call, const Reporting *reporting, const char *format,
+convoy_status cvy_reporting_finish(Invocation *call, const Reporting *reporting, ReportFormat format,
                                    const char *out, convoy_error *err);
 void cvy_reporting_release(Reporting *reporting);

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "commands/command.h"
+#include "frame/command.h"
 #include "records/record.h"
 #include "suites/gpipe.h"
 #include "suites/once_log.h"

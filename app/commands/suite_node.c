@@ -104,7 +104,7 @@ static convoy_status conclude(Invocation *call, Reporting *reporting, convoy_err
     for (char *at = name; *at; at++)
         if (!isalnum((unsigned char)*at) && !strchr("-.", *at))
             *at = '_';
-    status = cvy_reporting_finish(call, reporting, "text", NULL, err);
+    status = cvy_reporting_finish(call, reporting, REPORT_TEXT, NULL, err);
     return status == CONVOY_OK && out ? cvy_record_write(record->json, out, name, err) : status;
 }
 

@@ -5,8 +5,9 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "commands/command.h"
+#include "frame/command.h"
 #include "records/record.h"
+#include "suites/node_devices.h"
 #include "suites/once_log.h"
 #include "suites/scaling.h"
 
@@ -227,9 +228,8 @@ static int usable_devices(const convoy_options *options) {
     convoy_system_describe(options, &system);
     const char *device = convoy_options_text(options, "device");
     bool may_take_gpu = strcmp(device, "auto") == 0 || strcmp(device, "cuda") == 0;
-    for (int i = 0; may_take_gpu && i < system.backend_count; i++)
-        if (system.backends[i].usable && strcmp(system.backends[i].name, "cuda") == 0)
-            return system.backends[i].device_count;
+    if (may_take_gpu && cvy_system_gpus(&system)->usable)
+        return cvy_system_gpus(&system)->device_count;
     int64_t threads = cvy_max(1, convoy_options_integer(options, "threads"));
     return (int)cvy_min(DEFAULT_MOST_CPU_REPLICAS, system.cores / threads);
 }

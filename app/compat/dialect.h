@@ -1,8 +1,8 @@
 /* Without a command word, convoy stands in for another tool: it takes that tool's flags, defaults and
- * network, and prints its lines (docs/compatibility.md). */
+ * network, and prints its lines (docs/migrating.md). */
 #pragma once
 
-#include "commands/command.h"
+#include "frame/command.h"
 
 /* `argv` is without the program's name. */
 convoy_status cvy_dialect_run(Invocation *call, int argc, char **argv, convoy_error *err);
@@ -33,9 +33,6 @@ extern const Dialect cvy_dialect_tensorflow, cvy_dialect_tensorpack;
 /* The flag's value, or `fallback` where it was not given. */
 const char *cvy_dialect_text(const Invocation *call, const char *name, const char *fallback);
 bool cvy_dialect_switch(const Invocation *call, const char *name);
-/* The value's place among `words` ("a|b|c"), whatever its case; the first where it was not given. */
-convoy_status cvy_dialect_choice(const Invocation *call, const char *name, const char *words, int *index,
-                                 convoy_error *err);
 
 /* These set one of convoy's options, unless the user has. */
 convoy_status cvy_dialect_set(Invocation *call, const char *option, const char *value, convoy_error *err);

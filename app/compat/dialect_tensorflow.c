@@ -63,8 +63,8 @@ static const FlagFamily families[] = {
 static convoy_status set_devices(Invocation *call, convoy_error *err) {
     static const char *const devices[] = {NULL, "cpu", "cuda", "reference"};
     int device, gpu_count, format;
-    CVY_TRY(cvy_dialect_choice(call, "data_format", "NCHW|NHWC", &format, err));
-    CVY_TRY(cvy_dialect_choice(call, "device", "gpu|cpu|cuda|reference", &device, err));
+    CVY_TRY(cvy_flag_choice(call, "data_format", "NCHW|NHWC", &format, err));
+    CVY_TRY(cvy_flag_choice(call, "device", "gpu|cpu|cuda|reference", &device, err));
     CVY_TRY(cvy_dialect_pass(call, "num_gpus", "replicas", "1", err));
     if (devices[device])
         return cvy_dialect_set(call, "device", devices[device], err);
@@ -82,10 +82,10 @@ static convoy_status set_strategy(Invocation *call, convoy_error *err) {
     enum { FIRST_STAND_IN = 4, INDEPENDENT = 7 };
     static const char *const strategies[] = {"parameter_server", "replicated", "horovod", "sharded"};
     int strategy, host;
-    CVY_TRY(cvy_dialect_choice(call, "variable_update",
-                               "parameter_server|replicated|horovod|sharded|distributed_replicated|"
-                               "distributed_all_reduce|collective_all_reduce|independent",
-                               &strategy, err));
+    CVY_TRY(cvy_flag_choice(call, "variable_update",
+                            "parameter_server|replicated|horovod|sharded|distributed_replicated|"
+                            "distributed_all_reduce|collective_all_reduce|independent",
+                            &strategy, err));
     if (strategy == INDEPENDENT && count_replicas(call) > 1)
         return CVY_FAIL(
             err, CONVOY_ERROR_USAGE,
@@ -96,7 +96,7 @@ static convoy_status set_strategy(Invocation *call, convoy_error *err) {
                  cvy_flag_text(call, "variable_update"));
     CVY_TRY(
         cvy_dialect_set(call, "variable-update", strategies[strategy < FIRST_STAND_IN ? strategy : 1], err));
-    CVY_TRY(cvy_dialect_choice(call, "local_parameter_device", "gpu|cpu", &host, err));
+    CVY_TRY(cvy_flag_choice(call, "local_parameter_device", "gpu|cpu", &host, err));
     return cvy_dialect_set(call, "local-parameter-device", host ? "cpu" : "gpu", err);
 }
 
@@ -113,7 +113,7 @@ static convoy_status set_optimizer(Invocation *call, convoy_error *err) {
                                                   {"adam_beta2", "alpha", "0.999"},
                                                   {"adam_epsilon", "eps", "1e-8"}}};
     int kind;
-    CVY_TRY(cvy_dialect_choice(call, "optimizer", "sgd|momentum|rmsprop|adam", &kind, err));
+    CVY_TRY(cvy_flag_choice(call, "optimizer", "sgd|momentum|rmsprop|adam", &kind, err));
     for (int i = 0; i < 4 && settings[kind][i][0]; i++)
         CVY_TRY(
             cvy_dialect_pass(call, settings[kind][i][0], settings[kind][i][1], settings[kind][i][2], err));
@@ -159,7 +159,7 @@ static bool holds_tfrecords(const char *folder) {
 static convoy_status set_input(Invocation *call, convoy_error *err) {
     const char *folder = cvy_dialect_text(call, "data_dir", NULL);
     int name;
-    CVY_TRY(cvy_dialect_choice(call, "data_name", "imagenet", &name, err));
+    CVY_TRY(cvy_flag_choice(call, "data_name", "imagenet", &name, err));
     if (folder && holds_tfrecords(folder))
         return CVY_FAIL(
             err, CONVOY_ERROR_INPUT,

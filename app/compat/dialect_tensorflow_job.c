@@ -11,6 +11,7 @@
 #include "compat/dialect.h"
 #include "convoy/system.h"
 #include "records/record.h"
+#include "records/statistics.h"
 
 #define RULE "----------------------------------------------------------------\n"
 
@@ -53,21 +54,11 @@ static void print_header(const TensorFlowJob *job, const char *mode) {
               cvy_dialect_text(job->call, "optimizer", "sgd"), strategy);
 }
 
-static int compare_numbers(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
-static double sorted_median(double *values, int64_t count) {
-    qsort(values, (size_t)count, sizeof *values, compare_numbers);
-    return (values[(count - 1) / 2] + values[count / 2]) / 2;
-}
-
 /* The standard error of the rates, and their median absolute deviation scaled to a standard deviation. */
 static void print_spread(TensorFlowJob *job) {
     int64_t count = job->rates.count;
     double *rates = job->rates.items, *deviations = rates + count, mean = 0, squares = 0;
-    double median = sorted_median(rates, count);
+    double median = cvy_median(rates, count);
     for (int64_t i = 0; i < count; i++)
         mean += rates[i] / (double)count;
     for (int64_t i = 0; i < count; i++) {
@@ -75,7 +66,7 @@ static void print_spread(TensorFlowJob *job) {
         deviations[i] = fabs(rates[i] - median);
     }
     cvy_print(&job->call->console, " +/- %.1f (jitter = %.1f)", sqrt(squares) / (double)count,
-              1.4826 * sorted_median(deviations, count));
+              1.4826 * cvy_median(deviations, count));
 }
 
 static void print_columns(TensorFlowJob *job) {
@@ -228,7 +219,7 @@ convoy_status cvy_dialect_run_tensorflow_job(Invocation *call, convoy_error *err
     CVY_TRY(cvy_flag_integer(call, "display_every", 1, INT64_MAX, &job.display_every, err));
     CVY_TRY(cvy_flag_number(call, "display_perf_ewma", 0, 1, &job.decay, err));
     CVY_TRY(cvy_flag_number(call, "num_epochs", 1e-12, 1e6, &epochs, err));
-    CVY_TRY(cvy_dialect_choice(call, "loss_type_to_report", "total_loss|base_loss", &loss_type, err));
+    CVY_TRY(cvy_flag_choice(call, "loss_type_to_report", "total_loss|base_loss", &loss_type, err));
     CVY_TRY(choose_task(call, folder ? model_path : NULL, &task, err));
 
     CVY_TRY(cvy_invocation_trainer(call, task, &job.trainer, err));

@@ -4,8 +4,8 @@
 #include <time.h>
 
 #include "base/sizes.h"
-#include "commands/serve.h"
 #include "compat/dialect.h"
+#include "compat/serve.h"
 #include "records/record.h"
 
 enum { EPOCHS = 10, STEPS_PER_EPOCH = 50 };
@@ -20,7 +20,7 @@ static const FlagFamily families[] = {
 static convoy_status set_input(Invocation *call, convoy_error *err) {
     const char *location = cvy_dialect_text(call, "fake-location", "gpu");
     int format;
-    CVY_TRY(cvy_dialect_choice(call, "data_format", "NCHW|NHWC", &format, err));
+    CVY_TRY(cvy_flag_choice(call, "data_format", "NCHW|NHWC", &format, err));
     CVY_TRY(cvy_dialect_pass(call, "batch", "batch", "64", err));
     CVY_TRY(cvy_dialect_pass(call, "prefetch", "prefetch", NULL, err));
     /* Pixels become 2x - 1, with no division by 255. */
@@ -38,8 +38,8 @@ static convoy_status set_devices(Invocation *call, convoy_error *err) {
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
                         "with no command word these are the flags of resnet-multigpu.py, which needs "
                         "--variable-update; add it, or start with `convoy bench`");
-    CVY_TRY(cvy_dialect_choice(call, "variable-update", "horovod|replicated|parameter_server|sharded",
-                               &strategy, err));
+    CVY_TRY(cvy_flag_choice(call, "variable-update", "horovod|replicated|parameter_server|sharded", &strategy,
+                            err));
     CVY_TRY(cvy_dialect_pass(call, "variable-update", "variable-update", NULL, err));
     CVY_TRY(cvy_dialect_set(call, "local-parameter-device", "cpu", err));
     CVY_TRY(cvy_dialect_choose_device(call, &gpu_count, err));
@@ -137,7 +137,7 @@ static convoy_status run_epochs(Invocation *call, convoy_error *err) {
 
 static convoy_status run_tensorpack(Invocation *call, convoy_error *err) {
     int is_tfbench;
-    if (cvy_dialect_choice(call, "model", "tensorpack|tfbench", &is_tfbench, err) != CONVOY_OK)
+    if (cvy_flag_choice(call, "model", "tensorpack|tfbench", &is_tfbench, err) != CONVOY_OK)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
                         "%s, as for resnet-multigpu.py; or start with `convoy bench`; or add --num_gpus=1 to "
                         "speak as tf_cnn_benchmarks",

@@ -1,4 +1,4 @@
-/* The parts of result records (docs/results.md). Each call adds members to an open object. */
+/* The parts of result records (docs/reference.md). Each call adds members to an open object. */
 #pragma once
 
 #include "convoy/cluster.h"

@@ -2,20 +2,21 @@
 
 #include <assert.h>
 #include <math.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/sizes.h"
 
 void cvy_table_begin(Document *document, const char *title, const char *note, const char *const *columns) {
-    Table table = {title, note, columns};
+    ReportTable table = {title, note, columns};
     while (columns[table.column_count])
         table.column_count++;
     assert(table.column_count <= MOST_COLUMNS);
     document->out_of_memory |= !CVY_PUSH(document->tables, table);
 }
 
-void cvy_table_text(Document *document, const char *text) {
+static void add_cell(Document *document, const char *text) {
     char *cell = document->out_of_memory ? NULL : strdup(text);
     for (char *at = cell; at && *at; at++) /* no format wants a line break or a terminal escape in a cell */
         if ((unsigned char)*at < ' ')
@@ -26,11 +27,22 @@ void cvy_table_text(Document *document, const char *text) {
     }
 }
 
-void cvy_table_number(Document *document, double value, int decimals) {
-    char text[48] = "";
-    if (isfinite(value))
-        snprintf(text, sizeof text, "%.*f", decimals, value);
-    cvy_table_text(document, text);
+void cvy_table_row(Document *document, const char *format, ...) {
+    va_list cells;
+    va_start(cells, format);
+    for (const char *at = format; (at = strchr(at, '%')); at++) {
+        char number[48] = "";
+        double value = at[1] == 's' ? NAN : va_arg(cells, double);
+        if (isfinite(value))
+            snprintf(number, sizeof number, "%.*f", at[2] - '0', value);
+        add_cell(document, at[1] == 's' ? va_arg(cells, const char *) : number);
+    }
+    va_end(cells);
+}
+
+void cvy_table_note(Document *document, const char *note) {
+    if (!document->out_of_memory)
+        document->tables.items[document->tables.count - 1].note = note;
 }
 
 void cvy_document_release(Document *document) {
@@ -51,11 +63,11 @@ static int characters(const char *text) {
 }
 
 /* The headings come first, as cells -column_count to -1. */
-static const char *cell_at(const Table *table, int64_t index) {
+static const char *cell_at(const ReportTable *table, int64_t index) {
     return index < 0 ? cvy_column_name(table, (int)index + table->column_count) : table->cells.items[index];
 }
 
-static void write_text_table(FILE *stream, const Table *table) {
+static void write_text_table(FILE *stream, const ReportTable *table) {
     int count = table->column_count, widths[MOST_COLUMNS] = {0};
     for (int64_t i = -count; i < table->cells.count; i++)
         widths[(i + count) % count] =
@@ -78,7 +90,7 @@ void cvy_write_text(FILE *stream, const Document *document) {
             write_text_table(stream, &document->tables.items[i]);
 }
 
-static void write_markdown_row(FILE *stream, const Table *table, int64_t first) {
+static void write_markdown_row(FILE *stream, const ReportTable *table, int64_t first) {
     for (int column = 0; column < table->column_count; column++) {
         fputs("| ", stream);
         for (const char *at = cell_at(table, first + column); *at; at++) {
@@ -94,7 +106,7 @@ static void write_markdown_row(FILE *stream, const Table *table, int64_t first) 
 
 void cvy_write_markdown(FILE *stream, const Document *document) {
     for (int64_t i = 0; i < document->tables.count; i++) {
-        const Table *table = &document->tables.items[i];
+        const ReportTable *table = &document->tables.items[i];
         if (table->cells.count == 0)
             continue;
         fprintf(stream, "## %s\n\n", table->title);
@@ -117,7 +129,7 @@ static void write_csv_text(FILE *stream, const char *text) {
     fputc('"', stream);
 }
 
-static int find_column(const Table *table, const char *name) {
+static int find_column(const ReportTable *table, const char *name) {
     for (int column = 0; table->cells.count > 0 && column < table->column_count; column++)
         if (strcmp(cvy_column_name(table, column), name) == 0)
             return column;
@@ -125,8 +137,8 @@ static int find_column(const Table *table, const char *name) {
 }
 
 /* Writes a row of `table` under the columns of all tables, or their names if it is NULL. */
-static void write_csv_row(FILE *stream, const Document *document, const Table *table, int64_t first) {
-    const Table *tables = document->tables.items;
+static void write_csv_row(FILE *stream, const Document *document, const ReportTable *table, int64_t first) {
+    const ReportTable *tables = document->tables.items;
     write_csv_text(stream, table ? table->title : "table");
     for (int64_t owner = 0; owner < document->tables.count; owner++)
         for (int owned = 0; owned < tables[owner].column_count; owned++) {
@@ -149,7 +161,7 @@ static void write_csv_row(FILE *stream, const Document *document, const Table *t
 void cvy_write_csv(FILE *stream, const Document *document) {
     write_csv_row(stream, document, NULL, 0);
     for (int64_t i = 0; i < document->tables.count; i++) {
-        const Table *table = &document->tables.items[i];
+        const ReportTable *table = &document->tables.items[i];
         for (int64_t first = 0; first < table->cells.count; first += table->column_count)
             write_csv_row(stream, document, table, first);
     }

@@ -12,25 +12,26 @@ typedef struct {
     const char *const *columns; /* a name that starts with # is of a column of numbers */
     int column_count;
     CVY_ARRAY(char *) cells; /* row by row */
-} Table;
+} ReportTable;
 
 typedef struct {
-    CVY_ARRAY(Table) tables;
+    CVY_ARRAY(ReportTable) tables;
     bool out_of_memory;
 } Document;
 
 /* The arguments must outlive the document; `columns` ends with NULL. A table without rows is not written. */
 void cvy_table_begin(Document *document, const char *title, const char *note, const char *const *columns);
-/* These add the next cell of the last table. A number that is not finite leaves it empty. */
-void cvy_table_text(Document *document, const char *text);
-void cvy_table_number(Document *document, double value, int decimals);
+/* Adds a cell to the last table for each %s or %.Nf. A number that is not finite leaves its cell empty. */
+void cvy_table_row(Document *document, const char *format, ...) CVY_PRINTF(2);
+/* Replaces the note of the last table. */
+void cvy_table_note(Document *document, const char *note);
 void cvy_document_release(Document *document);
 
-static inline bool cvy_column_is_numeric(const Table *table, int column) {
+static inline bool cvy_column_is_numeric(const ReportTable *table, int column) {
     return table->columns[column][0] == '#';
 }
 
-static inline const char *cvy_column_name(const Table *table, int column) {
+static inline const char *cvy_column_name(const ReportTable *table, int column) {
     return table->columns[column] + cvy_column_is_numeric(table, column);
 }
 

@@ -28,7 +28,7 @@ static const char head[] =
     ".c4{color:#d55e00}.c5{color:#56b4e9}.c6{color:#6b4c9a}.c7{color:#555}\n"
     "</style></head><body>\n<h1>convoy report</h1>\n";
 
-static void write_table(FILE *stream, const Table *table, const char *style) {
+static void write_table(FILE *stream, const ReportTable *table, const char *style) {
     if (table->cells.count == 0)
         return;
     fprintf(stream, "<section class=\"%s\"><h2>%s</h2>\n<table><tr>", style, table->title);

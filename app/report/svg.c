@@ -38,16 +38,16 @@ void cvy_chart_add_bar(BarChart *chart, const Bar *bar) {
 typedef struct {
     double step, end;
     int ticks;
-} Axis;
+} ChartAxis;
 
 /* Up to six steps of 1, 2 or 5 times a power of ten. */
-static Axis axis_to(double most, double least_step) {
+static ChartAxis axis_to(double most, double least_step) {
     most = most > 1e-9 && most < 1e18 ? most : 1;
     double step = pow(10, floor(log10(most / 6)));
     step *= most / step <= 6 ? 1 : most / step <= 12 ? 2 : most / step <= 30 ? 5 : 10;
     step = fmax(step, least_step);
     int ticks = (int)ceil(most / step - 1e-3);
-    return (Axis){step, step * ticks, ticks};
+    return (ChartAxis){step, step * ticks, ticks};
 }
 
 static void begin_figure(FILE *stream, const char *title, int left_out, int height) {
@@ -64,7 +64,8 @@ static void write_key(FILE *stream, int colour, bool is_dashed, const char *labe
     fputs("</li>", stream);
 }
 
-static void write_x_axis(FILE *stream, Axis axis, double left, double top, double bottom, const char *label) {
+static void write_x_axis(FILE *stream, ChartAxis axis, double left, double top, double bottom,
+                         const char *label) {
     for (int tick = 0; tick <= axis.ticks; tick++) {
         double x = left + (RIGHT - left) * tick / axis.ticks;
         fprintf(stream, "<path class=\"grid\" d=\"M%.1f %.0fV%.0f\"/>", x, top, bottom);
@@ -78,7 +79,7 @@ static void write_x_axis(FILE *stream, Axis axis, double left, double top, doubl
 enum { PLOT_LEFT = 64, PLOT_TOP = 10, PLOT_BOTTOM = 230 };
 
 /* A long line is drawn through the means of runs of its points. */
-static void write_line(FILE *stream, const Line *line, Axis x_axis, Axis y_axis) {
+static void write_line(FILE *stream, const Line *line, ChartAxis x_axis, ChartAxis y_axis) {
     int64_t drawn = cvy_min(line->count, MOST_POINTS);
     Point points[MOST_POINTS];
     fprintf(stream, "<g class=\"c%d\"><polyline%s points=\"", line->colour % COLOURS,
@@ -109,7 +110,7 @@ void cvy_write_line_chart(FILE *stream, const LineChart *chart) {
         for (int64_t i = 0; i < chart->lines[line].count; i++)
             most = (Point){fmax(most.x, chart->lines[line].points[i].x),
                            fmax(most.y, chart->lines[line].points[i].y)};
-    Axis x_axis = axis_to(most.x, 1), y_axis = axis_to(most.y, 0);
+    ChartAxis x_axis = axis_to(most.x, 1), y_axis = axis_to(most.y, 0);
     begin_figure(stream, chart->title, chart->left_out, PLOT_BOTTOM + 38);
     write_x_axis(stream, x_axis, PLOT_LEFT, PLOT_TOP, PLOT_BOTTOM, chart->x_label);
     for (int tick = 0; tick <= y_axis.ticks; tick++) {
@@ -131,7 +132,7 @@ void cvy_write_line_chart(FILE *stream, const LineChart *chart) {
 
 enum { BARS_LEFT = 236, BAR_PITCH = 18, LABEL_BYTES = 34 };
 
-static void write_bar(FILE *stream, const Bar *bar, int y, Axis axis) {
+static void write_bar(FILE *stream, const Bar *bar, int y, ChartAxis axis) {
     size_t length = strlen(bar->label), cut = length > LABEL_BYTES ? length - LABEL_BYTES : 0;
     while ((bar->label[cut] & 0xc0) == 0x80)
         cut++;
@@ -162,7 +163,7 @@ void cvy_write_bar_chart(FILE *stream, const BarChart *chart) {
             total += fmax(0, chart->bars[bar].segments[i]);
         most = fmax(most, total);
     }
-    Axis axis = axis_to(most, 0);
+    ChartAxis axis = axis_to(most, 0);
     int bottom = PLOT_TOP + BAR_PITCH * chart->count;
     begin_figure(stream, chart->title, chart->left_out, bottom + 38);
     write_x_axis(stream, axis, BARS_LEFT, PLOT_TOP - 4, bottom, chart->unit);

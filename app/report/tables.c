@@ -34,10 +34,8 @@ static void add_verdict(Document *document, const Verdict *verdict) {
     cvy_table_begin(document, verdict->failed ? "Verdict: FAILED" : "Verdict: passed", NULL, columns);
     for (int64_t i = 0; i < verdict->findings.count; i++) {
         const Finding *finding = &verdict->findings.items[i];
-        cvy_table_text(document, cvy_outcome_name(finding->outcome));
-        cvy_table_text(document, finding->host);
-        cvy_table_text(document, finding->record ? finding->record->path : "");
-        cvy_table_text(document, finding->text);
+        cvy_table_row(document, "%s %s %s %s", cvy_outcome_name(finding->outcome), finding->host,
+                      finding->record ? finding->record->path : "", finding->text);
     }
 }
 
@@ -46,17 +44,10 @@ static const char *input_name(const Case *timed) {
 }
 
 static void add_rate_row(Document *document, const Record *record, const Case *timed, const char *basis) {
-    cvy_table_text(document, record->hardware);
-    cvy_table_number(document, (double)timed->replicas, 0);
-    cvy_table_number(document, timed->rate, 2);
-    cvy_table_number(document, 100 * timed->spread, 1);
-    cvy_table_number(document, 100 * cvy_case_efficiency(record, timed), 1);
-    cvy_table_text(document, timed->precision);
-    cvy_table_text(document, record->model);
-    cvy_table_number(document, (double)timed->batch, 0);
-    cvy_table_text(document, input_name(timed));
-    cvy_table_text(document, record->host);
-    cvy_table_text(document, timed->error ? "failed" : basis);
+    cvy_table_row(document, "%s %.0f %.2f %.1f %.1f %s %s %.0f %s %s %s", record->hardware,
+                  (double)timed->replicas, timed->rate, 100 * timed->spread,
+                  100 * cvy_case_efficiency(record, timed), timed->precision, record->model,
+                  (double)timed->batch, input_name(timed), record->host, timed->error ? "failed" : basis);
 }
 
 static bool is_mixed(const char *precision) {
@@ -79,9 +70,9 @@ static void add_rates(Document *document, const RecordSet *set, bool mixed) {
             add_rate_row(document, record, timed, "measured");
             has_resnet50 |= strcmp(record->model, "resnet50") == 0;
         }
-    if (!has_resnet50 || document->out_of_memory)
+    if (!has_resnet50)
         return;
-    document->tables.items[document->tables.count - 1].note = abci_note;
+    cvy_table_note(document, abci_note);
     for (int i = 0; i < CVY_COUNT_OF(abci); i++) {
         Record published = {RECORD_BENCH, .host = "ABCI", .hardware = abci[i].hardware, .model = "resnet50"};
         Case timed = {.precision = abci[i].precision,
@@ -103,10 +94,8 @@ static void add_devices(Document *document, const RecordSet *set) {
             const Case *timed = &record->cases.items[i];
             if (timed->replicas > 1)
                 continue;
-            cvy_table_text(document, record->host);
-            cvy_table_text(document, timed->name);
-            cvy_table_number(document, timed->rate, 2);
-            cvy_table_number(document, 100 * timed->spread, 1);
+            cvy_table_row(document, "%s %s %.2f %.1f", record->host, timed->name, timed->rate,
+                          100 * timed->spread);
         }
 }
 
@@ -116,10 +105,10 @@ static void add_probes(Document *document, const RecordSet *set) {
     for (const Record *record = NULL; cvy_records_next(set, &record);) {
         const JsonValue *probes = cvy_record_list(record->json, "probes");
         for (int64_t i = 0; i < probes->count; i++) {
-            cvy_table_text(document, record->host);
-            cvy_table_text(document, cvy_json_get_string(&probes->items[i], "name", ""));
-            cvy_table_number(document, cvy_json_get_number(&probes->items[i], "value", NAN), 1);
-            cvy_table_text(document, cvy_json_get_string(&probes->items[i], "unit", ""));
+            cvy_table_row(document, "%s %s %.1f %s", record->host,
+                          cvy_json_get_string(&probes->items[i], "name", ""),
+                          cvy_json_get_number(&probes->items[i], "value", NAN),
+                          cvy_json_get_string(&probes->items[i], "unit", ""));
         }
     }
 }
@@ -144,23 +133,14 @@ static void add_scaling(Document *document, const RecordSet *set, bool by_input)
             const Case *timed = &record->cases.items[i];
             if (!belongs(record, timed, by_input))
                 continue;
-            cvy_table_text(document, timed->strategy);
-            cvy_table_text(document, timed->input);
-            cvy_table_text(document, timed->precision);
-            cvy_table_number(document, (double)timed->batch, 0);
-            cvy_table_text(document, timed->no_fuse ? "no" : "yes");
-            cvy_table_number(document, (double)timed->replicas, 0);
-            cvy_table_number(document, timed->rate, 2);
-            cvy_table_number(document, 100 * timed->spread, 1);
-            cvy_table_number(document, 100 * cvy_case_efficiency(record, timed), 1);
-            cvy_table_number(document, 100 * timed->communication_share, 1);
-            cvy_table_number(document, 100 * timed->input_share, 1);
-            cvy_table_number(document, timed->published_rate, 0);
-            cvy_table_text(document, record->hardware);
-            cvy_table_text(document, record->model);
-            cvy_table_text(document, timed->error ? "failed" : "measured");
-            if (timed->published_rate > 0 && !document->out_of_memory)
-                document->tables.items[document->tables.count - 1].note = tensorpack_note;
+            cvy_table_row(document, "%s %s %s %.0f %s %.0f %.2f %.1f %.1f %.1f %.1f %.0f %s %s %s",
+                          timed->strategy, timed->input, timed->precision, (double)timed->batch,
+                          timed->no_fuse ? "no" : "yes", (double)timed->replicas, timed->rate,
+                          100 * timed->spread, 100 * cvy_case_efficiency(record, timed),
+                          100 * timed->communication_share, 100 * timed->input_share, timed->published_rate,
+                          record->hardware, record->model, timed->error ? "failed" : "measured");
+            if (timed->published_rate > 0)
+                cvy_table_note(document, tensorpack_note);
         }
 }
 
@@ -175,16 +155,13 @@ static void add_memory_row(Document *document, const JsonValue *experiment, cons
                         is_out ? ": out of memory" : "");
     if (chunks > 0 && chunks < cvy_json_get_integer(row, "chunks", 0))
         snprintf(basis + used, sizeof basis - (size_t)used, " with %d chunks", (int)chunks);
-    cvy_table_text(document, cvy_json_get_string(experiment, "name", "?"));
-    cvy_table_text(document, cvy_json_get_string(row, "source", "?"));
-    bool is_published = !cvy_json_get(row, "schedule");
-    cvy_table_number(document, is_published ? 224 : cvy_json_get_number(experiment, "image_size", NAN), 0);
-    cvy_table_number(document, cvy_json_get_number(cvy_json_get(row, "parameters"), "value", NAN), 0);
-    cvy_table_number(document, cvy_json_get_number(model, "value", NAN) / 0x1p30, 2);
-    cvy_table_text(document, cvy_json_get_string(model, "basis", "?"));
-    cvy_table_number(document, is_out ? NAN : cvy_json_get_number(activations, "value", NAN) / 0x1p30, 2);
-    cvy_table_text(document, basis);
-    cvy_table_text(document, cvy_json_get_string(row, "device", "?"));
+    cvy_table_row(document, "%s %s %.0f %.0f %.2f %s %.2f %s %s",
+                  cvy_json_get_string(experiment, "name", "?"), cvy_json_get_string(row, "source", "?"),
+                  !cvy_json_get(row, "schedule") ? 224 : cvy_json_get_number(experiment, "image_size", NAN),
+                  cvy_json_get_number(cvy_json_get(row, "parameters"), "value", NAN),
+                  cvy_json_get_number(model, "value", NAN) / 0x1p30, cvy_json_get_string(model, "basis", "?"),
+                  is_out ? NAN : cvy_json_get_number(activations, "value", NAN) / 0x1p30, basis,
+                  cvy_json_get_string(row, "device", "?"));
 }
 
 static void add_memory(Document *document, const RecordSet *set) {
@@ -213,15 +190,11 @@ static void add_plans(Document *document, const RecordSet *set) {
     for (const Record *record = NULL; cvy_records_next(set, &record);) {
         const JsonValue *stages = cvy_record_list(record->json, "stages");
         for (int64_t i = 0; i < stages->count; i++) {
-            cvy_table_text(document, record->path);
-            cvy_table_text(document, record->model);
-            cvy_table_number(document, (double)i, 0);
-            cvy_table_number(document, cvy_json_get_number(&stages->items[i], "layers", NAN), 0);
-            cvy_table_number(document, cvy_json_get_number(&stages->items[i], "model_bytes", NAN) / 0x1p30,
-                             2);
-            cvy_table_number(document,
-                             cvy_json_get_number(&stages->items[i], "activation_bytes", NAN) / 0x1p30, 2);
-            cvy_table_text(document, "planned");
+            cvy_table_row(document, "%s %s %.0f %.0f %.2f %.2f %s", record->path, record->model, (double)i,
+                          cvy_json_get_number(&stages->items[i], "layers", NAN),
+                          cvy_json_get_number(&stages->items[i], "model_bytes", NAN) / 0x1p30,
+                          cvy_json_get_number(&stages->items[i], "activation_bytes", NAN) / 0x1p30,
+                          "planned");
         }
     }
 }
@@ -236,11 +209,9 @@ static void add_training(Document *document, const RecordSet *set) {
     for (const Record *record = NULL; cvy_records_next(set, &record);) {
         if (record->kind != RECORD_METRICS)
             continue;
-        cvy_table_text(document, record->path);
-        cvy_table_number(document, last_point(&record->training_loss).x, 0);
-        cvy_table_number(document, last_point(&record->training_loss).y, 4);
-        cvy_table_number(document, last_point(&record->validation_loss).y, 4);
-        cvy_table_number(document, 100 * last_point(&record->validation_top1).y, 2);
+        cvy_table_row(document, "%s %.0f %.4f %.4f %.2f", record->path, last_point(&record->training_loss).x,
+                      last_point(&record->training_loss).y, last_point(&record->validation_loss).y,
+                      100 * last_point(&record->validation_top1).y);
     }
 }
 
@@ -253,11 +224,9 @@ static void add_classes(Document *document, const RecordSet *set) {
             double images = cvy_json_get_number(&classes->items[i], "images", 0);
             if (images == 0)
                 continue;
-            cvy_table_text(document, record->path);
-            cvy_table_text(document, cvy_json_get_string(&classes->items[i], "name", "?"));
-            cvy_table_number(document, images, 0);
-            cvy_table_number(document, 100 * cvy_json_get_number(&classes->items[i], "correct", NAN) / images,
-                             2);
+            cvy_table_row(document, "%s %s %.0f %.2f", record->path,
+                          cvy_json_get_string(&classes->items[i], "name", "?"), images,
+                          100 * cvy_json_get_number(&classes->items[i], "correct", NAN) / images);
         }
     }
 }
@@ -279,11 +248,9 @@ static void add_systems(Document *document, const RecordSet *set) {
             if (facts->items[i].kind == JSON_STRING)
                 snprintf(text + strlen(text), sizeof text - strlen(text), "; %s %s", facts->items[i].key,
                          facts->items[i].string);
-        cvy_table_text(document, record->path);
-        cvy_table_text(document, cvy_json_get_string(record->json, "time", ""));
-        cvy_table_text(document, record->host);
-        cvy_table_number(document, cvy_json_get_number(system, "cores", NAN), 0);
-        cvy_table_text(document, text);
+        cvy_table_row(document, "%s %s %s %.0f %s", record->path,
+                      cvy_json_get_string(record->json, "time", ""), record->host,
+                      cvy_json_get_number(system, "cores", NAN), text);
     }
 }
 
@@ -303,5 +270,5 @@ void cvy_document_fill(Document *document, const RecordSet *set, const Verdict *
     add_systems(document, set);
     cvy_table_begin(document, "Left out", NULL, left_out_columns);
     for (int64_t i = 0; i < set->left_out.count; i++)
-        cvy_table_text(document, set->left_out.items[i]);
+        cvy_table_row(document, "%s", set->left_out.items[i]);
 }

@@ -7,13 +7,20 @@
 
 #include "base/resources.h"
 #include "base/sizes.h"
-#include "convoy/system.h"
 
 static const char *fact(const convoy_system *system, const char *key) {
     for (int i = 0; i < system->fact_count; i++)
         if (strcmp(system->facts[i].key, key) == 0)
             return system->facts[i].value;
     return "";
+}
+
+const convoy_backend_status *cvy_system_gpus(const convoy_system *system) {
+    static const convoy_backend_status none = {"cuda", .problem = "this build has no CUDA back end"};
+    for (int i = 0; i < system->backend_count; i++)
+        if (strcmp(system->backends[i].name, "cuda") == 0)
+            return &system->backends[i];
+    return &none;
 }
 
 static void list_gpus(const convoy_options *options, const convoy_system *system, int present,
@@ -83,18 +90,14 @@ convoy_status cvy_node_devices_find(const convoy_options *options, int cpu_parts
     *found = (NodeDevices){.backend = strcmp(asked, "reference") == 0 ? "reference" : "cpu"};
     convoy_system system;
     convoy_system_describe(options, &system);
-    for (int i = 0; (is_auto || needs_gpu) && i < system.backend_count; i++) {
-        const convoy_backend_status *backend = &system.backends[i];
-        if (strcmp(backend->name, "cuda") != 0)
-            continue;
-        if (backend->usable) {
-            list_gpus(options, &system, backend->device_count, found);
-            return CONVOY_OK;
-        }
-        /* A node whose GPUs are broken must not pass on the strength of its processors. */
-        if (needs_gpu || backend->is_broken)
-            return CVY_FAIL(err, CONVOY_ERROR_UNSUPPORTED, "%s", backend->problem);
+    const convoy_backend_status *cuda = cvy_system_gpus(&system);
+    if ((is_auto || needs_gpu) && cuda->usable) {
+        list_gpus(options, &system, cuda->device_count, found);
+        return CONVOY_OK;
     }
+    /* A node whose GPUs are broken must not pass on the strength of its processors. */
+    if (needs_gpu || (is_auto && cuda->is_broken))
+        return CVY_FAIL(err, CONVOY_ERROR_UNSUPPORTED, "%s", cuda->problem);
     snprintf(found->hardware, sizeof found->hardware, "%s", system.processor);
     return list_processors(cpu_parts, found, err);
 }

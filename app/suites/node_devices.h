@@ -4,7 +4,7 @@
 #include <sched.h>
 
 #include "base/error.h"
-#include "convoy/options.h"
+#include "convoy/system.h"
 
 enum { MAX_NODE_DEVICES = 64 };
 
@@ -22,6 +22,7 @@ typedef struct {
     NodeDevice devices[MAX_NODE_DEVICES];
 } NodeDevices;
 
+const convoy_backend_status *cvy_system_gpus(const convoy_system *system);
 /* Follows --device and --gpu. A `cpu_parts` above 0 divides the processors evenly, rather than by NUMA node.
  */
 convoy_status cvy_node_devices_find(const convoy_options *options, int cpu_parts, NodeDevices *found,

@@ -21,12 +21,21 @@ def test_every_command_has_help_with_an_example_of_its_own_flags(convoy):
     commands = listed_commands(convoy)
     assert set(COMMANDS) <= set(commands)
     for command in commands:
-        text = convoy(*command.split(), "--help").stdout
+        text = convoy(*command.split(), "--help", "all").stdout
         example, flags = text.split("Example:\n")[1].split("\nFlags:\n")
         assert f"convoy {command}" in example
         for word in shlex.split(re.split(r"\s--\s", example)[0]):
             if word.startswith("--"):
                 assert re.search(rf"^  {word}\b", flags, re.MULTILINE), f"{command}: {word}"
+
+
+def test_help_fits_80_columns_and_shows_the_common_flags_first(convoy):
+    pages = [convoy(*command.split(), "--help", "all").stdout for command in listed_commands(convoy)]
+    lines = "".join([*pages, convoy("--help").stdout]).splitlines()
+    assert [line for line in lines if len(line) > 80] == []
+    short, whole = convoy("train", "--help").stdout, convoy("train", "--help=all").stdout
+    assert whole.startswith(short) and len(short.splitlines()) < 70
+    assert "  --lr " in short and "--nesterov" not in short and "  --nesterov " in whole
 
 
 def test_other_ways_to_ask_for_help(convoy):

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "base/sizes.h"
-#include "commands/command.h"
+#include "frame/command.h"
 
 static atomic_bool stop_requested, was_interrupted;
 

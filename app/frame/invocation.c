@@ -3,7 +3,8 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "commands/command.h"
+#include "frame/command.h"
+#include "frame/words.h"
 
 convoy_status cvy_invocation_join(Invocation *call, convoy_error *err) {
     if (call->cluster)
@@ -16,25 +17,18 @@ convoy_status cvy_invocation_join(Invocation *call, convoy_error *err) {
     return CONVOY_OK;
 }
 
-static bool is_among(const char *name, const char *const *names) {
-    while (*names && strcmp(*names, name) != 0)
-        names++;
-    return *names != NULL;
-}
-
 /* The settings that shape every run, and those that differ from their defaults. Records hold them all. */
 static bool is_noted(const convoy_options *options, const convoy_option *option) {
-    static const char *const in_header[] = {"model",   "image-size", "classes", "device",
-                                            "threads", "precision",  "batch",   "replicas",
-                                            "stages",  "chunks",     "data",    NULL};
-    static const char *const always[] = {"optimizer", "lr",   "lr-schedule",     "momentum",  "weight-decay",
-                                         "augment",   "seed", "variable-update", "recompute", NULL};
+    static const char in_header[] =
+        "model|image-size|classes|device|threads|precision|batch|replicas|stages|chunks|data";
+    static const char always[] =
+        "optimizer|lr|lr-schedule|momentum|weight-decay|augment|seed|variable-update|recompute";
     const char *value = convoy_options_text(options, option->name);
-    if (!value || is_among(option->name, in_header))
+    if (!value || cvy_word_index(in_header, option->name) >= 0)
         return false;
     if (strcmp(option->name, "schedule") == 0 && convoy_options_integer(options, "chunks") > 1)
         return true;
-    return is_among(option->name, always) || !option->default_value ||
+    return cvy_word_index(always, option->name) >= 0 || !option->default_value ||
            strcmp(value, option->default_value) != 0;
 }
 

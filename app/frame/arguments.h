@@ -1,12 +1,13 @@
-/* From a command line to an invocation, and the help that describes it. */
+/* From a command line to an invocation. */
 #pragma once
 
-#include "commands/command.h"
+#include "frame/command.h"
 
-/* NULL past the last. */
-const Command *cvy_command_at(int index);
 /* Finds the command that the first one or two arguments name, and says how many it took. */
-convoy_status cvy_command_find(int argc, char **argv, const Command **command, int *words, convoy_error *err);
+convoy_status cvy_command_find(const Command *const *commands, int argc, char **argv, const Command **command,
+                               int *words, convoy_error *err);
+/* The second word of its name ("" if it has none), or NULL if `word` is not the first. */
+const char *cvy_command_after(const Command *command, const char *word);
 
 /* The flags that every command takes, ended by a NULL name. */
 extern const Flag cvy_common_flags[];
@@ -18,6 +19,5 @@ bool cvy_arguments_hold(int argc, char **argv, const char *flag);
 /* Fills the options, flags and operands of call->command from the arguments after its name. */
 convoy_status cvy_arguments_parse(Invocation *call, int argc, char **argv, convoy_error *err);
 
-/* Lists the commands whose first word is `group`, or all if it is NULL. False if there are none. */
-bool cvy_help_commands(FILE *stream, const char *group);
-void cvy_help_command(FILE *stream, const Command *command);
+/* Answers --help and --version. False where the arguments ask for neither, or name an unknown command. */
+bool cvy_help_answer(FILE *stream, const Command *const *commands, int argc, char **argv);

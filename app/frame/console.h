@@ -23,11 +23,13 @@ void cvy_console_init(Console *console);
 void cvy_console_use_json(Console *console);
 convoy_logger cvy_console_logger(Console *console);
 
+typedef enum { TONE_NOTE, TONE_NOTE_OF_ANY_RANK, TONE_WARNING, TONE_ERROR } Tone;
+
 /* Any thread may call these. The first writes its text as it is; the others add a newline. */
 void cvy_print(Console *console, const char *format, ...) CVY_PRINTF(2);
-void cvy_note(Console *console, const char *format, ...) CVY_PRINTF(2);
-void cvy_warn(Console *console, const char *format, ...) CVY_PRINTF(2);
-void cvy_complain(Console *console, const char *format, ...) CVY_PRINTF(2);
+void cvy_console_say(Console *console, Tone tone, const char *format, ...) CVY_PRINTF(3);
+#define cvy_note(console, ...) cvy_console_say(console, TONE_NOTE, __VA_ARGS__)
+#define cvy_warn(console, ...) cvy_console_say(console, TONE_WARNING, __VA_ARGS__)
 /* Replaces the line at the bottom of a terminal; "" removes it. */
 void cvy_console_set_bar(Console *console, const char *bar);
 

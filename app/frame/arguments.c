@@ -1,13 +1,15 @@
-#include "commands/arguments.h"
+#include "frame/arguments.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "frame/words.h"
+
 const Flag cvy_common_flags[] = {{"json", "", "Print the result as one JSON object"},
                                  {"quiet", "", "Print no progress or notes, only warnings and errors"},
-                                 {"help", "", "Print this help"},
+                                 {"help", "", "Print this help; `--help all` lists every flag"},
                                  {NULL}};
 
 static const Flag *find_flag(const Flag *flags, const char *name) {
@@ -58,10 +60,6 @@ static convoy_status refuse_flag(const Command *command, const char *argument, c
 }
 
 /* Two switches of resnet-multigpu.py that its users expect everywhere. */
-static bool is_old_switch(const char *name) {
-    return strcmp(name, "use-fp16") == 0 || strcmp(name, "use-xla-compile") == 0;
-}
-
 static convoy_status take_old_switch(Invocation *call, const char *name, convoy_error *err) {
     if (strcmp(name, "use-xla-compile") == 0) {
         cvy_note(&call->console,
@@ -82,7 +80,7 @@ static convoy_status parse_flag(Invocation *call, int argc, char **argv, int *in
     snprintf(name, sizeof name, "%.*s", (int)strcspn(spelling, "="), spelling);
     for (char *at = name; (at = strchr(at, '_'));)
         *at = '-';
-    if (command->tasks && !equals && is_old_switch(name))
+    if (command->tasks && !equals && cvy_word_index("use-fp16|use-xla-compile", name) >= 0)
         return take_old_switch(call, name, err);
 
     const Flag *flag = find_flag(command->flags, name);
@@ -165,5 +163,14 @@ convoy_status cvy_flag_number(const Invocation *call, const char *name, double l
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--%s takes a number from %g to %g, not '%s'", name, lowest,
                         highest, text);
     *value = parsed;
+    return CONVOY_OK;
+}
+
+convoy_status cvy_flag_choice(const Invocation *call, const char *name, const char *words, int *index,
+                              convoy_error *err) {
+    const char *text = cvy_flag_text(call, name);
+    *index = text && *text ? cvy_word_index(words, text) : 0;
+    if (*index < 0)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--%s=%s is not supported; use %s", name, text, words);
     return CONVOY_OK;
 }

@@ -1,4 +1,4 @@
-#include "commands/witness.h"
+#include "frame/witness.h"
 
 #include <signal.h>
 #include <stdio.h>

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "base/array.h"
-#include "commands/console.h"
 #include "convoy/cluster.h"
 #include "convoy/trainer.h"
+#include "frame/console.h"
 #include "io/json.h"
 
 typedef struct Invocation Invocation;
@@ -21,7 +21,7 @@ typedef struct {
     const char *name;     /* one word or two: "bench", "data check" */
     const char *operands; /* for help: "FILE..."; NULL where it takes none */
     const char *summary;  /* one line */
-    const char *details;  /* lines for --help, or NULL */
+    const char *details;  /* for --help, which wraps it; or NULL */
     const char *example;
     unsigned tasks;             /* it takes the library's options for these convoy_task bits, */
     const char *const *options; /* and these, ended by NULL; may be NULL */
@@ -34,7 +34,8 @@ typedef struct {
 } GivenFlag;
 
 struct Invocation {
-    const Command *command; /* NULL in the dialect of another tool */
+    const Command *const *commands; /* all that there are, ended by NULL */
+    const Command *command;         /* NULL in the dialect of another tool */
     convoy_options *options;
     convoy_model *model; /* a dialect's own network, or NULL for the one that --model names */
     CVY_ARRAY(GivenFlag) flags;
@@ -53,6 +54,9 @@ convoy_status cvy_flag_integer(const Invocation *call, const char *name, int64_t
                                int64_t *value, convoy_error *err);
 convoy_status cvy_flag_number(const Invocation *call, const char *name, double lowest, double highest,
                               double *value, convoy_error *err);
+/* The value's place among `words` ("a|b|c"), whatever its case; 0 where the flag was not given. */
+convoy_status cvy_flag_choice(const Invocation *call, const char *name, const char *words, int *index,
+                              convoy_error *err);
 
 /* Joins the other ranks, if a launcher started this process. main() leaves, or aborts after a failure. */
 convoy_status cvy_invocation_join(Invocation *call, convoy_error *err);

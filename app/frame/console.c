@@ -1,4 +1,4 @@
-#include "commands/console.h"
+#include "frame/console.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -72,55 +72,27 @@ void cvy_print(Console *console, const char *format, ...) {
 }
 
 /* One write for each line keeps the lines of different ranks apart. */
-static void write_line(Console *console, const char *label, const char *format, va_list arguments) {
+void cvy_console_say(Console *console, Tone tone, const char *format, ...) {
+    static const char *const labels[] = {"", "", "warning: ", "convoy: error: "};
+    if ((tone == TONE_NOTE && console->rank != 0) || (tone < TONE_WARNING && console->quiet))
+        return;
     char line[4096], rank[32] = "";
+    va_list arguments;
+    va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
     for (char *at = line; *at; at++) /* file names may hold line breaks and terminal escapes */
         if ((unsigned char)*at < ' ')
             *at = '?';
-    if (console->rank != 0 || (console->ranks > 1 && label[0]))
+    if (console->rank != 0 || (console->ranks > 1 && tone >= TONE_WARNING))
         snprintf(rank, sizeof rank, "[rank %d] ", console->rank);
     hide_bar(console);
-    fprintf(stderr, "%s%s%s\n", rank, label, line);
+    fprintf(stderr, "%s%s%s\n", rank, labels[tone], line);
     show_bar(console);
 }
 
-static void CVY_PRINTF(2) note_on_any_rank(Console *console, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    write_line(console, "", format, arguments);
-    va_end(arguments);
-}
-
-void cvy_note(Console *console, const char *format, ...) {
-    if (console->quiet || console->rank != 0)
-        return;
-    va_list arguments;
-    va_start(arguments, format);
-    write_line(console, "", format, arguments);
-    va_end(arguments);
-}
-
-void cvy_warn(Console *console, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    write_line(console, "warning: ", format, arguments);
-    va_end(arguments);
-}
-
-void cvy_complain(Console *console, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    write_line(console, "convoy: error: ", format, arguments);
-    va_end(arguments);
-}
-
 static void write_log(void *user, convoy_log_level level, const char *line) {
-    Console *console = user;
-    if (level == CONVOY_LOG_WARNING)
-        cvy_warn(console, "%s", line);
-    else if (!console->quiet)
-        note_on_any_rank(console, "%s", line);
+    cvy_console_say(user, level == CONVOY_LOG_WARNING ? TONE_WARNING : TONE_NOTE_OF_ANY_RANK, "%s", line);
 }
 
 convoy_logger cvy_console_logger(Console *console) {
