@@ -7,7 +7,7 @@ target_include_directories(convoy_test_support PUBLIC .)
 target_compile_definitions(convoy_test_support PUBLIC "CVY_TEST_DATA=\"tests/fixtures\"")
 target_link_libraries(convoy_test_support PUBLIC convoy_static ${CMOCKA_LIBRARY})
 
-file(GLOB test_sources CONFIGURE_DEPENDS */test_*.c)
+file(GLOB test_sources CONFIGURE_DEPENDS */test_*.c plan/*/test_*.c)
 foreach(source ${test_sources})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})

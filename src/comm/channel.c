@@ -15,23 +15,23 @@ enum {
     MOST_ROUND_BYTES = 64 << 20
 };
 
-static bool is_sum(const Message *message) {
+static bool is_sum(const Parcel *message) {
     return message->kind == CALL_REDUCE || message->kind == CALL_ALL_REDUCE;
 }
 
 /* In elements; the message's count past its last piece. */
-static int64_t piece_begin(const Message *message, int64_t piece_bytes, int64_t index) {
+static int64_t piece_begin(const Parcel *message, int64_t piece_bytes, int64_t index) {
     int64_t element_bytes = cvy_wire_bytes(message->type);
     int64_t first = cvy_min(piece_bytes, FIRST_PIECE_BYTES) / element_bytes;
     return index == 0 ? 0 : cvy_min(first + (index - 1) * (piece_bytes / element_bytes), message->count);
 }
 
-static int64_t count_pieces(const Message *message, int64_t piece_bytes) {
+static int64_t count_pieces(const Parcel *message, int64_t piece_bytes) {
     int64_t rest = message->count - piece_begin(message, piece_bytes, 1);
     return (message->count > 0) + cvy_ceil_div(rest, piece_bytes / cvy_wire_bytes(message->type));
 }
 
-static MpiCall cut_piece(const Channel *channel, const Message *message, int64_t piece_bytes, int64_t index) {
+static MpiCall cut_piece(const Channel *channel, const Parcel *message, int64_t piece_bytes, int64_t index) {
     int64_t begin = piece_begin(message, piece_bytes, index);
     char *data = (char *)message->data + begin * cvy_wire_bytes(message->type);
     return (MpiCall){.kind = message->kind,
@@ -45,17 +45,17 @@ static MpiCall cut_piece(const Channel *channel, const Message *message, int64_t
 }
 
 static convoy_status run_calls(const Channel *channel, MpiCall *calls, int count, convoy_error *err) {
-    Job job = {.calls = calls, .call_count = count};
-    cvy_mpi_begin(channel->mpi, &job);
-    return cvy_mpi_finish(channel->mpi, &job, err);
+    MpiWork work = {.calls = calls, .call_count = count};
+    cvy_mpi_begin(channel->mpi, &work);
+    return cvy_mpi_finish(channel->mpi, &work, err);
 }
 
 /* The index-th piece of every message. */
-static convoy_status collect_round(Channel *channel, const Message *messages, int count, int64_t piece_bytes,
+static convoy_status collect_round(Channel *channel, const Parcel *messages, int count, int64_t piece_bytes,
                                    int64_t index, MpiCall *calls, convoy_error *err) {
     int call_count = 0;
     int64_t used_bytes = 0;
-    for (const Message *message = messages; message < messages + count; message++) {
+    for (const Parcel *message = messages; message < messages + count; message++) {
         if (index >= count_pieces(message, piece_bytes))
             continue;
         MpiCall call = cut_piece(channel, message, piece_bytes, index);
@@ -71,12 +71,12 @@ static convoy_status collect_round(Channel *channel, const Message *messages, in
     return run_calls(channel, calls, call_count, err);
 }
 
-convoy_status cvy_channel_collect(Channel *channel, const Message *messages, int count, convoy_error *err) {
+convoy_status cvy_channel_collect(Channel *channel, const Parcel *messages, int count, convoy_error *err) {
     int64_t round_bytes =
         cvy_min(cvy_max(PIECE_BYTES, (int64_t)BYTES_PER_RANK * channel->size), MOST_ROUND_BYTES);
     int64_t piece_bytes = cvy_min(channel->message_bytes, cvy_round_up(round_bytes / count, 64));
     int64_t rounds = 0, addend_bytes = 0;
-    for (const Message *message = messages; message < messages + count; message++) {
+    for (const Parcel *message = messages; message < messages + count; message++) {
         rounds = cvy_max(rounds, count_pieces(message, piece_bytes));
         addend_bytes +=
             is_sum(message) ? cvy_min(piece_bytes, message->count * cvy_wire_bytes(message->type)) : 0;
@@ -103,31 +103,31 @@ convoy_status cvy_channel_all_gather(Channel *channel, const void *mine, int64_t
     }
     memmove(place, mine, (size_t)size_bytes);
     for (int rank = 0; rank < channel->size; rank++) {
-        Message part = {CALL_BROADCAST, (char *)all + rank * size_bytes, size_bytes, .peer = rank};
+        Parcel part = {CALL_BROADCAST, (char *)all + rank * size_bytes, size_bytes, .peer = rank};
         CVY_TRY(cvy_channel_collect(channel, &part, 1, err));
     }
     return CONVOY_OK;
 }
 
 /* All pieces are posted at once, or one transfer could hold up another. */
-convoy_status cvy_channel_begin_transfers(const Channel *channel, const Message *messages, int count,
-                                          Job *job, convoy_error *err) {
+convoy_status cvy_channel_begin_transfers(const Channel *channel, const Parcel *messages, int count,
+                                          MpiWork *work, convoy_error *err) {
     int64_t pieces = 0, piece_bytes = cvy_min(channel->message_bytes, PIECE_BYTES);
     for (int i = 0; i < count; i++)
         pieces += count_pieces(&messages[i], piece_bytes);
-    *job = (Job){.calls = malloc((size_t)(pieces + 1) * sizeof(MpiCall))};
-    if (!job->calls)
+    *work = (MpiWork){.calls = malloc((size_t)(pieces + 1) * sizeof(MpiCall))};
+    if (!work->calls)
         return CVY_OUT_OF_MEMORY(err);
     for (int i = 0; i < count; i++)
         for (int64_t index = 0; index < count_pieces(&messages[i], piece_bytes); index++)
-            job->calls[job->call_count++] = cut_piece(channel, &messages[i], piece_bytes, index);
-    cvy_mpi_begin(channel->mpi, job);
+            work->calls[work->call_count++] = cut_piece(channel, &messages[i], piece_bytes, index);
+    cvy_mpi_begin(channel->mpi, work);
     return CONVOY_OK;
 }
 
-convoy_status cvy_channel_finish_transfers(const Channel *channel, Job *job, convoy_error *err) {
-    convoy_status status = cvy_mpi_finish(channel->mpi, job, err);
-    free(job->calls);
+convoy_status cvy_channel_finish_transfers(const Channel *channel, MpiWork *work, convoy_error *err) {
+    convoy_status status = cvy_mpi_finish(channel->mpi, work, err);
+    free(work->calls);
     return status;
 }
 

@@ -3,9 +3,8 @@
 
 #include "base/array.h"
 #include "comm/mpi_thread.h"
-#include "comm/world.h"
 
-typedef struct {
+typedef struct Channel {
     MpiThread *mpi; /* NULL while the channel is closed */
     MpiHandle communicator;
     int rank, size;
@@ -19,20 +18,17 @@ typedef struct {
     int64_t count;
     WireType type;
     int peer, tag; /* the peer, or root, is a rank of the channel */
-} Message;
+} Parcel;
 
-/* Called by all of `ranks`, which are ranks of the world and include the caller, after a barrier. */
-convoy_status cvy_world_open_channel(World *world, const int *ranks, int count, Channel *out,
-                                     convoy_error *err);
 void cvy_channel_close(Channel *channel);
 
 /* Broadcasts and sums in place, side by side. All ranks pass the same list, from one thread at a time. */
-convoy_status cvy_channel_collect(Channel *channel, const Message *messages, int count, convoy_error *err);
+convoy_status cvy_channel_collect(Channel *channel, const Parcel *messages, int count, convoy_error *err);
 /* `all` receives size_bytes from every rank. */
 convoy_status cvy_channel_all_gather(Channel *channel, const void *mine, int64_t size_bytes, void *all,
                                      convoy_error *err);
 
 /* Sends and receives, from any thread. Where `begin` succeeds, `finish` must follow. */
-convoy_status cvy_channel_begin_transfers(const Channel *channel, const Message *messages, int count,
-                                          Job *job, convoy_error *err);
-convoy_status cvy_channel_finish_transfers(const Channel *channel, Job *job, convoy_error *err);
+convoy_status cvy_channel_begin_transfers(const Channel *channel, const Parcel *messages, int count,
+                                          MpiWork *work, convoy_error *err);
+convoy_status cvy_channel_finish_transfers(const Channel *channel, MpiWork *work, convoy_error *err);

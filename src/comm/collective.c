@@ -10,19 +10,19 @@ enum { HOST_PIECE_BYTES = 128 << 10, DEVICE_STAGING_BYTES = 8 << 20 };
 
 typedef struct {
     int64_t offset, size; /* in bytes */
-} Span;
+} ByteRange;
 
 typedef struct {
     Courier *courier;
     const CommOp *op;
-    Table *table;
-    Seat *me, *holder;
+    LocalGroup *table;
+    LocalMember *me, *holder;
     bool spans_ranks;
 } Collective;
 
 static convoy_status meet(const Collective *c, convoy_error *err) {
     Switchboard *board = c->courier->board;
-    Table *table = c->table;
+    LocalGroup *table = c->table;
     pthread_mutex_lock(&board->lock);
     int64_t meeting = table->meetings;
     if (++table->arrived == table->seat_count) {
@@ -37,31 +37,32 @@ static convoy_status meet(const Collective *c, convoy_error *err) {
     return status;
 }
 
-static Span share_of(const CommOp *op, int parts, int index) {
+static ByteRange share_of(const CommOp *op, int parts, int index) {
     int64_t begin = cvy_share_begin(op->count, parts, index),
             end = cvy_share_begin(op->count, parts, index + 1);
-    return (Span){begin * cvy_dtype_bytes(op->dtype), (end - begin) * cvy_dtype_bytes(op->dtype)};
+    return (ByteRange){begin * cvy_dtype_bytes(op->dtype), (end - begin) * cvy_dtype_bytes(op->dtype)};
 }
 
-static convoy_status hand_on(const Collective *c, Span span, convoy_error *err) {
+static convoy_status hand_on(const Collective *c, ByteRange span, convoy_error *err) {
     bool to_all = !c->spans_ranks && (c->op->kind == COMM_ALL_REDUCE || c->op->kind == COMM_ALL_GATHER);
     bool to_holder = c->spans_ranks || c->op->kind == COMM_REDUCE;
-    for (const Seat *seat = c->table->seats; seat < c->table->seats + c->table->seat_count; seat++)
+    for (const LocalMember *seat = c->table->seats; seat < c->table->seats + c->table->seat_count; seat++)
         if (seat != c->me && (to_all || (to_holder && seat == c->holder)))
             CVY_TRY(cvy_courier_copy(c->courier, seat->courier->device, seat->data + span.offset,
                                      c->me->data + span.offset, span.size, err));
     return CONVOY_OK;
 }
 
-static bool is_reachable(const Collective *c, const Seat *seat) {
+static bool is_reachable(const Collective *c, const LocalMember *seat) {
     return seat == c->me || (c->courier->device->is_host && seat->courier->device->is_host);
 }
 
-static convoy_status sum_piece(const Collective *c, Span piece, int64_t stride_bytes, convoy_error *err) {
+static convoy_status sum_piece(const Collective *c, ByteRange piece, int64_t stride_bytes,
+                               convoy_error *err) {
     Courier *courier = c->courier;
     Device *device = courier->device;
     for (int i = 0; i < c->table->seat_count; i++) {
-        const Seat *seat = &c->table->seats[i];
+        const LocalMember *seat = &c->table->seats[i];
         courier->sources[i] = seat->data + piece.offset;
         if (is_reachable(c, seat))
             continue;
@@ -81,9 +82,9 @@ static convoy_status sum_slice(const Collective *c, convoy_error *err) {
     for (int i = 0; i < seats; i++)
         if (!is_reachable(c, &c->table->seats[i]))
             piece_bytes = DEVICE_STAGING_BYTES / seats / 256 * 256;
-    Span slice = share_of(c->op, seats, (int)(c->me - c->table->seats));
+    ByteRange slice = share_of(c->op, seats, (int)(c->me - c->table->seats));
     for (int64_t done = 0; seats > 1 && done < slice.size; done += piece_bytes) {
-        Span piece = {slice.offset + done, cvy_min(piece_bytes, slice.size - done)};
+        ByteRange piece = {slice.offset + done, cvy_min(piece_bytes, slice.size - done)};
         CVY_TRY(sum_piece(c, piece, piece_bytes, err));
         CVY_TRY(hand_on(c, piece, err));
     }
@@ -99,19 +100,19 @@ static int list_messages(const Collective *c, char *data) {
                                      [COMM_REDUCE_SCATTER] = CALL_REDUCE,
                                      [COMM_ALL_GATHER] = CALL_BROADCAST};
     const CommOp *op = c->op;
-    const Table *table = c->table;
+    const LocalGroup *table = c->table;
     WireType type = op->dtype == DTYPE_BF16 ? WIRE_BF16 : op->dtype == DTYPE_F16 ? WIRE_F16 : WIRE_F32;
     if (op->kind != COMM_REDUCE_SCATTER && op->kind != COMM_ALL_GATHER) {
         int root = op->kind == COMM_ALL_REDUCE ? 0 : table->rank_of_member[op->root];
-        table->messages[0] = (Message){kinds[op->kind], data, op->count, type, root};
+        table->messages[0] = (Parcel){kinds[op->kind], data, op->count, type, root};
         return 1;
     }
     int count = 0;
     for (int member = 0; member < table->group->size; member++) {
-        Span part = share_of(op, table->group->size, member);
+        ByteRange part = share_of(op, table->group->size, member);
         int rank = table->rank_of_member[member];
         if (count == 0 || table->messages[count - 1].peer != rank)
-            table->messages[count++] = (Message){kinds[op->kind], data + part.offset, 0, type, rank};
+            table->messages[count++] = (Parcel){kinds[op->kind], data + part.offset, 0, type, rank};
         table->messages[count - 1].count += part.size / cvy_dtype_bytes(op->dtype);
     }
     return count;
@@ -119,7 +120,7 @@ static int list_messages(const Collective *c, char *data) {
 
 static convoy_status cross_ranks(const Collective *c, convoy_error *err) {
     Courier *courier = c->courier;
-    Table *table = c->table;
+    LocalGroup *table = c->table;
     if (courier->device->is_host)
         return cvy_channel_collect(&table->ranks, table->messages, list_messages(c, c->me->data), err);
     int64_t size_bytes = share_of(c->op, 1, 0).size;
@@ -134,16 +135,16 @@ static convoy_status fetch_result(const Collective *c, convoy_error *err) {
     CommKind kind = c->op->kind;
     if (c->me == c->holder || kind == COMM_REDUCE || (!c->spans_ranks && kind != COMM_BROADCAST))
         return CONVOY_OK;
-    Span span = kind == COMM_REDUCE_SCATTER ? share_of(c->op, c->table->group->size, c->me->member)
-                                            : share_of(c->op, 1, 0);
+    ByteRange span = kind == COMM_REDUCE_SCATTER ? share_of(c->op, c->table->group->size, c->me->member)
+                                                 : share_of(c->op, 1, 0);
     return cvy_courier_copy(c->courier, c->holder->courier->device, c->me->data + span.offset,
                             c->holder->data + span.offset, span.size, err);
 }
 
 convoy_status cvy_courier_run_collective(Courier *courier, const CommOp *op, convoy_error *err) {
-    Table *table = &courier->board->tables[op->group];
+    LocalGroup *table = &courier->board->tables[op->group];
     Collective c = {courier, op, table, .holder = table->seats, .spans_ranks = table->ranks.mpi != NULL};
-    for (Seat *seat = table->seats; seat < table->seats + table->seat_count; seat++) {
+    for (LocalMember *seat = table->seats; seat < table->seats + table->seat_count; seat++) {
         if (seat->courier == courier)
             c.me = seat;
         if ((op->kind == COMM_REDUCE || op->kind == COMM_BROADCAST) && seat->member == op->root)

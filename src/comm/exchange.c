@@ -66,7 +66,7 @@ static convoy_status exchange_locally(Courier *courier, const CommOp *op, convoy
 }
 
 /* Lists the transfers to other ranks, staging those of a device in host memory. */
-static convoy_status list_messages(Courier *courier, const CommOp *op, Message *messages,
+static convoy_status list_messages(Courier *courier, const CommOp *op, Parcel *messages,
                                    const Transfer **origins, int *count, convoy_error *err) {
     const Switchboard *board = courier->board;
     int64_t total_bytes = 0;
@@ -76,12 +76,12 @@ static convoy_status list_messages(Courier *courier, const CommOp *op, Message *
             continue;
         int me = board->local_index[courier->worker], peer = board->local_index[transfer->peer];
         origins[*count] = transfer;
-        messages[(*count)++] = (Message){.kind = transfer->is_send ? CALL_SEND : CALL_RECEIVE,
-                                         .data = transfer->data,
-                                         .count = transfer->size_bytes,
-                                         .peer = board->config.rank_of_worker[transfer->peer],
-                                         .tag = transfer->is_send ? me * MAX_WORKERS_PER_RANK + peer
-                                                                  : peer * MAX_WORKERS_PER_RANK + me};
+        messages[(*count)++] = (Parcel){.kind = transfer->is_send ? CALL_SEND : CALL_RECEIVE,
+                                        .data = transfer->data,
+                                        .count = transfer->size_bytes,
+                                        .peer = board->config.rank_of_worker[transfer->peer],
+                                        .tag = transfer->is_send ? me * MAX_WORKERS_PER_RANK + peer
+                                                                 : peer * MAX_WORKERS_PER_RANK + me};
         total_bytes += transfer->size_bytes;
     }
     if (courier->device->is_host)
@@ -98,22 +98,22 @@ static convoy_status list_messages(Courier *courier, const CommOp *op, Message *
 
 convoy_status cvy_courier_run_exchange(Courier *courier, const CommOp *op, convoy_error *err) {
     Switchboard *board = courier->board;
-    Message messages[2];
+    Parcel messages[2];
     const Transfer *origins[2];
     int count = 0;
     CVY_TRY(list_messages(courier, op, messages, origins, &count, err));
     if (count == 0)
         return exchange_locally(courier, op, err);
 
-    Job job;
-    CVY_TRY(cvy_channel_begin_transfers(&board->peers, messages, count, &job, err));
+    MpiWork work;
+    CVY_TRY(cvy_channel_begin_transfers(&board->peers, messages, count, &work, err));
     convoy_status status = exchange_locally(courier, op, err);
     if (status != CONVOY_OK) {
         cvy_switchboard_fail(board, err);
-        cvy_channel_finish_transfers(&board->peers, &job, NULL);
+        cvy_channel_finish_transfers(&board->peers, &work, NULL);
         return status;
     }
-    CVY_TRY(cvy_channel_finish_transfers(&board->peers, &job, err));
+    CVY_TRY(cvy_channel_finish_transfers(&board->peers, &work, err));
     for (int i = 0; i < count; i++)
         if (!origins[i]->is_send && !courier->device->is_host)
             CVY_TRY(cvy_courier_copy(courier, courier->device, origins[i]->data, messages[i].data,

@@ -44,7 +44,7 @@ struct MpiThread {
     pthread_cond_t work, news;
     State state;
     convoy_error failure;
-    Job *jobs;
+    MpiWork *works;
     GroupRequest group;
     int64_t timeout_ns, turns, collectives;
     bool is_closing;
@@ -122,41 +122,41 @@ static void serve_group_request(MpiThread *self) {
 }
 
 /* Whether the job is complete. */
-static bool advance_job(MpiThread *self, Job *job) {
-    bool posts = !job->is_posted;
-    if (job->is_broken || (posts && self->state == STATE_FAILING))
+static bool advance_work(MpiThread *self, MpiWork *work) {
+    bool posts = !work->is_posted;
+    if (work->is_broken || (posts && self->state == STATE_FAILING))
         return false;
-    int code = 0, done = job->done_count;
+    int code = 0, done = work->done_count;
     pthread_mutex_unlock(&self->lock);
-    for (int i = 0; posts && !code && i < job->call_count; i++)
-        code = self->module->post(&self->session, &job->calls[i]);
-    while (!code && done < job->call_count && !(code = self->module->test(&job->calls[done])) &&
-           !job->calls[done].is_pending)
+    for (int i = 0; posts && !code && i < work->call_count; i++)
+        code = self->module->post(&self->session, &work->calls[i]);
+    while (!code && done < work->call_count && !(code = self->module->test(&work->calls[done])) &&
+           !work->calls[done].is_pending)
         done++;
     pthread_mutex_lock(&self->lock);
-    if (posts || done > job->done_count) {
-        job->moved_ns = self->times.now_ns;
-        cvy_pace_note_movement(&self->pace, done < job->call_count ? &job->calls[done] : NULL);
+    if (posts || done > work->done_count) {
+        work->moved_ns = self->times.now_ns;
+        cvy_pace_note_movement(&self->pace, done < work->call_count ? &work->calls[done] : NULL);
     }
-    job->is_posted = true, job->is_broken = code != 0, job->done_count = done;
+    work->is_posted = true, work->is_broken = code != 0, work->done_count = done;
     if (code)
         fail_in_mpi(self, code);
-    return !code && done == job->call_count;
+    return !code && done == work->call_count;
 }
 
-static void advance_jobs(MpiThread *self) {
+static void advance_works(MpiThread *self) {
     WatchState *times = &self->times;
     times->waited_ns = 0;
-    for (Job **link = &self->jobs, *job; !self->is_stuck && (job = *link);) {
-        if (advance_job(self, job)) {
-            *link = job->next;
-            job->is_done = true;
+    for (MpiWork **link = &self->works, *work; !self->is_stuck && (work = *link);) {
+        if (advance_work(self, work)) {
+            *link = work->next;
+            work->is_done = true;
             pthread_cond_broadcast(&self->news);
             continue;
         }
-        if (job->is_posted && !job->is_patient)
-            times->waited_ns = cvy_max(times->waited_ns, times->now_ns - job->moved_ns);
-        link = &job->next;
+        if (work->is_posted && !work->is_patient)
+            times->waited_ns = cvy_max(times->waited_ns, times->now_ns - work->moved_ns);
+        link = &work->next;
     }
 }
 
@@ -177,17 +177,17 @@ static void take_turn(MpiThread *self) {
             turn_ns = cvy_min(real_ns - self->turn_start_ns, MILLISECONDS(LONGEST_TURN_MS));
     self->turn_start_ns = real_ns;
     times->now_ns += turn_ns;
-    times->idle_ns = self->jobs && !self->is_closing ? 0 : times->idle_ns + turn_ns;
+    times->idle_ns = self->works && !self->is_closing ? 0 : times->idle_ns + turn_ns;
     self->turns++;
 
     cvy_pace_begin_poll(&self->pace);
     keep_watch(self);
     if (self->group.is_asked && self->state == STATE_RUNNING)
         serve_group_request(self);
-    advance_jobs(self);
-    int64_t sleep_ns = cvy_pace_end_poll(&self->pace, self->jobs && self->jobs->is_patient);
+    advance_works(self);
+    int64_t sleep_ns = cvy_pace_end_poll(&self->pace, self->works && self->works->is_patient);
     bool is_calm = self->state != STATE_FAILING && !self->is_closing && !self->group.is_asked;
-    if (!self->jobs)
+    if (!self->works)
         sleep_ns = is_calm ? cvy_min(MILLISECONDS(TICK_MS), self->timeout_ns / 8) : MILLISECONDS(1);
     if (sleep_ns > 0) {
         wait_for(self, &self->work, sleep_ns);
@@ -207,20 +207,20 @@ static bool bid_farewell(MpiThread *self) {
     for (int64_t end_ns = self->times.now_ns + MILLISECONDS(FAREWELL_MS); self->times.now_ns < end_ns;)
         take_turn(self);
     bool is_clean = true;
-    for (const Job *job = self->jobs; job && !self->is_stuck; job = job->next)
-        is_clean &= !job->is_posted;
-    self->jobs = NULL;
+    for (const MpiWork *work = self->works; work && !self->is_stuck; work = work->next)
+        is_clean &= !work->is_posted;
+    self->works = NULL;
     set_state(self, STATE_FAILED);
     return is_clean;
 }
 
 static void end_mpi(MpiThread *self) {
     MpiCall barrier = {.kind = CALL_BARRIER, .communicator = self->session.notices};
-    Job all_leave = {.calls = &barrier, .call_count = 1, .is_patient = true};
+    MpiWork all_leave = {.calls = &barrier, .call_count = 1, .is_patient = true};
     State state = self->state;
     int64_t end_ns = state == STATE_FAILED ? self->times.now_ns + MILLISECONDS(FAILED_CLOSE_MS) : INT64_MAX;
     cvy_watch_announce_leaving(self->watch, self->collectives);
-    self->jobs = &all_leave;
+    self->works = &all_leave;
     while (!all_leave.is_done && self->times.now_ns < end_ns && !self->is_stuck) {
         take_turn(self);
         if (self->state != state) {
@@ -228,7 +228,7 @@ static void end_mpi(MpiThread *self) {
             cvy_watch_announce_failure(self->watch, &self->failure);
         }
     }
-    self->jobs = NULL;
+    self->works = NULL;
     pthread_mutex_unlock(&self->lock);
     bool finishes = all_leave.is_done && cvy_watch_drain(self->watch) == 0;
     if (finishes)
@@ -373,25 +373,25 @@ void cvy_mpi_set_timeout(MpiThread *self, double timeout_seconds) {
     pthread_mutex_unlock(&self->lock);
 }
 
-void cvy_mpi_begin(MpiThread *self, Job *job) {
+void cvy_mpi_begin(MpiThread *self, MpiWork *work) {
     pthread_mutex_lock(&self->lock);
     if (self->state == STATE_RUNNING && !self->is_stuck) {
-        Job **link = &self->jobs;
+        MpiWork **link = &self->works;
         while (*link)
             link = &(*link)->next;
-        *link = job;
-        self->collectives += job->call_count > 0 && job->calls[0].kind >= CALL_BROADCAST &&
-                             job->calls[0].communicator.pointer == self->session.world.pointer;
+        *link = work;
+        self->collectives += work->call_count > 0 && work->calls[0].kind >= CALL_BROADCAST &&
+                             work->calls[0].communicator.pointer == self->session.world.pointer;
         pthread_cond_signal(&self->work);
     }
     pthread_mutex_unlock(&self->lock);
 }
 
-convoy_status cvy_mpi_finish(MpiThread *self, Job *job, convoy_error *err) {
+convoy_status cvy_mpi_finish(MpiThread *self, MpiWork *work, convoy_error *err) {
     pthread_mutex_lock(&self->lock);
-    for (Vigil vigil = {0}; !job->is_done && !has_failed(self);)
+    for (Vigil vigil = {0}; !work->is_done && !has_failed(self);)
         await_news(self, &vigil);
-    convoy_status status = job->is_done ? CONVOY_OK : report_failure(self, err);
+    convoy_status status = work->is_done ? CONVOY_OK : report_failure(self, err);
     pthread_mutex_unlock(&self->lock);
     return status;
 }

@@ -10,17 +10,17 @@
 typedef struct MpiThread MpiThread;
 
 /* Work for the thread. It belongs to the thread from `begin` until `finish` returns. */
-typedef struct Job {
+typedef struct MpiWork {
     MpiCall *calls; /* posted in order, and completed together */
     int call_count;
     bool is_patient; /* no rank is to blame if it takes long */
 
     /* The rest starts as zero. */
-    struct Job *next;
+    struct MpiWork *next;
     int done_count;
     int64_t moved_ns;
     bool is_posted, is_broken, is_done;
-} Job;
+} MpiWork;
 
 /* Starts MPI. Names a rank that never starts, and refuses a launcher of another MPI. */
 convoy_status cvy_mpi_create(const Launcher *launcher, double timeout_seconds, MpiThread **out,
@@ -31,9 +31,9 @@ void cvy_mpi_destroy(MpiThread *mpi);
 const MpiSession *cvy_mpi_session(const MpiThread *mpi);
 void cvy_mpi_set_timeout(MpiThread *mpi, double timeout_seconds);
 
-void cvy_mpi_begin(MpiThread *mpi, Job *job);
-/* After a failure too, MPI no longer touches the job's buffers. */
-convoy_status cvy_mpi_finish(MpiThread *mpi, Job *job, convoy_error *err);
+void cvy_mpi_begin(MpiThread *mpi, MpiWork *work);
+/* After a failure too, MPI no longer touches the work's buffers. */
+convoy_status cvy_mpi_finish(MpiThread *mpi, MpiWork *work, convoy_error *err);
 
 /* Blocks heartbeats until all of `ranks` call it, so pass a barrier first. One at a time. */
 convoy_status cvy_mpi_open_group(MpiThread *mpi, MpiHandle parent, const int *ranks, int count,

@@ -39,19 +39,19 @@ typedef struct {
     Courier *courier;
     int member;
     char *data; /* of the present operation */
-} Seat;
+} LocalMember;
 
 /* A group, as this rank sees it. */
 typedef struct {
     const Group *group;
-    Seat *seats;
+    LocalMember *seats;
     int seat_count;
     Channel ranks;       /* open where the group spans ranks */
     int *rank_of_member; /* in that channel */
-    Message *messages;   /* room for one a member */
+    Parcel *messages;    /* room for one a member */
     int arrived;         /* guarded by the board's lock, with `meetings` */
     int64_t meetings;
-} Table;
+} LocalGroup;
 
 struct Switchboard {
     Fabric fabric;
@@ -60,8 +60,8 @@ struct Switchboard {
     int *local_index;  /* by worker: its place among the workers of its rank */
     Courier *couriers; /* by that place */
     int courier_count;
-    Table *tables; /* by group */
-    Channel peers; /* all ranks, for transfers */
+    LocalGroup *tables; /* by group */
+    Channel peers;      /* all ranks, for transfers */
 
     pthread_mutex_t lock;
     pthread_cond_t quiet;
@@ -82,7 +82,9 @@ convoy_status cvy_courier_copy(Courier *courier, Device *other, void *to, const 
                                int64_t size_bytes, convoy_error *err);
 /* Grows on first use, and then stays. */
 convoy_status cvy_courier_reserve(Courier *courier, Staging *staging, int64_t size_bytes, convoy_error *err);
+void cvy_courier_release(Courier *courier, Staging *staging);
 /* With the lock held. */
+void cvy_switchboard_wake_all(Switchboard *board);
 convoy_status cvy_switchboard_status(const Switchboard *board, convoy_error *err);
 /* Without it. Wakes all who wait, here and in the other ranks. */
 void cvy_switchboard_fail(Switchboard *board, const convoy_error *reason);

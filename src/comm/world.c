@@ -180,7 +180,7 @@ const WorldInfo *cvy_world_info(const World *world) {
 }
 
 convoy_status cvy_world_broadcast(World *world, void *data, int64_t size_bytes, int root, convoy_error *err) {
-    Message message = {CALL_BROADCAST, data, size_bytes, .peer = root};
+    Parcel message = {CALL_BROADCAST, data, size_bytes, .peer = root};
     return world->info.size > 1 ? cvy_channel_collect(&world->all, &message, 1, err) : CONVOY_OK;
 }
 
@@ -194,12 +194,12 @@ convoy_status cvy_world_all_gather(World *world, const void *mine, int64_t size_
 }
 
 convoy_status cvy_world_sum(World *world, double *values, int64_t count, convoy_error *err) {
-    Message message = {CALL_ALL_REDUCE, values, count, WIRE_F64};
+    Parcel message = {CALL_ALL_REDUCE, values, count, WIRE_F64};
     return world->info.size > 1 ? cvy_channel_collect(&world->all, &message, 1, err) : CONVOY_OK;
 }
 
 convoy_status cvy_world_sum_floats(World *world, float *values, int64_t count, convoy_error *err) {
-    Message message = {CALL_ALL_REDUCE, values, count, WIRE_F32};
+    Parcel message = {CALL_ALL_REDUCE, values, count, WIRE_F32};
     return world->info.size > 1 ? cvy_channel_collect(&world->all, &message, 1, err) : CONVOY_OK;
 }
 
@@ -207,7 +207,7 @@ convoy_status cvy_world_barrier(World *world, convoy_error *err) {
     if (world->info.size == 1)
         return CONVOY_OK;
     MpiCall call = {.kind = CALL_BARRIER, .communicator = world->all.communicator};
-    Job job = {.calls = &call, .call_count = 1, .is_patient = true};
+    MpiWork job = {.calls = &call, .call_count = 1, .is_patient = true};
     cvy_mpi_begin(world->all.mpi, &job);
     return cvy_mpi_finish(world->all.mpi, &job, err);
 }

@@ -8,6 +8,8 @@
 #include "base/resources.h"
 #include "convoy/cluster.h"
 
+struct Channel;
+
 typedef struct convoy_cluster World;
 typedef convoy_cluster_info WorldInfo;
 
@@ -29,6 +31,9 @@ convoy_status cvy_world_check(World *world, convoy_error *err);
 void cvy_world_set_timeout(World *world, double timeout_seconds);
 const WorldInfo *cvy_world_info(const World *world);
 
+/* Called by all of `ranks`, which are ranks of the world and include the caller, after a barrier. */
+convoy_status cvy_world_open_channel(World *world, const int *ranks, int count, struct Channel *out,
+                                     convoy_error *err);
 convoy_status cvy_world_broadcast(World *world, void *data, int64_t size_bytes, int root, convoy_error *err);
 /* `all` receives size_bytes from every rank, in rank order; it does not overlap `mine`. */
 convoy_status cvy_world_all_gather(World *world, const void *mine, int64_t size_bytes, void *all,

@@ -5,7 +5,7 @@
 #include "base/sizes.h"
 #include "exec/worker.h"
 #include "ir/model.h"
-#include "plan/strategy.h"
+#include "plan/step/strategy.h"
 
 enum { FINGERPRINT_BLOCK_BYTES = 1 << 20, SLAB_FLOATS = 1 << 20 };
 

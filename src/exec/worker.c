@@ -73,7 +73,8 @@ convoy_status cvy_worker_open(Worker *worker, convoy_error *err) {
         config.logger = (convoy_logger){0};
     Backend **backend = &worker->machines[SIDE_DEVICE].backend;
     CVY_TRY(engine->backend->open(&config, backend, err));
-    CVY_TRY(cvy_worker_plan_create(&engine->plan->job, stage, worker->replica, *backend, &worker->plan, err));
+    CVY_TRY(
+        cvy_worker_plan_create(&engine->plan->setup, stage, worker->replica, *backend, &worker->plan, err));
     if (worker->plan->update_side == SIDE_HOST)
         CVY_TRY(cvy_host_backend_open(false, &worker->machines[SIDE_HOST].backend, err));
 

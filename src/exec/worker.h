@@ -4,8 +4,6 @@
 #include <pthread.h>
 
 #include "exec/engine.h"
-#include "plan/stages.h"
-#include "plan/worker.h"
 
 typedef struct {
     void *handle;

@@ -1,36 +1,36 @@
+#include "plan/plan.h"
+
 #include <stdlib.h>
 
-#include "plan/checker.h"
-#include "plan/choose.h"
-#include "plan/job.h"
-#include "plan/stages.h"
+#include "plan/step/checker.h"
+#include "plan/step/setup.h"
 
 static convoy_status build(Plan *plan, StageFit *fits, WorkerPlan **workers, convoy_error *err) {
-    const Job *job = &plan->job;
-    int stages = job->request.stages;
-    CVY_TRY(cvy_choose_stages(job, fits, err));
+    const PlanSetup *setup = &plan->setup;
+    int stages = setup->request.stages;
+    CVY_TRY(cvy_choose_stages(setup, fits, err));
     for (int i = 0; i < stages; i++) {
-        CVY_TRY(cvy_stage_create(job, i, fits[i].layers, &plan->stages[i], err));
-        CVY_TRY(cvy_stage_largest_worker(job, &plan->stages[i], &workers[i], err));
+        CVY_TRY(cvy_stage_create(setup, i, fits[i].layers, &plan->stages[i], err));
+        CVY_TRY(cvy_stage_largest_worker(setup, &plan->stages[i], &workers[i], err));
         plan->reports[i] = fits[i].report;
     }
-    plan->report = (PlanReport){job->request.chunks, job->chunk_size, stages, plan->reports};
-    if (job->request.evaluates)
+    plan->report = (PlanReport){setup->request.chunks, setup->chunk_size, stages, plan->reports};
+    if (setup->request.evaluates)
         CVY_TRY(cvy_check_pipeline(workers, stages, LIST_EVALUATE, &plan->report.idle_share, err));
-    if (job->request.trains)
+    if (setup->request.trains)
         CVY_TRY(cvy_check_pipeline(workers, stages, LIST_TRAIN, &plan->report.idle_share, err));
     return CONVOY_OK;
 }
 
 convoy_status cvy_plan_create(const PlanRequest *request, Plan **out, convoy_error *err) {
-    Job job;
+    PlanSetup setup;
     *out = NULL;
-    CVY_TRY(cvy_job_resolve(request, &job, err));
+    CVY_TRY(cvy_setup_resolve(request, &setup, err));
     size_t stages = (size_t)request->stages;
     Plan *plan = malloc(sizeof *plan);
     if (!plan)
         return CVY_OUT_OF_MEMORY(err);
-    *plan = (Plan){job, calloc(stages, sizeof *plan->stages), calloc(stages, sizeof *plan->reports)};
+    *plan = (Plan){setup, calloc(stages, sizeof *plan->stages), calloc(stages, sizeof *plan->reports)};
     StageFit *fits = calloc(stages, sizeof *fits);
     WorkerPlan **workers = calloc(stages, sizeof *workers);
     convoy_status status = plan->stages && plan->reports && fits && workers ? build(plan, fits, workers, err)
@@ -40,8 +40,8 @@ convoy_status cvy_plan_create(const PlanRequest *request, Plan **out, convoy_err
     free(workers);
     free(fits);
     /* Both were only borrowed. */
-    plan->job.request.backend = NULL;
-    plan->job.request.balance = NULL;
+    plan->setup.request.backend = NULL;
+    plan->setup.request.balance = NULL;
     if (status == CONVOY_OK)
         *out = plan;
     else
@@ -52,7 +52,7 @@ convoy_status cvy_plan_create(const PlanRequest *request, Plan **out, convoy_err
 void cvy_plan_destroy(Plan *plan) {
     if (!plan)
         return;
-    for (int i = 0; plan->stages && i < plan->job.request.stages; i++)
+    for (int i = 0; plan->stages && i < plan->setup.request.stages; i++)
         cvy_stage_release(&plan->stages[i]);
     free(plan->stages);
     free(plan->reports);

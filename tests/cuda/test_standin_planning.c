@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "cuda/fixture.h"
-#include "plan/stages.h"
+#include "plan/plan.h"
 #include "selftest/op_cases.h"
 #include "support/rig.h"
 

@@ -1,0 +1,48 @@
+/* What a plan is made from. */
+#pragma once
+
+#include "backend/backend.h"
+#include "convoy/model.h"
+#include "ir/variable.h"
+
+typedef enum { SCHEDULE_1F1B, SCHEDULE_GPIPE } ScheduleKind;
+typedef enum { RECOMPUTE_AUTO, RECOMPUTE_NEVER, RECOMPUTE_EXCEPT_LAST, RECOMPUTE_ALWAYS } RecomputeMode;
+typedef enum { UPDATE_REPLICATED, UPDATE_PARAMETER_SERVER, UPDATE_HOROVOD, UPDATE_SHARDED } UpdateStrategy;
+
+/* Zero is a valid default wherever none is named. */
+typedef struct {
+    const convoy_model *model; /* finished; outlives the plan */
+    const Backend *backend;    /* may be opened plan_only; used only during the call */
+    bool trains, evaluates;    /* which instruction lists to make */
+
+    int batch;    /* per replica */
+    int replicas; /* in the whole job; at least 1 */
+    int stages;   /* at least 1 */
+    int chunks;   /* 0: one, or four a stage in a pipeline, as far as the batch allows */
+    const int *balance;
+    int balance_count; /* 0: the fastest split that fits */
+    ScheduleKind schedule;
+    RecomputeMode recompute;
+    int64_t memory_limit_bytes; /* per device; 0 for none */
+    bool limit_is_shared; /* the limit holds for the sum over a pipeline's stages: they share a memory */
+
+    UpdateStrategy strategy;
+    bool host_parameters; /* a parameter server updates on the host */
+    int64_t bucket_bytes; /* horovod; 0 for the default */
+    DType compression;    /* horovod: DTYPE_NONE, or a 16-bit type */
+
+    DType dtype;       /* of the feature maps */
+    DType image_dtype; /* u8, which is normalized by mean and std, or f32, which is used as it comes */
+    float mean[3], std[3];
+    bool no_fuse; /* also turns off capture */
+    bool freeze_body;
+    float label_smoothing;
+    float bn_momentum;       /* 0 for 0.1 */
+    OptimizerRule optimizer; /* the plan sets norm_index */
+    bool decay_spares_norm_and_bias;
+
+    bool shares_whole_tensors; /* the plan sets it, from the strategy */
+} PlanRequest;
+
+/* Optimizer values kept for each trained parameter: 0, 1 or 2. */
+int cvy_optimizer_slots(const OptimizerRule *rule);

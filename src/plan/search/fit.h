@@ -1,0 +1,35 @@
+/* What a stage really needs, from compiling it, and the least recomputation with which it fits. */
+#pragma once
+
+#include "plan/step/assemble.h"
+
+/* One device of a stage; the largest, where replicas differ. */
+typedef struct {
+    int first_layer, layer_count, recomputed_layers;
+    int64_t parameters;
+    int64_t model_bytes, activation_bytes;
+    int64_t host_bytes; /* beside the device's own: pinned input and a host parameter server */
+    int64_t flops;      /* useful work of one replica's step */
+    int64_t recomputed_flops;
+} StageReport;
+
+typedef struct {
+    StageLayers layers;
+    StageReport report;
+} StageFit;
+
+static inline int64_t cvy_stage_bytes(const StageReport *report) {
+    return report->model_bytes + report->activation_bytes;
+}
+
+/* Plans the replica that needs most memory. */
+convoy_status cvy_stage_largest_worker(const PlanSetup *setup, const Stage *stage, WorkerPlan **out,
+                                       convoy_error *err);
+StageReport cvy_worker_report(const WorkerPlan *worker);
+
+convoy_status cvy_stage_measure(const PlanSetup *setup, int index, StageLayers layers, StageFit *fit,
+                                convoy_error *err);
+/* Follows the job's recomputation mode. Under `auto` it recomputes the fewest layers, from
+ * layers.recomputed_layers up, that keep within `limit_bytes` (0 for no limit), or all if nothing does. */
+convoy_status cvy_stage_fit(const PlanSetup *setup, int index, StageLayers layers, int64_t limit_bytes,
+                            StageFit *fit, convoy_error *err);
