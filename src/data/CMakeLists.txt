@@ -1,8 +1,7 @@
-convoy_add_sources(. image)
+convoy_add_sources(. image index prepare)
 convoy_optional_library(JPEG jpeglib.h jpeg jpeg_crop_scanline)
 convoy_optional_library(PNG png.h png png_image_write_to_memory)
 convoy_optional_library(WEBP webp/decode.h webp WebPDecodeRGBInto)
-convoy_optional_library(ZLIB zlib.h z inflateReset)
 convoy_optional_library(ZMQ zmq.h zmq zmq_msg_recv)
 
 convoy_sources(stream_sources stream)

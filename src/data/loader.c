@@ -7,7 +7,7 @@
 
 #include "base/sizes.h"
 #include "data/dataset.h"
-#include "data/permutation.h"
+#include "data/index/permutation.h"
 #include "data/source.h"
 
 enum { MAX_WORKERS = 1024, MAX_PREFETCH = 4096, RANDOM_REPLACEMENTS = 32 };
@@ -51,10 +51,10 @@ typedef struct {
     uint8_t *pixels;
     int64_t sample; /* -1 until one has been loaded */
     bool met_bad_image;
-} Row;
+} BatchRow;
 
 /* A bad image is no error: it leaves the row empty. */
-static convoy_status try_sample(Row *row, int64_t sample, Random *random, convoy_error *err) {
+static convoy_status try_sample(BatchRow *row, int64_t sample, Random *random, convoy_error *err) {
     convoy_dataset *dataset = row->loader->dataset;
     convoy_status status = cvy_dataset_load(dataset, sample, &row->loader->options.transform, random,
                                             row->workspace, row->pixels, err);
@@ -71,7 +71,7 @@ static convoy_status try_sample(Row *row, int64_t sample, Random *random, convoy
     return CONVOY_OK;
 }
 
-static convoy_status load_training_row(Row *row, int64_t epoch, int64_t position, convoy_error *err) {
+static convoy_status load_training_row(BatchRow *row, int64_t epoch, int64_t position, convoy_error *err) {
     const convoy_loader *loader = row->loader;
     uint64_t seed = loader->options.seed;
     int64_t count = loader->dataset->samples.count, sample = position % count;
@@ -91,7 +91,7 @@ static convoy_status load_training_row(Row *row, int64_t epoch, int64_t position
                     "none of the %" PRId64 " images is usable; `convoy data check` lists why", count);
 }
 
-static convoy_status load_row(Row *row, int64_t batch, int64_t index, convoy_error *err) {
+static convoy_status load_row(BatchRow *row, int64_t batch, int64_t index, convoy_error *err) {
     const convoy_loader *loader = row->loader;
     const convoy_loader_options *options = &loader->options;
     int64_t step = options->first_step + batch, steps_per_epoch = loader->source.steps_per_epoch;
@@ -116,7 +116,7 @@ static void *work(void *argument) {
         pthread_mutex_unlock(&loader->lock);
 
         Slot *slot = &loader->slots[batch % loader->slot_count];
-        Row row = {loader, &workspace, slot->images + index * loader->image_bytes, -1, false};
+        BatchRow row = {loader, &workspace, slot->images + index * loader->image_bytes, -1, false};
         convoy_error err;
         convoy_status status = load_row(&row, batch, index, &err);
         slot->samples[index] = row.sample;

@@ -7,7 +7,7 @@
 
 #include "base/sizes.h"
 #include "data/dataset.h"
-#include "data/idx.h"
+#include "data/index/idx.h"
 #include "io/file.h"
 
 static convoy_status read_range(int file, const char *path, int64_t offset, int64_t size_bytes,
@@ -96,11 +96,10 @@ convoy_status convoy_image_load(const char *path, const convoy_transform *transf
 
 convoy_status convoy_image_save(const char *path, const uint8_t *pixels, int width, int height,
                                 convoy_error *err) {
-    Pixels image = {(uint8_t *)pixels, {0, 0, width, height}};
+    Picture image = {(uint8_t *)pixels, {0, 0, width, height}};
     Bytes file = {0};
     bool as_jpeg = cvy_ends_with(path, ".jpg") || cvy_ends_with(path, ".jpeg");
-    convoy_status status =
-        as_jpeg ? cvy_jpeg_encode(&image, 95, &file, err) : cvy_png_encode(&image, &file, err);
+    convoy_status status = cvy_image_encode(as_jpeg ? "JPEG" : "PNG", &image, 95, &file, err);
     if (status == CONVOY_OK)
         status = cvy_file_write(path, file.items, file.count, err);
     free(file.items);

@@ -199,9 +199,9 @@ typedef union {
     uint32_t naturals[BLOCK_BYTES / 4];
     int64_t longs[BLOCK_BYTES / 8];
     double doubles[BLOCK_BYTES / 8];
-} Block;
+} TensorBlock;
 
-static float widen(StoredType type, const Block *block, int64_t i) {
+static float widen(StoredType type, const TensorBlock *block, int64_t i) {
     switch (type) {
     case STORED_F16:
         return cvy_f16_to_float(block->halves[i]);
@@ -229,7 +229,7 @@ convoy_status cvy_safetensors_read(const TensorFile *file, const StoredTensor *t
     if (tensor->type == STORED_F32)
         return cvy_file_read_at(file->descriptor, file->path, tensor->offset, values, tensor->count * width,
                                 err);
-    Block block;
+    TensorBlock block;
     for (int64_t first = 0; first < tensor->count; first += BLOCK_BYTES / width) {
         int64_t count = cvy_min(BLOCK_BYTES / width, tensor->count - first);
         CVY_TRY(cvy_file_read_at(file->descriptor, file->path, tensor->offset + first * width, &block,
@@ -246,7 +246,7 @@ convoy_status cvy_safetensors_check_seal(const TensorFile *file, convoy_error *e
     if (!seal || seal->offset + (int64_t)sizeof stored != file->size_bytes)
         return CVY_FAIL(err, CONVOY_ERROR_INPUT, "%s is damaged: it does not end in its checksum",
                         file->path);
-    Block block;
+    TensorBlock block;
     for (int64_t offset = 0; offset < seal->offset; offset += BLOCK_BYTES) {
         int64_t size_bytes = cvy_min(BLOCK_BYTES, seal->offset - offset);
         CVY_TRY(cvy_file_read_at(file->descriptor, file->path, offset, &block, size_bytes, err));

@@ -5,13 +5,13 @@
 
 #include "base/sizes.h"
 #include "data/image/transform.h"
-#include "data/permutation.h"
+#include "data/index/permutation.h"
 #include "support/check.h"
 
 static convoy_error err;
 
-static Pixels make_picture(int width, int height, int noise, Random *random, Bytes *storage) {
-    Pixels image;
+static Picture make_picture(int width, int height, int noise, Random *random, Bytes *storage) {
+    Picture image;
     ASSERT_OK(cvy_pixels_reserve(storage, (Box){0, 0, width, height}, &image, &err));
     for (int y = 0, at = 0; y < height; y++)
         for (int x = 0; x < width; x++)
@@ -21,7 +21,7 @@ static Pixels make_picture(int width, int height, int noise, Random *random, Byt
     return image;
 }
 
-static void resize(Resizer *resizer, const Pixels *image, Box crop, Box size, bool flip, uint8_t *out) {
+static void resize(Resizer *resizer, const Picture *image, Box crop, Box size, bool flip, uint8_t *out) {
     ResizeAxis x = {crop.left, (double)crop.width / size.width, 0,   size.width,
                     crop.left, crop.left + crop.width,          flip};
     ResizeAxis y = {
@@ -39,8 +39,8 @@ static void vector_resize_equals_portable(void **state) {
     Random random = {1};
     for (int round = 0; round < 200; round++) {
         Bytes storage = {0};
-        Pixels image = make_picture(1 + (int)cvy_random_below(&random, 90),
-                                    1 + (int)cvy_random_below(&random, 30), 64, &random, &storage);
+        Picture image = make_picture(1 + (int)cvy_random_below(&random, 90),
+                                     1 + (int)cvy_random_below(&random, 30), 64, &random, &storage);
         Box size = {0, 0, 1 + (int)cvy_random_below(&random, 50), 1 + (int)cvy_random_below(&random, 20)};
         uint8_t expected[50 * 20 * 3] = {0}, actual[sizeof expected] = {0};
         resize(&portable, &image, image.box, size, round % 2, expected);
@@ -63,9 +63,9 @@ static void a_decoded_crop_equals_the_crop_of_the_whole(void **state) {
     ImageWorkspace workspace = {0};
     Bytes storage = {0}, jpeg = {0};
     for (int quality = 90; quality <= 95; quality += 5) { /* with and without halved colour planes */
-        Pixels whole = make_picture(WIDTH, HEIGHT, 16, &(Random){1}, &storage);
+        Picture whole = make_picture(WIDTH, HEIGHT, 16, &(Random){1}, &storage);
         ImageFile file;
-        ASSERT_OK(cvy_jpeg_encode(&whole, quality, &jpeg, &err));
+        ASSERT_OK(cvy_image_encode("JPEG", &whole, quality, &jpeg, &err));
         ASSERT_OK(cvy_image_open(jpeg.items, jpeg.count, &file, &err));
         ASSERT_OK(file.codec->decode(&file, &(DecodeRequest){1, whole.box}, &storage, &whole, &err));
         for (uint64_t seed = 0; seed < 120; seed++) {

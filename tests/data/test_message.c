@@ -29,7 +29,7 @@ static Bytes from_hex(const char *hex) {
 static void assert_reads_as_golden(const char *hex) {
     convoy_error err;
     Bytes bytes = from_hex(hex);
-    Message message;
+    WireBatch message;
     ASSERT_OK(cvy_message_parse(bytes.data, bytes.size_bytes, &message, &err));
     assert_int_equal(message.images.rank, 4);
     assert_memory_equal(message.images.dims, ((int64_t[]){1, 1, 2, 3}), 4 * sizeof(int64_t));
@@ -88,7 +88,7 @@ static void bad_messages_name_their_fault(void **state) {
     };
     for (int i = 0; i < CVY_COUNT_OF(cases); i++) {
         convoy_error err;
-        Message message;
+        WireBatch message;
         Bytes bytes = from_hex(cases[i].hex);
         ASSERT_FAILS(cvy_message_parse(bytes.data, bytes.size_bytes, &message, &err), CONVOY_ERROR_INPUT,
                      cases[i].words);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "data/dataset.h"
+#include "io/tar.h"
 #include "support/check.h"
 
 enum {

@@ -1,9 +1,9 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "data/idx.h"
-#include "data/inflate.h"
+#include "data/index/idx.h"
 #include "fuzz/target.h"
+#include "io/inflate.h"
 
 static void parse(const uint8_t *data, int64_t size_bytes) {
     IdxShape shape;

@@ -4,7 +4,7 @@
 #include "fuzz/target.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    Message message;
+    WireBatch message;
     convoy_error err;
     if (cvy_message_parse(data, (int64_t)size, &message, &err) != CONVOY_OK ||
         cvy_message_check(&message, 2, &err) != CONVOY_OK)

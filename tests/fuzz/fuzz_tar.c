@@ -4,7 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "data/dataset.h"
+#include "data/index/scan.h"
+#include "data/index/set.h"
 #include "fuzz/target.h"
 
 /* Mutations would otherwise hardly ever get past a header's checksum. */

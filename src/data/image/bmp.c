@@ -65,7 +65,7 @@ static convoy_status read_header(ImageFile *file, convoy_error *err) {
     return CONVOY_OK;
 }
 
-static uint8_t *row_of(const Bitmap *bitmap, const Pixels *out, int64_t stored_row) {
+static uint8_t *row_of(const Bitmap *bitmap, const Picture *out, int64_t stored_row) {
     return out->data + (bitmap->top_down ? stored_row : bitmap->height - 1 - stored_row) * bitmap->width * 3;
 }
 
@@ -93,7 +93,7 @@ static void unpack_row(const Bitmap *bitmap, const uint8_t *from, uint8_t *to) {
 }
 
 /* False if the data ends before the picture does. Pixels that the runs jump over take the first colour. */
-static bool unpack_runs(const ImageFile *file, const Bitmap *bitmap, const Pixels *out) {
+static bool unpack_runs(const ImageFile *file, const Bitmap *bitmap, const Picture *out) {
     enum { END_OF_ROW, END_OF_PICTURE, JUMP };
     for (int64_t i = 0; i < (int64_t)bitmap->width * bitmap->height; i++)
         memcpy(out->data + i * 3, bitmap->palette[0], 3);
@@ -123,7 +123,7 @@ static bool unpack_runs(const ImageFile *file, const Bitmap *bitmap, const Pixel
     return true;
 }
 
-static convoy_status decode(const ImageFile *file, const DecodeRequest *request, Bytes *storage, Pixels *out,
+static convoy_status decode(const ImageFile *file, const DecodeRequest *request, Bytes *storage, Picture *out,
                             convoy_error *err) {
     (void)request;
     Bitmap bitmap;

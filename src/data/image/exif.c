@@ -27,7 +27,7 @@ int cvy_exif_orientation(const uint8_t *data, int64_t size_bytes) {
     return 1;
 }
 
-convoy_status cvy_pixels_orient(const Pixels *in, int orientation, Bytes *storage, Pixels *out,
+convoy_status cvy_pixels_orient(const Picture *in, int orientation, Bytes *storage, Picture *out,
                                 convoy_error *err) {
     int width = in->box.width, height = in->box.height;
     bool transpose = orientation >= 5;

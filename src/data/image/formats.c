@@ -9,16 +9,16 @@ typedef struct {
     const char *name;
     const char *signature; /* '?' is any byte and '~' is a zero byte */
     const ImageCodec *codec;
-    const char *converter;
+    const char *remedy; /* the codec's library, or without a codec a command that converts the file */
 } Format;
 
 #define MAGICK "magick FILE NEW.jpg"
 #define HEIF "heif-convert FILE NEW.jpg"
 
 static const Format formats[] = {
-    {"JPEG", "\xff\xd8\xff", &cvy_jpeg_codec},
-    {"PNG", "\x89PNG\r\n\x1a\n", &cvy_png_codec},
-    {"WebP", "RIFF????WEBP", &cvy_webp_codec},
+    {"JPEG", "\xff\xd8\xff", &cvy_jpeg_codec, "libjpeg-turbo"},
+    {"PNG", "\x89PNG\r\n\x1a\n", &cvy_png_codec, "libpng"},
+    {"WebP", "RIFF????WEBP", &cvy_webp_codec, "libwebp"},
     {"BMP", "BM?????????????~~~", &cvy_bmp_codec},
     {"HEIC", "????ftyphei", NULL, HEIF},
     {"HEIC", "????ftyphev", NULL, HEIF},
@@ -83,7 +83,9 @@ convoy_status cvy_image_open(const uint8_t *data, int64_t size_bytes, ImageFile 
                         "not a JPEG, PNG, WebP or BMP image; if it is a picture, convert it with: " MAGICK);
     if (!format->codec)
         return CVY_FAIL(err, CONVOY_ERROR_INPUT, "%s images are not read; convert it with: %s", format->name,
-                        format->converter);
+                        format->remedy);
+    if (!format->codec->decode)
+        return CVY_LACKS_LIBRARY(err, format->name, format->remedy);
     *file = (ImageFile){.data = data, .size_bytes = size_bytes, .codec = format->codec, .orientation = 1};
     CVY_TRY(format->codec->read_header(file, err));
     if (file->width < 1 || file->height < 1)
@@ -94,9 +96,11 @@ convoy_status cvy_image_open(const uint8_t *data, int64_t size_bytes, ImageFile 
     return CONVOY_OK;
 }
 
-convoy_status cvy_pixels_reserve(Bytes *storage, Box box, Pixels *out, convoy_error *err) {
-    if (!CVY_RESERVE(*storage, (int64_t)box.width * box.height * 3 + IMAGE_SLACK_BYTES))
-        return CVY_OUT_OF_MEMORY(err);
-    *out = (Pixels){storage->items, box};
-    return CONVOY_OK;
+convoy_status cvy_image_encode(const char *format, const Picture *in, int quality, Bytes *out,
+                               convoy_error *err) {
+    const Format *row = formats;
+    while (strcmp(row->name, format) != 0)
+        row++;
+    return row->codec->encode ? row->codec->encode(in, quality, out, err)
+                              : CVY_LACKS_LIBRARY(err, format, row->remedy);
 }

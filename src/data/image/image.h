@@ -2,8 +2,7 @@
  * the naming of the file to the caller. */
 #pragma once
 
-#include "base/array.h"
-#include "base/error.h"
+#include "io/bytes.h"
 
 enum {
     IMAGE_MAX_PIXELS = 180 * 1000 * 1000,
@@ -12,8 +11,6 @@ enum {
     IMAGE_SLACK_BYTES = 32      /* readable after the last pixel, for vector loads */
 };
 
-typedef CVY_ARRAY(uint8_t) Bytes;
-
 typedef struct {
     int left, top, width, height;
 } Box;
@@ -21,7 +18,7 @@ typedef struct {
 typedef struct {
     uint8_t *data; /* RGB, rows without padding */
     Box box;       /* the part of the picture that is held */
-} Pixels;
+} Picture;
 
 typedef struct ImageCodec ImageCodec;
 
@@ -42,9 +39,11 @@ typedef struct {
 struct ImageCodec {
     int max_shrink;
     convoy_status (*read_header)(ImageFile *file, convoy_error *err);
-    convoy_status (*decode)(const ImageFile *file, const DecodeRequest *request, Bytes *storage, Pixels *out,
+    convoy_status (*decode)(const ImageFile *file, const DecodeRequest *request, Bytes *storage, Picture *out,
                             convoy_error *err);
+    convoy_status (*encode)(const Picture *in, int quality, Bytes *out, convoy_error *err);
 };
+/* One whose library this build lacks is all zeros. */
 extern const ImageCodec cvy_jpeg_codec, cvy_png_codec, cvy_webp_codec, cvy_bmp_codec;
 
 /* Both also know the formats that cannot be decoded, so that such files are reported rather than missed. */
@@ -54,26 +53,19 @@ bool cvy_image_has_signature(const uint8_t *data, int64_t size_bytes);
 /* Reads the header and enforces the pixel limit. `data` must outlive `file`. */
 convoy_status cvy_image_open(const uint8_t *data, int64_t size_bytes, ImageFile *file, convoy_error *err);
 /* Points `out` at room for `box` in `storage`. */
-convoy_status cvy_pixels_reserve(Bytes *storage, Box box, Pixels *out, convoy_error *err);
+static inline convoy_status cvy_pixels_reserve(Bytes *storage, Box box, Picture *out, convoy_error *err) {
+    if (!CVY_RESERVE(*storage, (int64_t)box.width * box.height * 3 + IMAGE_SLACK_BYTES))
+        return CVY_OUT_OF_MEMORY(err);
+    *out = (Picture){storage->items, box};
+    return CONVOY_OK;
+}
 
 /* The orientation in an EXIF block; 1 where it has none or is broken. */
 int cvy_exif_orientation(const uint8_t *data, int64_t size_bytes);
 /* Turns a whole picture upright. */
-convoy_status cvy_pixels_orient(const Pixels *in, int orientation, Bytes *storage, Pixels *out,
+convoy_status cvy_pixels_orient(const Picture *in, int orientation, Bytes *storage, Picture *out,
                                 convoy_error *err);
 
-/* Both replace the contents of `out`. */
-convoy_status cvy_jpeg_encode(const Pixels *in, int quality, Bytes *out, convoy_error *err);
-convoy_status cvy_png_encode(const Pixels *in, Bytes *out, convoy_error *err);
-
-/* An unsigned number of up to four bytes. */
-static inline uint32_t cvy_read_unsigned(const uint8_t *data, int size_bytes, bool big_endian) {
-    uint32_t value = 0;
-    for (int i = 0; i < size_bytes; i++)
-        value = value << 8 | data[big_endian ? i : size_bytes - 1 - i];
-    return value;
-}
-
-#define CVY_LACKS_LIBRARY(err, format, library)                                                              \
-    CVY_FAIL(err, CONVOY_ERROR_UNSUPPORTED,                                                                  \
-             format " needs " library ", which this build lacks; run `make deps` and `make`")
+/* As "JPEG" or "PNG". Replaces the contents of `out`. */
+convoy_status cvy_image_encode(const char *format, const Picture *in, int quality, Bytes *out,
+                               convoy_error *err);

@@ -8,6 +8,12 @@
 #include "base/sizes.h"
 #include "data/image/image.h"
 
+#ifdef CVY_HAVE_JPEG
+
+#include <jpeglib.h>
+
+#include <jerror.h>
+
 static bool is_frame_marker(int marker) {
     return marker >= 0xc0 && marker <= 0xcf && marker != 0xc4 && marker != 0xc8 && marker != 0xcc;
 }
@@ -37,12 +43,6 @@ static convoy_status read_header(ImageFile *file, convoy_error *err) {
     }
     return CVY_FAIL(err, CONVOY_ERROR_INPUT, "truncated JPEG: it ends inside its header");
 }
-
-#ifdef CVY_HAVE_JPEG
-
-#include <jpeglib.h>
-
-#include <jerror.h>
 
 /* Real progressive files have about ten scans, and each scan costs a pass over the whole picture. */
 enum { MAX_SCANS = 256 };
@@ -108,7 +108,7 @@ static void inks_to_rgb(const uint8_t *inks, uint8_t *rgb, int width) {
 }
 
 static convoy_status read_box(j_decompress_ptr info, const ImageFile *file, const DecodeRequest *request,
-                              Bytes *storage, Pixels *out, convoy_error *err) {
+                              Bytes *storage, Picture *out, convoy_error *err) {
     jpeg_mem_src(info, file->data, (unsigned long)file->size_bytes);
     jpeg_read_header(info, TRUE);
     if ((int)info->image_width != file->width || (int)info->image_height != file->height)
@@ -155,7 +155,7 @@ static convoy_status explain(const Failure *failure, convoy_error *err) {
     return CVY_FAIL(err, CONVOY_ERROR_INPUT, "damaged JPEG: %s", failure->message);
 }
 
-static convoy_status decode(const ImageFile *file, const DecodeRequest *request, Bytes *storage, Pixels *out,
+static convoy_status decode(const ImageFile *file, const DecodeRequest *request, Bytes *storage, Picture *out,
                             convoy_error *err) {
     Failure failure;
     struct jpeg_decompress_struct info = {.err = failure_init(&failure)};
@@ -196,7 +196,7 @@ static void end_output(j_compress_ptr info) {
     ((Destination *)info->dest)->bytes->count -= (int64_t)info->dest->free_in_buffer;
 }
 
-convoy_status cvy_jpeg_encode(const Pixels *in, int quality, Bytes *out, convoy_error *err) {
+static convoy_status encode(const Picture *in, int quality, Bytes *out, convoy_error *err) {
     Failure failure;
     struct jpeg_compress_struct info = {.err = failure_init(&failure)};
     Destination destination = {{.init_destination = begin_output,
@@ -227,19 +227,8 @@ convoy_status cvy_jpeg_encode(const Pixels *in, int quality, Bytes *out, convoy_
     return CONVOY_OK;
 }
 
+const ImageCodec cvy_jpeg_codec = {8, read_header, decode, encode};
+
 #else
-
-static convoy_status decode(const ImageFile *file, const DecodeRequest *request, Bytes *storage, Pixels *out,
-                            convoy_error *err) {
-    (void)file, (void)request, (void)storage, (void)out;
-    return CVY_LACKS_LIBRARY(err, "JPEG", "libjpeg-turbo");
-}
-
-convoy_status cvy_jpeg_encode(const Pixels *in, int quality, Bytes *out, convoy_error *err) {
-    (void)in, (void)quality, (void)out;
-    return CVY_LACKS_LIBRARY(err, "JPEG", "libjpeg-turbo");
-}
-
+const ImageCodec cvy_jpeg_codec = {0};
 #endif
-
-const ImageCodec cvy_jpeg_codec = {8, read_header, decode};

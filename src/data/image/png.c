@@ -4,6 +4,10 @@
 
 #include "data/image/image.h"
 
+#ifdef CVY_HAVE_PNG
+
+#include <png.h>
+
 static convoy_status read_header(ImageFile *file, convoy_error *err) {
     const uint8_t *data = file->data;
     if (file->size_bytes < 24 || memcmp(data + 12, "IHDR", 4) != 0)
@@ -19,14 +23,10 @@ static convoy_status read_header(ImageFile *file, convoy_error *err) {
     return CONVOY_OK;
 }
 
-#ifdef CVY_HAVE_PNG
-
-#include <png.h>
-
 typedef struct {
     const ImageFile *file;
     int64_t position;
-} Reader;
+} PngInput;
 
 static void escape(png_structp png, png_const_charp message) {
     cvy_error_set(png_get_error_ptr(png), CONVOY_ERROR_INPUT, "damaged PNG: %s", message);
@@ -38,7 +38,7 @@ static void ignore_warning(png_structp png, png_const_charp message) {
 }
 
 static void read_bytes(png_structp png, png_bytep to, size_t size_bytes) {
-    Reader *reader = png_get_io_ptr(png);
+    PngInput *reader = png_get_io_ptr(png);
     if ((int64_t)size_bytes > reader->file->size_bytes - reader->position)
         png_error(png, "it is truncated");
     memcpy(to, reader->file->data + reader->position, size_bytes);
@@ -46,7 +46,7 @@ static void read_bytes(png_structp png, png_bytep to, size_t size_bytes) {
 }
 
 static convoy_status read_rows(png_structp png, png_infop info, const ImageFile *file, Bytes *storage,
-                               Pixels *out, convoy_error *err) {
+                               Picture *out, convoy_error *err) {
     /* Text and colour profiles are not needed, and can unpack to any size. */
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
     png_read_info(png, info);
@@ -66,10 +66,10 @@ static convoy_status read_rows(png_structp png, png_infop info, const ImageFile 
     return CONVOY_OK;
 }
 
-static convoy_status decode(const ImageFile *file, const DecodeRequest *request, Bytes *storage, Pixels *out,
+static convoy_status decode(const ImageFile *file, const DecodeRequest *request, Bytes *storage, Picture *out,
                             convoy_error *err) {
     (void)request;
-    Reader reader = {file, 0};
+    PngInput reader = {file, 0};
     png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, err, escape, ignore_warning);
     png_infop info = png ? png_create_info_struct(png) : NULL;
     if (!info) {
@@ -86,7 +86,8 @@ static convoy_status decode(const ImageFile *file, const DecodeRequest *request,
     return status;
 }
 
-convoy_status cvy_png_encode(const Pixels *in, Bytes *out, convoy_error *err) {
+static convoy_status encode(const Picture *in, int quality, Bytes *out, convoy_error *err) {
+    (void)quality;
     png_image image = {.version = PNG_IMAGE_VERSION,
                        .width = (png_uint_32)in->box.width,
                        .height = (png_uint_32)in->box.height,
@@ -100,19 +101,8 @@ convoy_status cvy_png_encode(const Pixels *in, Bytes *out, convoy_error *err) {
     return CONVOY_OK;
 }
 
+const ImageCodec cvy_png_codec = {1, read_header, decode, encode};
+
 #else
-
-static convoy_status decode(const ImageFile *file, const DecodeRequest *request, Bytes *storage, Pixels *out,
-                            convoy_error *err) {
-    (void)file, (void)request, (void)storage, (void)out;
-    return CVY_LACKS_LIBRARY(err, "PNG", "libpng");
-}
-
-convoy_status cvy_png_encode(const Pixels *in, Bytes *out, convoy_error *err) {
-    (void)in, (void)out;
-    return CVY_LACKS_LIBRARY(err, "PNG", "libpng");
-}
-
+const ImageCodec cvy_png_codec = {0};
 #endif
-
-const ImageCodec cvy_png_codec = {1, read_header, decode};

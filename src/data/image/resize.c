@@ -96,7 +96,7 @@ convoy_status cvy_resizer_prepare(Resizer *resizer, const ResizeAxis *x, const R
     return CONVOY_OK;
 }
 
-void cvy_resizer_run(const Resizer *resizer, const Pixels *in, uint8_t *out) {
+void cvy_resizer_run(const Resizer *resizer, const Picture *in, uint8_t *out) {
     const Taps *columns = &resizer->columns, *rows = &resizer->rows;
     int64_t stride = between_stride(resizer), row_bytes = columns->spans.count * 3;
     for (int y = rows->begin; y < rows->end; y += ROW_GROUP) {

@@ -49,5 +49,5 @@ typedef struct {
 /* Sets up a resize, and gives the part of the source that it reads. */
 convoy_status cvy_resizer_prepare(Resizer *resizer, const ResizeAxis *x, const ResizeAxis *y, Box *needed,
                                   convoy_error *err);
-void cvy_resizer_run(const Resizer *resizer, const Pixels *in, uint8_t *out);
+void cvy_resizer_run(const Resizer *resizer, const Picture *in, uint8_t *out);
 void cvy_resizer_release(Resizer *resizer);

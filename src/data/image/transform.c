@@ -13,7 +13,7 @@ typedef struct {
     ResizeAxis x, y;
     int shrink;
     bool verify;
-} View;
+} Framing;
 
 void convoy_transform_init(convoy_transform *transform) {
     *transform = (convoy_transform){.image_size = 224, .crop_fraction = 0.875};
@@ -87,11 +87,11 @@ static ResizeAxis centred_axis(int length, int resized, int count) {
                         .end = length};
 }
 
-static View centred_view(int width, int height, int side, int size) {
+static Framing centred_view(int width, int height, int side, int size) {
     int shorter = (int)cvy_min(width, height);
-    return (View){centred_axis(width, resized_length(width, shorter, side), size),
-                  centred_axis(height, resized_length(height, shorter, side), size), .shrink = 1,
-                  .verify = true};
+    return (Framing){centred_axis(width, resized_length(width, shorter, side), size),
+                     centred_axis(height, resized_length(height, shorter, side), size), .shrink = 1,
+                     .verify = true};
 }
 
 static ResizeAxis cropped_axis(int begin, int length, int shrink, int size) {
@@ -103,24 +103,24 @@ static ResizeAxis cropped_axis(int begin, int length, int shrink, int size) {
 }
 
 /* The decoder shrinks only as far as leaves a source pixel for every output pixel. */
-static View cropped_view(Box crop, int size, int max_shrink) {
+static Framing cropped_view(Box crop, int size, int max_shrink) {
     int shrink = 1;
     while (shrink < max_shrink && cvy_min(crop.width, crop.height) >= (int64_t)size * shrink * 2)
         shrink *= 2;
-    return (View){cropped_axis(crop.left, crop.width, shrink, size),
-                  cropped_axis(crop.top, crop.height, shrink, size), .shrink = shrink};
+    return (Framing){cropped_axis(crop.left, crop.width, shrink, size),
+                     cropped_axis(crop.top, crop.height, shrink, size), .shrink = shrink};
 }
 
-static convoy_status render(const ImageFile *file, int orientation, const View *view,
+static convoy_status render(const ImageFile *file, int orientation, const Framing *view,
                             ImageWorkspace *workspace, uint8_t *out, convoy_error *err) {
     DecodeRequest request = {.shrink = view->shrink, .verify = view->verify};
     CVY_TRY(cvy_resizer_prepare(&workspace->resizer, &view->x, &view->y, &request.box, err));
     if (orientation != 1)
         request.box = (Box){0, 0, (int)cvy_ceil_div(file->width, view->shrink),
                             (int)cvy_ceil_div(file->height, view->shrink)};
-    Pixels stored;
+    Picture stored;
     CVY_TRY(file->codec->decode(file, &request, &workspace->decoded, &stored, err));
-    Pixels upright = stored;
+    Picture upright = stored;
     if (orientation != 1)
         CVY_TRY(cvy_pixels_orient(&stored, orientation, &workspace->upright, &upright, err));
     cvy_resizer_run(&workspace->resizer, &upright, out);
@@ -156,13 +156,13 @@ convoy_status cvy_transform_apply(const convoy_transform *transform, const Image
     convoy_augment augment = random ? transform->augment : CONVOY_AUGMENT_NONE;
     /* The small addend keeps a quotient that should be whole from rounding down. */
     int side = augment == CONVOY_AUGMENT_SMALL ? size : (int)(size / transform->crop_fraction + 1e-6);
-    View view = augment == CONVOY_AUGMENT_IMAGENET
-                    ? cropped_view(cvy_random_crop(width, height, random), size, file->codec->max_shrink)
-                    : centred_view(width, height, side, size);
+    Framing view = augment == CONVOY_AUGMENT_IMAGENET
+                       ? cropped_view(cvy_random_crop(width, height, random), size, file->codec->max_shrink)
+                       : centred_view(width, height, side, size);
     view.x.reversed = augment != CONVOY_AUGMENT_NONE && cvy_random_below(random, 2);
 
     if (augment == CONVOY_AUGMENT_SMALL) {
-        Pixels unshifted;
+        Picture unshifted;
         CVY_TRY(cvy_pixels_reserve(&workspace->unshifted, (Box){0, 0, size, size}, &unshifted, err));
         CVY_TRY(render(file, orientation, &view, workspace, unshifted.data, err));
         shift_randomly(transform, unshifted.data, random, out);
@@ -175,11 +175,11 @@ convoy_status cvy_transform_apply(const convoy_transform *transform, const Image
 }
 
 convoy_status cvy_transform_shrink(const ImageFile *file, int side, ImageWorkspace *workspace, Bytes *storage,
-                                   Pixels *out, convoy_error *err) {
+                                   Picture *out, convoy_error *err) {
     int shorter = (int)cvy_min(file->width, file->height);
     Box box = {0, 0, resized_length(file->width, shorter, side), resized_length(file->height, shorter, side)};
-    View view = {centred_axis(file->width, box.width, box.width),
-                 centred_axis(file->height, box.height, box.height), .shrink = 1, .verify = true};
+    Framing view = {centred_axis(file->width, box.width, box.width),
+                    centred_axis(file->height, box.height, box.height), .shrink = 1, .verify = true};
     CVY_TRY(cvy_pixels_reserve(storage, box, out, err));
     return render(file, 1, &view, workspace, out->data, err);
 }

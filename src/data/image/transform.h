@@ -20,6 +20,6 @@ convoy_status cvy_transform_apply(const convoy_transform *transform, const Image
                                   ImageWorkspace *workspace, uint8_t *out, convoy_error *err);
 /* The whole picture, resized into `storage` so that its shorter side is `side`. */
 convoy_status cvy_transform_shrink(const ImageFile *file, int side, ImageWorkspace *workspace, Bytes *storage,
-                                   Pixels *out, convoy_error *err);
+                                   Picture *out, convoy_error *err);
 /* torchvision's RandomResizedCrop with its default ranges. */
 Box cvy_random_crop(int width, int height, Random *random);

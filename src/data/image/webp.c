@@ -25,7 +25,7 @@ static convoy_status read_header(ImageFile *file, convoy_error *err) {
     return CONVOY_OK;
 }
 
-static convoy_status decode(const ImageFile *file, const DecodeRequest *request, Bytes *storage, Pixels *out,
+static convoy_status decode(const ImageFile *file, const DecodeRequest *request, Bytes *storage, Picture *out,
                             convoy_error *err) {
     (void)request;
     CVY_TRY(cvy_pixels_reserve(storage, (Box){0, 0, file->width, file->height}, out, err));
@@ -39,12 +39,5 @@ static convoy_status decode(const ImageFile *file, const DecodeRequest *request,
 const ImageCodec cvy_webp_codec = {1, read_header, decode};
 
 #else
-
-static convoy_status read_header(ImageFile *file, convoy_error *err) {
-    (void)file;
-    return CVY_LACKS_LIBRARY(err, "WebP", "libwebp");
-}
-
-const ImageCodec cvy_webp_codec = {1, read_header, NULL};
-
+const ImageCodec cvy_webp_codec = {0};
 #endif

@@ -18,16 +18,16 @@ typedef struct {
 
 typedef struct {
     WireTensor images, labels;
-} Message;
+} WireBatch;
 
 /* Tells the format by the first byte. After success each tensor's data lies in the message and matches its
  * shape. Nothing is allocated. */
-convoy_status cvy_message_parse(const void *data, int64_t size_bytes, Message *message, convoy_error *err);
+convoy_status cvy_message_parse(const void *data, int64_t size_bytes, WireBatch *message, convoy_error *err);
 
 /* Checks for uint8 or float32 NHWC images of that size, and one whole-number label for each. */
-convoy_status cvy_message_check(const Message *message, int image_size, convoy_error *err);
+convoy_status cvy_message_check(const WireBatch *message, int image_size, convoy_error *err);
 /* Copies out the labels of a checked message. One outside 0 to classes - 1 is an error. */
-convoy_status cvy_message_labels(const Message *message, int classes, int32_t *labels, convoy_error *err);
+convoy_status cvy_message_labels(const WireBatch *message, int classes, int32_t *labels, convoy_error *err);
 
 /* The caller frees *data. With `bgr`, red and blue change places. */
 convoy_status cvy_message_encode(const convoy_batch *batch, convoy_wire_format format, bool bgr,

@@ -25,7 +25,7 @@ static TensorText describe(const WireTensor *tensor) {
     return out;
 }
 
-convoy_status cvy_message_check(const Message *message, int image_size, convoy_error *err) {
+convoy_status cvy_message_check(const WireBatch *message, int image_size, convoy_error *err) {
     const WireTensor *images = &message->images, *labels = &message->labels;
     if (!(images->kind == 'u' && images->item_bytes == 1) &&
         !(images->kind == 'f' && images->item_bytes == 4 && !images->big_endian))
@@ -48,7 +48,7 @@ convoy_status cvy_message_check(const Message *message, int image_size, convoy_e
     return CONVOY_OK;
 }
 
-convoy_status cvy_message_labels(const Message *message, int classes, int32_t *labels, convoy_error *err) {
+convoy_status cvy_message_labels(const WireBatch *message, int classes, int32_t *labels, convoy_error *err) {
     const WireTensor *tensor = &message->labels;
     for (int64_t row = 0; row < tensor->dims[0]; row++) {
         int64_t label = cvy_wire_integer(tensor->data + row * tensor->item_bytes, tensor->item_bytes,

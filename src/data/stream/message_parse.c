@@ -8,9 +8,9 @@
 typedef struct {
     const uint8_t *next, *end;
     bool ended;
-} Reader;
+} WireReader;
 
-static const uint8_t *take_bytes(Reader *reader, int64_t count) {
+static const uint8_t *take_bytes(WireReader *reader, int64_t count) {
     reader->ended |= count < 0 || count > reader->end - reader->next;
     if (reader->ended)
         return NULL;
@@ -18,12 +18,12 @@ static const uint8_t *take_bytes(Reader *reader, int64_t count) {
     return reader->next - count;
 }
 
-static int64_t take_number(Reader *reader, int width, bool big_endian, bool is_signed) {
+static int64_t take_number(WireReader *reader, int width, bool big_endian, bool is_signed) {
     const uint8_t *bytes = take_bytes(reader, width);
     return bytes ? cvy_wire_integer(bytes, width, big_endian, is_signed) : 0;
 }
 
-static convoy_status malformed(const Reader *reader, const char *format, const char *problem,
+static convoy_status malformed(const WireReader *reader, const char *format, const char *problem,
                                convoy_error *err) {
     return CVY_FAIL(err, CONVOY_ERROR_INPUT, "malformed %s message: %s; check the producer", format,
                     reader->ended ? "it is cut short" : problem);
@@ -49,7 +49,7 @@ static convoy_status check_size(const WireTensor *tensor, const char *name, conv
     return CONVOY_OK;
 }
 
-static convoy_status take_zmq_ops_tensor(Reader *reader, WireTensor *tensor, convoy_error *err) {
+static convoy_status take_zmq_ops_tensor(WireReader *reader, WireTensor *tensor, convoy_error *err) {
     /* Indexed by TensorFlow's DataType. */
     static const struct {
         char kind, item_bytes;
@@ -79,7 +79,7 @@ typedef struct {
     const uint8_t *bytes;
 } Packed;
 
-static Packed take_packed(Reader *reader) {
+static Packed take_packed(WireReader *reader) {
     int tag = (int)take_number(reader, 1, true, false);
     Packed value = {PACKED_OTHER};
     if (tag < 0x80 || tag >= 0xe0)
@@ -124,7 +124,7 @@ static bool read_type(Packed text, WireTensor *tensor) {
     return true;
 }
 
-static bool take_shape(Reader *reader, Packed list, WireTensor *tensor) {
+static bool take_shape(WireReader *reader, Packed list, WireTensor *tensor) {
     if (list.type != PACKED_ARRAY || list.number > WIRE_MAX_RANK)
         return false;
     for (tensor->rank = 0; tensor->rank < list.number; tensor->rank++) {
@@ -136,7 +136,7 @@ static bool take_shape(Reader *reader, Packed list, WireTensor *tensor) {
     return true;
 }
 
-static convoy_status take_msgpack_tensor(Reader *reader, WireTensor *tensor, convoy_error *err) {
+static convoy_status take_msgpack_tensor(WireReader *reader, WireTensor *tensor, convoy_error *err) {
     *tensor = (WireTensor){0};
     Packed map = take_packed(reader);
     const char *problem =
@@ -161,7 +161,7 @@ static convoy_status take_msgpack_tensor(Reader *reader, WireTensor *tensor, con
     return problem ? malformed(reader, "msgpack", problem, err) : CONVOY_OK;
 }
 
-convoy_status cvy_message_parse(const void *data, int64_t size_bytes, Message *message, convoy_error *err) {
+convoy_status cvy_message_parse(const void *data, int64_t size_bytes, WireBatch *message, convoy_error *err) {
     const uint8_t *bytes = data;
     if (size_bytes == 0)
         return CVY_FAIL(err, CONVOY_ERROR_INPUT, "it is empty; send one batch in each message");
@@ -169,11 +169,11 @@ convoy_status cvy_message_parse(const void *data, int64_t size_bytes, Message *m
         return CVY_FAIL(err, CONVOY_ERROR_INPUT,
                         "it is a Python pickle, which convoy does not load; start the producer with "
                         "TENSORPACK_SERIALIZE=msgpack");
-    Reader reader = {bytes, bytes + size_bytes};
+    WireReader reader = {bytes, bytes + size_bytes};
     Packed list = take_packed(&reader);
     bool is_msgpack = list.type == PACKED_ARRAY;
     if (!is_msgpack)
-        reader = (Reader){bytes, bytes + size_bytes};
+        reader = (WireReader){bytes, bytes + size_bytes};
     int64_t count = is_msgpack ? list.number : take_number(&reader, 4, false, false);
     if (!is_msgpack && (reader.ended || count > UINT8_MAX))
         return CVY_FAIL(

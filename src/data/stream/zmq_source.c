@@ -13,12 +13,12 @@ typedef struct {
     BufferedSource buffered;
     Socket *socket;
     char endpoint[512];
-    Message message;
+    WireBatch message;
     int64_t message_count;
     bool message_is_unused;
 } ZmqSource;
 
-static convoy_pixel_type pixel_type_of(const Message *message) {
+static convoy_pixel_type pixel_type_of(const WireBatch *message) {
     return message->images.kind == 'f' ? CONVOY_PIXELS_FLOAT32 : CONVOY_PIXELS_UINT8;
 }
 

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "data/inflate.h"
-#include "data/val_labels.h"
+#include "data/index/val_labels.h"
+#include "io/inflate.h"
 
 enum { HEADER_BYTES = 128, MAX_UNPACKED_BYTES = 64 << 20, STRUCT_CLASS = 2 };
 enum { TYPE_SINGLE = 7, TYPE_DOUBLE = 9, TYPE_MATRIX = 14, TYPE_COMPRESSED = 15, TYPE_COUNT = 19 };

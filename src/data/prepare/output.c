@@ -1,4 +1,4 @@
-#include "data/output.h"
+#include "data/prepare/output.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,6 +10,7 @@
 
 #include "base/sizes.h"
 #include "io/file.h"
+#include "io/tar.h"
 
 #define TOP_FOLDER "imagenet/"
 #define JOURNAL_HEADING "convoy-progress 1 "

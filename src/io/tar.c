@@ -1,4 +1,4 @@
-#include "data/tar.h"
+#include "io/tar.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -10,8 +10,8 @@
 typedef struct {
     char name[100], mode[8], owner[8], group[8], size[12], time[12], checksum[8], type, target[100], magic[6],
         version[2], owner_name[32], group_name[32], device[16], prefix[155], padding[12];
-} Header;
-_Static_assert(sizeof(Header) == TAR_BLOCK_BYTES, "a header is one block");
+} TarHeader;
+_Static_assert(sizeof(TarHeader) == TAR_BLOCK_BYTES, "a header is one block");
 
 enum {
     MAX_RECORDS_BYTES = 1 << 24,
@@ -44,12 +44,12 @@ static int64_t checksum(const uint8_t *block) {
     for (int i = 0; i < TAR_BLOCK_BYTES; i++)
         sum += block[i];
     for (int i = 0; i < 8; i++)
-        sum -= block[offsetof(Header, checksum) + i];
+        sum -= block[offsetof(TarHeader, checksum) + i];
     return sum;
 }
 
 bool cvy_tar_is_header(const uint8_t block[TAR_BLOCK_BYTES]) {
-    return parse_number((const char *)block + offsetof(Header, checksum), 8) == checksum(block);
+    return parse_number((const char *)block + offsetof(TarHeader, checksum), 8) == checksum(block);
 }
 
 static bool is_zero(const uint8_t *data, int64_t size_bytes) {
@@ -163,7 +163,7 @@ static convoy_status read_extension(TarReader *reader, char type, int64_t size_b
 }
 
 /* Steps over end markers, since archives may have been joined with cat. */
-static convoy_status find_header(TarReader *reader, Header *header, bool *found, convoy_error *err) {
+static convoy_status find_header(TarReader *reader, TarHeader *header, bool *found, convoy_error *err) {
     *found = false;
     for (int64_t began = reader->position; reader->position < reader->end;
          reader->position += TAR_BLOCK_BYTES) {
@@ -198,7 +198,7 @@ static MemberKind kind_of(char type, const char *name) {
 }
 
 /* Fills in whatever no extended header gave. */
-static void apply_header(const Header *header, int64_t size_bytes, TarMember *member) {
+static void apply_header(const TarHeader *header, int64_t size_bytes, TarMember *member) {
     if (!member->name[0]) {
         /* GNU archives, whose magic ends in a space, keep other things where the prefix would be. */
         bool has_prefix = memcmp(header->magic, "ustar", 6) == 0 && header->prefix[0];
@@ -221,7 +221,7 @@ convoy_status cvy_tar_next(TarReader *reader, TarMember *member, convoy_error *e
     member->kind = MEMBER_END;
     member->size_bytes = -1;
     member->name[0] = member->target[0] = 0;
-    Header header;
+    TarHeader header;
     int64_t size_bytes;
     for (;;) {
         bool found;
@@ -254,7 +254,7 @@ convoy_status cvy_tar_next(TarReader *reader, TarMember *member, convoy_error *e
 }
 
 static void write_block(const char *name, char type, int64_t size_bytes, uint8_t *out) {
-    Header header = {
+    TarHeader header = {
         .owner = "0000000", .group = "0000000", .type = type, .magic = "ustar", .version = {'0', '0'}};
     memcpy(header.name, name, strnlen(name, sizeof header.name));
     snprintf(header.mode, sizeof header.mode, "%07o", type == '5' ? 0755 : 0644);
@@ -267,7 +267,7 @@ static void write_block(const char *name, char type, int64_t size_bytes, uint8_t
 
 int64_t cvy_tar_write_header(const char *name, int64_t size_bytes, uint8_t out[TAR_HEADER_MAX_BYTES]) {
     int64_t length = (int64_t)strnlen(name, TAR_NAME_BYTES - 1), written = 0;
-    if (length > (int64_t)sizeof((Header *)0)->name) {
+    if (length > (int64_t)sizeof((TarHeader *)0)->name) {
         written = TAR_BLOCK_BYTES + cvy_round_up(length + 1, TAR_BLOCK_BYTES);
         memset(out, 0, (size_t)written);
         write_block("././@LongLink", 'L', length + 1, out);

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "data/listing.h"
+#include "data/index/listing.h"
 
 typedef struct {
     const char *path;

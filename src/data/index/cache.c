@@ -1,4 +1,4 @@
-/* Listings kept in the user's cache folder, never beside the data. A file is a Header, then the stamps,
+/* Listings kept in the user's cache folder, never beside the data. A file is a CacheHeader, then the stamps,
  * paths, entries and names as they lie in memory. Whatever is wrong with one, the data is simply scanned
  * again. */
 #include <dirent.h>
@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "data/listing.h"
+#include "data/index/scan.h"
 #include "io/checksum.h"
 #include "io/file.h"
 
@@ -20,7 +20,7 @@ typedef struct {
     uint32_t version, checksum;
     uint32_t in_archives, numbered;
     int64_t part_bytes[PARTS];
-} Header;
+} CacheHeader;
 
 static bool cache_folder(char folder[PATH_MAX]) {
     const char *own = getenv("CONVOY_CACHE_DIR"), *common = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
@@ -38,7 +38,7 @@ static const char *cache_file(const char *folder, uint64_t key, char path[PATH_M
     return path;
 }
 
-static uint32_t checksum_of(Header header, void *const parts[PARTS]) {
+static uint32_t checksum_of(CacheHeader header, void *const parts[PARTS]) {
     header.checksum = 0;
     uint32_t crc = cvy_crc32c(0, &header, sizeof header);
     for (int i = 0; i < PARTS; i++)
@@ -46,7 +46,7 @@ static uint32_t checksum_of(Header header, void *const parts[PARTS]) {
     return crc;
 }
 
-static bool read_parts(int file, Header *header, void *parts[PARTS]) {
+static bool read_parts(int file, CacheHeader *header, void *parts[PARTS]) {
     struct stat status;
     if (fstat(file, &status) != 0 ||
         cvy_file_read_at(file, "", 0, header, sizeof *header, NULL) != CONVOY_OK ||
@@ -91,7 +91,7 @@ bool cvy_index_load(uint64_t key, Listing *listing) {
     int file = cache_folder(folder) ? open(cache_file(folder, key, path), O_RDONLY | O_CLOEXEC) : -1;
     if (file < 0)
         return false;
-    Header header = {0};
+    CacheHeader header = {0};
     void *parts[PARTS] = {0};
     bool whole = read_parts(file, &header, parts);
     Listing loaded = {.root = listing->root,
@@ -151,11 +151,12 @@ static void evict_oldest(const char *folder) {
 static convoy_status write_index(const char *path, const Listing *listing, convoy_error *err) {
     void *parts[PARTS] = {listing->stamps.items, listing->paths.items, listing->entries.items,
                           listing->names.items};
-    Header header = {.version = FORMAT_VERSION,
-                     .in_archives = listing->in_archives,
-                     .numbered = listing->numbered,
-                     .part_bytes = {listing->stamps.count * (int64_t)sizeof(Stamp), listing->paths.count,
-                                    listing->entries.count * (int64_t)sizeof(Entry), listing->names.count}};
+    CacheHeader header = {.version = FORMAT_VERSION,
+                          .in_archives = listing->in_archives,
+                          .numbered = listing->numbered,
+                          .part_bytes = {listing->stamps.count * (int64_t)sizeof(Stamp), listing->paths.count,
+                                         listing->entries.count * (int64_t)sizeof(Entry),
+                                         listing->names.count}};
     memcpy(header.magic, magic, sizeof magic);
     header.checksum = checksum_of(header, parts);
     AtomicFile file;

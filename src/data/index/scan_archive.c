@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/sizes.h"
-#include "data/listing.h"
+#include "data/index/scan.h"
 
 enum { MAX_LINK_HOPS = 8, MAX_LABEL_BYTES = 32 };
 

@@ -1,4 +1,4 @@
-#include "data/val_labels.h"
+#include "data/index/val_labels.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -7,7 +7,8 @@
 #include <unistd.h>
 
 #include "base/sizes.h"
-#include "data/inflate.h"
+#include "io/inflate.h"
+#include "io/tar.h"
 #include "io/text.h"
 
 #define GROUND_TRUTH "ILSVRC2012_validation_ground_truth.txt"

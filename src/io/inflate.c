@@ -1,4 +1,4 @@
-#include "data/inflate.h"
+#include "io/inflate.h"
 
 #include <stdlib.h>
 

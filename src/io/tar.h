@@ -1,7 +1,7 @@
 /* Reading the headers of ustar, GNU and PAX archives in place, and writing headers. */
 #pragma once
 
-#include "data/image/image.h"
+#include "io/bytes.h"
 
 enum {
     TAR_BLOCK_BYTES = 512,

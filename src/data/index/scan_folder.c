@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/sizes.h"
-#include "data/listing.h"
+#include "data/index/scan.h"
 
 enum { MAX_DEPTH = 64 };
 

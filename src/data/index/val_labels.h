@@ -1,7 +1,7 @@
 /* Labels for images that lie in no class folder. */
 #pragma once
 
-#include "data/dataset.h"
+#include "data/index/set.h"
 
 typedef struct {
     char *image; /* its name without folder or extension; NULL where row k is for the image numbered k + 1 */

@@ -1,4 +1,4 @@
-#include "data/export.h"
+#include "data/prepare/export.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 #include "base/sizes.h"
-#include "data/output.h"
+#include "data/prepare/output.h"
 
 enum { ROUND_ITEMS = 256, MAX_THREADS = 64, CHECKPOINT_SECONDS = 2 };
 

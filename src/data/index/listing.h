@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <sys/stat.h>
 
-#include "data/tar.h"
+#include "data/image/image.h"
 
 /* An entry's offset, where it has no contents. */
 enum { OFFSET_BROKEN_LINK = -1, OFFSET_SPARSE = -2, OFFSET_NO_LABEL = -3 };
@@ -42,10 +42,6 @@ typedef struct {
     } raw;
 } Listing;
 
-/* Lists a folder, a tar or a pattern of tars, through the cache. */
-convoy_status cvy_listing_open(const char *path, bool write_index, const convoy_logger *logger,
-                               Listing *listing, convoy_error *err);
-/* Also after a failed open. */
 void cvy_listing_release(Listing *listing);
 
 static inline const char *cvy_entry_name(const Listing *listing, const Entry *entry) {
@@ -82,20 +78,3 @@ bool cvy_is_hidden(const char *component);
 bool cvy_ends_with(const char *text, const char *suffix); /* in either case */
 /* "train" or "val" for an archive whose name says that it is one of them, else NULL. */
 const char *cvy_split_of_archive(const char *stem);
-
-/* Adds the images and folders below the root's subfolder `relative`. The paths of archives met go to
- * `archives`, if that is given. */
-convoy_status cvy_scan_folder(Listing *listing, const char *relative, Strings *archives,
-                              const convoy_logger *logger, convoy_error *err);
-/* Adds a tar's members. Their names go below `shard_name`, less its extension, unless they bring class
- * folders of their own; NULL leaves them as they are. */
-convoy_status cvy_scan_archive(Listing *listing, const char *relative, const char *shard_name,
-                               const convoy_logger *logger, convoy_error *err);
-/* The same for an open archive, whose stamp is the listing's last. */
-convoy_status cvy_scan_members(Listing *listing, TarReader *reader, const char *shard_name,
-                               const convoy_logger *logger, convoy_error *err);
-
-/* The index cache. Loading gives false, and adds nothing, unless a whole and current index is there. */
-bool cvy_index_load(uint64_t key, Listing *listing);
-void cvy_index_store(uint64_t key, const Listing *listing, int64_t scan_began_ns,
-                     const convoy_logger *logger);

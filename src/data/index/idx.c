@@ -1,4 +1,4 @@
-#include "data/idx.h"
+#include "data/index/idx.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/sizes.h"
-#include "data/inflate.h"
+#include "io/inflate.h"
 
 #define MAX_IDX_BYTES ((int64_t)8 << 30)
 enum { TYPE_UNSIGNED_BYTE = 8, LAST_TYPE = 14, MAX_SIDE = 4096 };
@@ -158,7 +158,7 @@ convoy_status cvy_idx_open(const char *path, const char *labels_path, Listing *l
     return status;
 }
 
-static convoy_status decode(const ImageFile *file, const DecodeRequest *request, Bytes *storage, Pixels *out,
+static convoy_status decode(const ImageFile *file, const DecodeRequest *request, Bytes *storage, Picture *out,
                             convoy_error *err) {
     (void)request;
     CVY_TRY(cvy_pixels_reserve(storage, (Box){0, 0, file->width, file->height}, out, err));

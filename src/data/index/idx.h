@@ -2,7 +2,7 @@
 #pragma once
 
 #include "convoy/data.h"
-#include "data/listing.h"
+#include "data/index/listing.h"
 
 typedef struct {
     int rank;

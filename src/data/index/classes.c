@@ -1,59 +1,14 @@
-/* Class names: lists of them, renumbering by them, and holding out a share of each class. */
+/* Renumbering classes by their names, and holding out a share of each class. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/sizes.h"
-#include "data/dataset.h"
-#include "data/permutation.h"
+#include "data/index/permutation.h"
+#include "data/index/set.h"
 #include "io/text.h"
 
 enum { UNKNOWN = -1, AMBIGUOUS = -2 };
-
-convoy_status cvy_class_names_add(ClassNames *names, const char *name, size_t length, convoy_error *err) {
-    char *copy = strndup(name, length);
-    if (copy && CVY_PUSH(*names, copy))
-        return CONVOY_OK;
-    free(copy);
-    return CVY_OUT_OF_MEMORY(err);
-}
-
-static int compare_names(const void *a, const void *b) {
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
-void cvy_class_names_sort(ClassNames *names) {
-    if (names->count > 1)
-        qsort(names->items, (size_t)names->count, sizeof(char *), compare_names);
-    int64_t kept = 0;
-    for (int64_t i = 0; i < names->count; i++)
-        if (kept > 0 && strcmp(names->items[kept - 1], names->items[i]) == 0)
-            free(names->items[i]);
-        else
-            names->items[kept++] = names->items[i];
-    names->count = kept;
-}
-
-int cvy_class_names_find(const ClassNames *names, const char *name, size_t length) {
-    for (int64_t low = 0, high = names->count; low < high;) {
-        int64_t middle = low + (high - low) / 2;
-        int order = strncmp(name, names->items[middle], length);
-        if (order == 0 && !names->items[middle][length])
-            return (int)middle;
-        if (order <= 0)
-            high = middle;
-        else
-            low = middle + 1;
-    }
-    return UNKNOWN;
-}
-
-void cvy_class_names_release(ClassNames *names) {
-    for (int64_t i = 0; i < names->count; i++)
-        free(names->items[i]);
-    free(names->items);
-    *names = (ClassNames){0};
-}
 
 static convoy_status copy_names(const char *const *names, int64_t count, ClassNames *copy,
                                 convoy_error *err) {
@@ -219,7 +174,8 @@ convoy_status convoy_dataset_hold_out(convoy_dataset *dataset, double fraction, 
     if (dataset->classes.count == 0)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "images without classes cannot be split by class");
     convoy_dataset *part;
-    CVY_TRY(cvy_dataset_create_sibling(dataset, &part, err));
+    CVY_TRY(cvy_dataset_create(dataset->store, &dataset->logger, &part, err));
+    part->format = dataset->format;
     ClassTally *tallies = calloc((size_t)dataset->classes.count, sizeof *tallies);
     convoy_status status =
         tallies ? move_share(dataset, fraction, seed, tallies, part, err) : CVY_OUT_OF_MEMORY(err);

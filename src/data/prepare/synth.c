@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/sizes.h"
-#include "data/export.h"
+#include "data/prepare/export.h"
 
 /* The quality and the grain together set the file size, which averages about 110 KB in ImageNet. */
 enum { QUALITY = 95, LEAST_GRAIN = 2, MOST_GRAIN = 26, WAVE_STEPS = 256, CLASS_STREAM = 2 };
@@ -32,7 +32,7 @@ static Box draw_size(Random *random) {
 }
 
 /* A class is a colour, and stripes of one direction and width. An image adds its own phase and grain. */
-static void paint(Random *of_class, Random *of_image, const Pixels *image) {
+static void paint(Random *of_class, Random *of_image, const Picture *image) {
     int wave[WAVE_STEPS][3];
     for (int channel = 0; channel < 3; channel++) {
         double mean = 80 + 96 * cvy_random_uniform(of_class) + 16 * (cvy_random_uniform(of_image) - 0.5);
@@ -58,11 +58,11 @@ static convoy_status produce(const ExportJob *job, convoy_split split, int64_t i
     uint64_t seed = ((const Synthesis *)job)->seed;
     Random of_image = cvy_random_stream(seed, split, (uint64_t)index);
     Random of_class = cvy_random_stream(seed, CLASS_STREAM, (uint64_t)label(job, split, index));
-    Pixels image;
+    Picture image;
     CVY_TRY(cvy_pixels_reserve(&workspace->decoded, draw_size(&of_image), &image, err));
     paint(&of_class, &of_image, &image);
     snprintf(item->file_name, sizeof item->file_name, "%08" PRId64 ".JPEG", index);
-    return cvy_jpeg_encode(&image, QUALITY, &item->contents, err);
+    return cvy_image_encode("JPEG", &image, QUALITY, &item->contents, err);
 }
 
 convoy_status convoy_data_synth(const convoy_synth_request *request, const convoy_export *target,

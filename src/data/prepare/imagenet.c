@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "data/export.h"
+#include "data/prepare/export.h"
 
 enum {
     ILSVRC_CLASSES = 1000,
@@ -27,12 +27,12 @@ static int label(const ExportJob *job, convoy_split split, int64_t index) {
 static convoy_status shrink(const Preparation *preparation, ImageWorkspace *workspace, Bytes *contents,
                             convoy_error *err) {
     ImageFile file;
-    Pixels small;
+    Picture small;
     CVY_TRY(cvy_image_open(contents->items, contents->count, &file, err));
     if (file.width <= preparation->shrink || file.height <= preparation->shrink)
         return CONVOY_OK;
     CVY_TRY(cvy_transform_shrink(&file, preparation->shrink, workspace, &workspace->upright, &small, err));
-    CVY_TRY(cvy_jpeg_encode(&small, preparation->quality, &workspace->file, err));
+    CVY_TRY(cvy_image_encode("JPEG", &small, preparation->quality, &workspace->file, err));
     Bytes original = *contents;
     *contents = workspace->file;
     workspace->file = original;

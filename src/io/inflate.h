@@ -1,7 +1,7 @@
 /* gzip and zlib streams in memory. */
 #pragma once
 
-#include "data/image/image.h"
+#include "io/bytes.h"
 
 static inline bool cvy_is_gzip(const uint8_t *data, int64_t size_bytes) {
     return size_bytes >= 2 && data[0] == 0x1f && data[1] == 0x8b;

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/sizes.h"
-#include "data/dataset.h"
-#include "data/val_labels.h"
+#include "data/index/set.h"
+#include "data/index/val_labels.h"
 
 /* A run of entries whose names all begin with the same `skip` bytes. */
 typedef struct {
