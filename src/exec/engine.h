@@ -35,6 +35,9 @@ int cvy_engine_first_replica(const Engine *engine);
  * which the caller has checked. It may be called while a step runs; a second call before the next step
  * replaces the first. Without a call, a step reuses the batch that is on the device. */
 convoy_status cvy_engine_feed(Engine *engine, const void *images, const int32_t *labels, convoy_error *err);
+/* Likewise for one of the fed sample inputs, after the images. */
+convoy_status cvy_engine_feed_samples(Engine *engine, SampleInput input, const void *values,
+                                      convoy_error *err);
 
 typedef struct {
     float rate;
@@ -42,6 +45,8 @@ typedef struct {
     int64_t update_number; /* from 1, not counting skipped steps: AdamW's t */
     bool requests_stop;
     float head_rate_factor; /* what the head multiplies the rate by; 0 for 1 */
+    uint64_t seed;          /* with the step, gives the samples' keys */
+    int64_t step;
 } StepControl;
 
 /* The same on all ranks. */
@@ -61,10 +66,7 @@ convoy_status cvy_engine_finish_step(Engine *engine, StepOutcome *outcome, convo
  * batch x local_replicas x classes scores. */
 convoy_status cvy_engine_evaluate(Engine *engine, float *scores, convoy_error *err);
 
-/* Which copy of a variable: its value, its optimizer state, or the last step's gradient (complete under
- * `replicated` and `horovod`, or on one replica). */
-typedef enum { SLOT_VALUE, SLOT_OPTIMIZER0, SLOT_OPTIMIZER1, SLOT_GRADIENT } VariableSlot;
-
+/* A gradient is the last step's, and complete under `replicated` and `horovod`, or on one replica. */
 bool cvy_engine_has_slot(const Engine *engine, int variable, VariableSlot slot);
 /* Whether a worker of this rank keeps the variable. */
 bool cvy_engine_holds(const Engine *engine, int variable);

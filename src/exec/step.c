@@ -3,34 +3,43 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/random.h"
 #include "exec/worker.h"
 
 static int local_replica(const Worker *worker) {
     return worker->replica - cvy_engine_first_replica(worker->engine);
 }
 
-static convoy_status stage_input(Worker *worker, const char *images, const int32_t *labels,
-                                 convoy_error *err) {
-    const WorkerPlan *plan = worker->plan;
-    const int64_t *bases = plan->arenas[SIDE_DEVICE].bases;
-    Device *device = cvy_worker_device(worker);
-    int64_t batch = worker->engine->request->batch, first = local_replica(worker) * batch;
-    char *staging = cvy_worker_region(worker, SIDE_DEVICE, REGION_STAGING, 0);
-    char *host = device->is_host ? staging : worker->pinned_input;
-    CVY_TRY(device->synchronize(device, LANE_COPY, err)); /* the last upload has left the pinned buffer */
-    memcpy(host, images + first * plan->image_bytes, (size_t)(batch * plan->image_bytes));
-    if (labels)
-        memcpy(host + (bases[REGION_LABELS] - bases[REGION_IMAGES]), labels + first,
-               (size_t)batch * sizeof *labels);
-    return device->copy(device, LANE_COPY, staging, host, plan->input_bytes, err);
+/* Stages `size_bytes` for each replica, which belong at `offset_bytes` in a region of its first stage. */
+static convoy_status stage_input(Engine *engine, Region region, int64_t offset_bytes, const char *values,
+                                 int64_t size_bytes, convoy_error *err) {
+    for (const Worker *worker = engine->workers; worker < engine->workers + engine->worker_count; worker++) {
+        if (worker->stage != 0)
+            continue;
+        const int64_t *bases = worker->plan->arenas[SIDE_DEVICE].bases;
+        int64_t at = bases[region] - bases[REGION_IMAGES] + offset_bytes;
+        Device *device = cvy_worker_device(worker);
+        char *staging = cvy_worker_region(worker, SIDE_DEVICE, REGION_STAGING, at);
+        char *host = device->is_host ? staging : worker->pinned_input + at;
+        if (region == REGION_IMAGES) /* the last batch has left the pinned buffer */
+            CVY_TRY(device->synchronize(device, LANE_COPY, err));
+        memcpy(host, values + local_replica(worker) * size_bytes, (size_t)size_bytes);
+        CVY_TRY(device->copy(device, LANE_COPY, staging, host, size_bytes, err));
+    }
+    engine->has_staged_input = true;
+    return CONVOY_OK;
+}
+
+convoy_status cvy_engine_feed_samples(Engine *engine, SampleInput input, const void *values,
+                                      convoy_error *err) {
+    return stage_input(engine, REGION_SAMPLES, cvy_sample_bytes(engine->request, input), values,
+                       cvy_sample_bytes(engine->request, 1), err);
 }
 
 convoy_status cvy_engine_feed(Engine *engine, const void *images, const int32_t *labels, convoy_error *err) {
-    for (int i = 0; i < engine->worker_count; i++)
-        if (engine->workers[i].stage == 0)
-            CVY_TRY(stage_input(&engine->workers[i], images, labels, err));
-    engine->has_staged_input = true;
-    return CONVOY_OK;
+    CVY_TRY(stage_input(engine, REGION_IMAGES, 0, images,
+                        engine->request->batch * engine->workers[0].plan->image_bytes, err));
+    return labels ? cvy_engine_feed_samples(engine, SAMPLE_LABEL, labels, err) : CONVOY_OK;
 }
 
 /* On the caller's thread, so that the next feed cannot overtake it. The step reads a fixed address, which
@@ -54,6 +63,7 @@ static convoy_status take_staged_input(Engine *engine, convoy_error *err) {
 static convoy_status train(Worker *worker, convoy_error *err) {
     Device *device = cvy_worker_device(worker);
     Fabric *fabric = worker->engine->fabric;
+    const PlanRequest *request = worker->engine->request;
     Mailbox *mailbox = worker->mailbox;
     char *summary = cvy_worker_region(worker, SIDE_DEVICE, REGION_SUMMARY, 0);
     int64_t start_ns = cvy_now_ns(), earlier_communication_ns = worker->times.communication_ns;
@@ -61,6 +71,10 @@ static convoy_status train(Worker *worker, convoy_error *err) {
                          mailbox->control, sizeof mailbox->control, err));
     CVY_TRY(device->copy(device, LANE_COMPUTE, summary, mailbox->initial_summary,
                          worker->plan->summary_count * (int64_t)sizeof(float), err));
+    CVY_TRY(device->copy(
+        device, LANE_COMPUTE,
+        cvy_worker_region(worker, SIDE_DEVICE, REGION_SAMPLES, cvy_sample_bytes(request, SAMPLE_KEY)),
+        worker->keys, cvy_sample_bytes(request, 1), err));
     CVY_TRY(cvy_worker_run_list(worker, LIST_TRAIN, err));
     CVY_TRY(device->copy(device, LANE_COMPUTE, mailbox->outcome, summary, sizeof mailbox->outcome, err));
     CVY_TRY(fabric->drain(fabric, worker->number, err));
@@ -85,9 +99,13 @@ void cvy_engine_start_step(Engine *engine, const StepControl *control) {
     float *of_head = memcpy(values + CONTROL_COUNT, values, CONTROL_COUNT * sizeof *values);
     if (control->head_rate_factor != 0)
         of_head[CONTROL_RATE] *= control->head_rate_factor;
-    for (int i = 0; i < engine->worker_count; i++) {
-        memcpy(engine->workers[i].mailbox->control, values, sizeof values);
-        engine->workers[i].mailbox->initial_summary[SUMMARY_STOP] = control->requests_stop;
+    for (Worker *worker = engine->workers; worker < engine->workers + engine->worker_count; worker++) {
+        memcpy(worker->mailbox->control, values, sizeof values);
+        worker->mailbox->initial_summary[SUMMARY_STOP] = control->requests_stop;
+        for (int i = 0; i < engine->request->batch; i++) {
+            int64_t key[] = {control->step, (int64_t)worker->replica * engine->request->batch + i};
+            worker->keys[i] = (uint32_t)cvy_hash(control->seed, key, sizeof key);
+        }
     }
     convoy_error err;
     if (take_staged_input(engine, &err) != CONVOY_OK)

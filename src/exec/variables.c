@@ -14,12 +14,12 @@ typedef struct {
     const Stage *stage;
     int32_t filter_block;
     Region region;
-    Range range;     /* in the region's floats */
+    bool is_divided;
+    Interval range;  /* in the region's floats */
     int64_t filters; /* that the range holds */
 } Location;
 
 static Location locate(const Engine *engine, int index, VariableSlot slot) {
-    static const Region regions[] = {REGION_WEIGHTS, REGION_OPTIMIZER0, REGION_OPTIMIZER1, REGION_GRADIENTS};
     const Variable *variable = cvy_model_variable(engine->request->model, index);
     const Stage *stage = engine->config.plan->stages;
     while (index >= stage->state.end_variable)
@@ -30,21 +30,17 @@ static Location locate(const Engine *engine, int index, VariableSlot slot) {
     return (Location){variable,
                       stage,
                       placement->filter_block,
-                      cvy_variable_is_parameter(variable) ? regions[slot] : REGION_RUNNING,
+                      cvy_variable_is_parameter(variable) ? REGION_WEIGHTS + slot : REGION_RUNNING,
+                      cvy_slot_is_divided(slot),
                       {begin, begin + variable->count},
                       variable->shape[0]};
-}
-
-static bool is_optimizer_state(Region region) {
-    return region == REGION_OPTIMIZER0 || region == REGION_OPTIMIZER1;
 }
 
 bool cvy_engine_has_slot(const Engine *engine, int variable, VariableSlot slot) {
     if (slot == SLOT_VALUE)
         return true;
     return cvy_state_placement(&locate(engine, variable, slot).stage->state, variable)->is_trained &&
-           (slot == SLOT_GRADIENT ||
-            (int)slot - SLOT_OPTIMIZER0 < cvy_optimizer_slots(&engine->request->optimizer));
+           cvy_slot_is_kept(engine->request, slot);
 }
 
 bool cvy_engine_holds(const Engine *engine, int variable) {
@@ -70,11 +66,11 @@ static void reorder(const Location *at, const float *from, float *to, bool store
     }
 }
 
-static Range intersect(Range a, Range b) {
-    return (Range){cvy_max(a.begin, b.begin), cvy_min(a.end, b.end)};
+static Interval intersect(Interval a, Interval b) {
+    return (Interval){cvy_max(a.begin, b.begin), cvy_min(a.end, b.end)};
 }
 
-static convoy_status copy_piece(const Worker *worker, Side side, const Location *at, Range piece,
+static convoy_status copy_piece(const Worker *worker, Side side, const Location *at, Interval piece,
                                 float *stored, bool writes, convoy_error *err) {
     if (piece.begin >= piece.end)
         return CONVOY_OK;
@@ -87,11 +83,10 @@ static convoy_status copy_piece(const Worker *worker, Side side, const Location 
 static convoy_status write_to_worker(const Worker *worker, const Location *at, float *stored,
                                      convoy_error *err) {
     const WorkerPlan *plan = worker->plan;
-    if (is_optimizer_state(at->region) || (at->region == REGION_WEIGHTS && plan->update_side == SIDE_HOST))
+    if (at->is_divided || (at->region == REGION_WEIGHTS && plan->update_side == SIDE_HOST))
         CVY_TRY(copy_piece(worker, plan->update_side, at, intersect(at->range, plan->applied), stored, true,
                            err));
-    return is_optimizer_state(at->region) ? CONVOY_OK
-                                          : copy_piece(worker, SIDE_DEVICE, at, at->range, stored, true, err);
+    return at->is_divided ? CONVOY_OK : copy_piece(worker, SIDE_DEVICE, at, at->range, stored, true, err);
 }
 
 /* `offset` is where the slab begins in the variable's values. */
@@ -134,16 +129,15 @@ convoy_status cvy_engine_write(Engine *engine, int variable, VariableSlot slot, 
 }
 
 /* One replica's part goes from its rank to all. */
-static convoy_status read_piece(Engine *engine, const Location *at, int replica, Range piece, float *stored,
-                                convoy_error *err) {
+static convoy_status read_piece(Engine *engine, const Location *at, int replica, Interval piece,
+                                float *stored, convoy_error *err) {
     int number = replica * engine->request->stages + at->stage->index;
     if (piece.begin >= piece.end)
         return CONVOY_OK;
     for (const Worker *worker = engine->workers; worker < engine->workers + engine->worker_count; worker++)
         if (worker->number == number)
-            CVY_TRY(copy_piece(worker,
-                               is_optimizer_state(at->region) ? worker->plan->update_side : SIDE_DEVICE, at,
-                               piece, stored, false, err));
+            CVY_TRY(copy_piece(worker, at->is_divided ? worker->plan->update_side : SIDE_DEVICE, at, piece,
+                               stored, false, err));
     return cvy_world_broadcast(engine->config.world, stored + (piece.begin - at->range.begin),
                                (piece.end - piece.begin) * (int64_t)sizeof(float),
                                engine->rank_of_worker[number], err);
@@ -154,7 +148,7 @@ static convoy_status read_slab(Engine *engine, const Location *slab, int64_t off
     bool is_value = slab->region == REGION_WEIGHTS || slab->region == REGION_RUNNING;
     bool is_divided = !is_value && cvy_strategy(engine->request->strategy)->updates_own_share;
     for (int replica = 0; replica < (is_divided ? engine->request->replicas : 1); replica++) {
-        Range held = is_divided ? cvy_state_share(&slab->stage->state, replica) : slab->range;
+        Interval held = is_divided ? cvy_state_share(&slab->stage->state, replica) : slab->range;
         CVY_TRY(read_piece(engine, slab, replica, intersect(slab->range, held), stored, err));
     }
     reorder(slab, stored, *(float *const *)values_pointer + offset, false);

@@ -6,7 +6,8 @@
 enum { TRACE_CAPACITY = 1 << 18 };
 
 static int64_t mailbox_bytes(const WorkerPlan *plan) {
-    return (int64_t)sizeof(Mailbox) + plan->summary_count * (int64_t)sizeof(float);
+    return (int64_t)sizeof(Mailbox) + plan->summary_count * (int64_t)sizeof(float) +
+           cvy_sample_bytes(&plan->setup->request, 1);
 }
 
 convoy_status cvy_worker_copy(const Worker *worker, Side side, void *to, const void *from, int64_t size_bytes,
@@ -51,6 +52,7 @@ static convoy_status allocate_host_parts(Worker *worker, convoy_error *err) {
     Device *device = cvy_worker_device(worker);
     CVY_TRY(
         device->allocate(device, MEMORY_PINNED_HOST, mailbox_bytes(plan), (void **)&worker->mailbox, err));
+    worker->keys = (uint32_t *)(worker->mailbox->initial_summary + plan->summary_count);
     if (!device->is_host && plan->input_bytes > 0)
         CVY_TRY(device->allocate(device, MEMORY_PINNED_HOST, plan->input_bytes,
                                  (void **)&worker->pinned_input, err));

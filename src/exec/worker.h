@@ -57,6 +57,7 @@ struct Worker {
     Span *spans[LIST_COUNT]; /* by first instruction */
     int64_t runs[LIST_COUNT];
     Mailbox *mailbox;
+    uint32_t *keys;     /* of its samples; at the end of the mailbox */
     char *pinned_input; /* where the device is not the host */
 
     EngineTimes times;

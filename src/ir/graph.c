@@ -31,6 +31,12 @@ TensorId cvy_graph_add_tensor(Graph *graph, Tensor tensor) {
     return 0;
 }
 
+TensorId cvy_graph_add_sample_input(Graph *graph, SampleInput input, int64_t images) {
+    static const DType types[SAMPLE_INPUT_COUNT] = {[SAMPLE_LABEL] = DTYPE_I32, [SAMPLE_KEY] = DTYPE_I32};
+    return cvy_graph_add_tensor(graph, (Tensor){types[input], images, 1, 1, 1, .is_batched = true,
+                                                .region = REGION_SAMPLES, .variable = input});
+}
+
 void cvy_graph_add_node(Graph *graph, Node node) {
     if (!CVY_PUSH(graph->nodes, node))
         graph->out_of_memory = true;

@@ -4,6 +4,7 @@
 #include "base/array.h"
 #include "base/dtype.h"
 #include "ir/node.h"
+#include "ir/variable.h"
 
 /* Tensors are numbered from 1, so that a zeroed node has no operands. */
 typedef int32_t TensorId;
@@ -18,25 +19,30 @@ typedef enum {
     REGION_OUTPUT_GRAD,
     REGION_INPUT_GRAD,
     REGION_IMAGES, /* these three hold the whole batch, and a chunk binds its part */
-    REGION_LABELS,
+    REGION_SAMPLES,
     REGION_SCORES,
     /* Fixed for a worker's life. */
-    REGION_WEIGHTS,
-    REGION_GRADIENTS,
-    REGION_OPTIMIZER0,
-    REGION_OPTIMIZER1,
-    REGION_COMPRESSED,
+    REGION_WEIGHTS, /* slot s of the parameters is REGION_WEIGHTS + s */
+    REGION_GRADIENTS = REGION_WEIGHTS + SLOT_GRADIENT,
+    REGION_COMPRESSED = REGION_WEIGHTS + SLOT_COUNT,
     REGION_RUNNING, /* batch norm: [2, all channels] running statistics */
     REGION_TRACKED, /* [3, all channels] moments of this step's chunks */
     REGION_POOLED,  /* [2, all channels] this step's statistics */
     REGION_CONTROL,
     REGION_SUMMARY,
-    REGION_STAGING, /* the next step's images and labels */
+    REGION_STAGING, /* the next step's images and fed sample inputs */
     REGION_COUNT
 } Region;
 
 enum { REGION_TRANSIENT_COUNT = REGION_IMAGES, REGION_BOUND_COUNT = REGION_WEIGHTS };
 enum { PORT_COUNT = 4, BUFFER_ALIGNMENT = 256 };
+
+/* What a sample has beside its image: a column of 4-byte values in REGION_SAMPLES. Those before the key are
+ * fed with the images, and reach the last stage. The key, from which a sample's random masks follow, is a
+ * hash of the seed, the step and the sample's position in the global batch; every stage has it. */
+typedef enum { SAMPLE_LABEL, SAMPLE_KEY, SAMPLE_INPUT_COUNT } SampleInput;
+
+enum { SAMPLE_FED_COUNT = SAMPLE_KEY, SAMPLE_VALUE_BYTES = 4 };
 
 typedef struct {
     DType dtype;
@@ -46,7 +52,7 @@ typedef struct {
     Region region;
     int64_t offset_bytes;
     int64_t pixel_stride; /* 0 for dense */
-    int32_t variable;     /* for tensors of the weights, gradients and statistics */
+    int32_t variable;     /* for tensors of the weights, gradients and statistics; or a SampleInput */
     TensorId parent;      /* set where this is a range of another tensor's channels */
     int64_t first_channel;
 } Tensor;
@@ -98,6 +104,7 @@ Tensor cvy_tensor_table(int64_t rows, int64_t channels);
 
 void cvy_graph_release(Graph *graph);
 TensorId cvy_graph_add_tensor(Graph *graph, Tensor tensor);
+TensorId cvy_graph_add_sample_input(Graph *graph, SampleInput input, int64_t images);
 void cvy_graph_add_node(Graph *graph, Node node);
 void cvy_graph_add_to_port(Graph *graph, Region port, TensorId id);
 /* Hands over the nodes, for a pass to add them back with others between. The caller frees the items. */

@@ -51,8 +51,7 @@ static void add_ending(const convoy_model *model, const StageCut *cut, Graph *gr
     Node loss = {OP_LOSS, .operands = {[ROLE_X] = scores}, .layer = cut->end_layer - 1};
     loss.attributes.label_smoothing = cut->label_smoothing;
     loss.operands[ROLE_TARGET] = cvy_graph_add_tensor(graph, summary);
-    loss.operands[ROLE_INDICES] = cvy_graph_add_tensor(
-        graph, (Tensor){DTYPE_I32, cut->chunk_size, 1, 1, 1, .is_batched = true, .region = REGION_LABELS});
+    loss.operands[ROLE_INDICES] = cvy_graph_add_sample_input(graph, SAMPLE_LABEL, cut->chunk_size);
     cvy_graph_add_node(graph, loss);
 }
 

@@ -54,6 +54,8 @@ convoy_status convoy_trainer_start_step(convoy_trainer *trainer, convoy_error *e
                            .loss_scale = (float)state->loss_scale,
                            .update_number = state->step - state->skipped_steps + 1,
                            .requests_stop = trainer->requests_stop,
+                           .seed = (uint64_t)convoy_options_integer(trainer->job.options, "seed"),
+                           .step = state->step,
                            .head_rate_factor =
                                (float)convoy_options_number(trainer->job.options, "head-lr-factor")};
     trainer->requests_stop = false;

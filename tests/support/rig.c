@@ -99,7 +99,8 @@ void rig_feed(Rig *rig, uint64_t seed) {
 StepOutcome rig_step(Rig *rig, float rate) {
     convoy_error err;
     StepOutcome outcome;
-    cvy_engine_start_step(rig->engine, &(StepControl){rate, 1, ++rig->steps});
+    cvy_engine_start_step(rig->engine, &(StepControl){rate, 1, rig->steps + 1, .step = rig->steps});
+    rig->steps++;
     ASSERT_OK(cvy_engine_finish_step(rig->engine, &outcome, &err));
     return outcome;
 }

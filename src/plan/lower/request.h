@@ -43,6 +43,3 @@ typedef struct {
 
     bool shares_whole_tensors; /* the plan sets it, from the strategy */
 } PlanRequest;
-
-/* Optimizer values kept for each trained parameter: 0, 1 or 2. */
-int cvy_optimizer_slots(const OptimizerRule *rule);

@@ -26,7 +26,7 @@ convoy_status cvy_stage_graph(const PlanRequest *request, StageLayers layers, co
     if (variant.recomputes)
         cvy_pass_recompute(graph, layers.first_layer + layers.recomputed_layers);
     CVY_TRY(cvy_graph_verify(graph, "autodiff and recomputation", err));
-    cvy_state_bind(state, graph);
+    cvy_state_bind(request, state, graph);
     if (!request->no_fuse) {
         cvy_pass_fuse_epilogues(graph, request->backend);
         cvy_pass_fuse_prologues(graph, request->backend);

@@ -112,9 +112,11 @@ void cvy_state_release(StateTable *state) {
     *state = (StateTable){0};
 }
 
-void cvy_state_bind(const StateTable *state, Graph *graph) {
+void cvy_state_bind(const PlanRequest *request, const StateTable *state, Graph *graph) {
     for (TensorId id = 1; id < graph->tensors.count; id++) {
         Tensor *tensor = cvy_graph_tensor(graph, id);
+        if (tensor->region == REGION_SAMPLES)
+            tensor->offset_bytes = cvy_sample_bytes(request, tensor->variable);
         bool is_statistic = tensor->region == REGION_RUNNING || tensor->region == REGION_TRACKED;
         if (!is_statistic && tensor->region != REGION_WEIGHTS && tensor->region != REGION_GRADIENTS)
             continue;

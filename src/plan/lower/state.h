@@ -3,11 +3,11 @@
 #pragma once
 
 #include "ir/graph.h"
-#include "plan/lower/request.h"
+#include "plan/lower/slots.h"
 
 typedef struct {
     int64_t begin, end;
-} Range;
+} Interval;
 
 typedef struct {
     int64_t offset; /* in its block; for a running statistic, the channel in its row */
@@ -34,9 +34,14 @@ static inline const Placement *cvy_state_placement(const StateTable *state, int 
     return &state->placements[variable - state->first_variable];
 }
 
-static inline Range cvy_state_share(const StateTable *state, int replica) {
-    return (Range){state->share_bounds[replica], state->share_bounds[replica + 1]};
+static inline Interval cvy_state_share(const StateTable *state, int replica) {
+    return (Interval){state->share_bounds[replica], state->share_bounds[replica + 1]};
 }
 
-/* Gives the graph's variables their offsets. */
-void cvy_state_bind(const StateTable *state, Graph *graph);
+/* The size of so many columns of REGION_SAMPLES, which is also where the next begins. */
+static inline int64_t cvy_sample_bytes(const PlanRequest *request, int columns) {
+    return (int64_t)columns * request->batch * SAMPLE_VALUE_BYTES;
+}
+
+/* Gives the graph's variables and sample inputs their offsets. */
+void cvy_state_bind(const PlanRequest *request, const StateTable *state, Graph *graph);

@@ -2,7 +2,7 @@
 
 #include "base/sizes.h"
 
-static int64_t range_count(Range range) {
+static int64_t range_count(Interval range) {
     return range.end - range.begin;
 }
 
@@ -25,9 +25,9 @@ StageReport cvy_worker_report(const WorkerPlan *worker) {
     int64_t optimized = worker->update_side == SIDE_DEVICE
                             ? cvy_min(range_count(worker->applied), state->trained_parameters)
                             : 0;
-    report.model_bytes = (state->parameters + state->trained_parameters +
-                          cvy_optimizer_slots(&request->optimizer) * optimized) *
-                         (int64_t)sizeof(float);
+    report.model_bytes =
+        (state->parameters + state->trained_parameters + cvy_divided_slot_count(request) * optimized) *
+        (int64_t)sizeof(float);
     report.activation_bytes = worker->arenas[SIDE_DEVICE].size_bytes - report.model_bytes;
     report.host_bytes = worker->arenas[SIDE_HOST].size_bytes +
                         (request->backend->ops->uses_host_memory ? 0 : worker->input_bytes);

@@ -50,7 +50,7 @@ static convoy_status add_variant(const PlanSetup *setup, const StateTable *state
 }
 
 static void add_model_bytes(const PlanRequest *request, const StateTable *state, LayerTotals *layers) {
-    double slots = request->host_parameters ? 0 : cvy_optimizer_slots(&request->optimizer);
+    double slots = request->host_parameters ? 0 : cvy_divided_slot_count(request);
     if (cvy_strategy(request->strategy)->updates_own_share)
         slots /= request->replicas;
     for (int i = 0; i < state->end_variable; i++) {

@@ -19,7 +19,7 @@ static void reserve_bytes(Arena *arena, Region region, int64_t size_bytes) {
     arena->size_bytes += cvy_round_up(size_bytes, BUFFER_ALIGNMENT);
 }
 
-static void reserve_floats(Arena *arena, Region region, Range range) {
+static void reserve_floats(Arena *arena, Region region, Interval range) {
     reserve_bytes(arena, region, (range.end - range.begin) * (int64_t)sizeof(float));
     arena->bases[region] -= range.begin * (int64_t)sizeof(float);
 }
@@ -32,11 +32,13 @@ static void reserve_input(WorkerPlan *worker) {
          is_end = is_first || worker->stage->index == request->stages - 1;
     worker->image_bytes = side * side * 3 * cvy_dtype_bytes(request->image_dtype);
     reserve_bytes(arena, REGION_IMAGES, is_first ? request->batch * worker->image_bytes : 0);
-    reserve_floats(arena, REGION_LABELS, (Range){0, is_end ? request->batch : 0});
-    worker->input_bytes = is_first ? arena->size_bytes - arena->bases[REGION_IMAGES] : 0;
+    worker->input_bytes = is_first ? arena->size_bytes - arena->bases[REGION_IMAGES] +
+                                         cvy_sample_bytes(request, SAMPLE_FED_COUNT)
+                                   : 0;
+    reserve_bytes(arena, REGION_SAMPLES, cvy_sample_bytes(request, SAMPLE_INPUT_COUNT));
     reserve_bytes(arena, REGION_STAGING, worker->input_bytes);
     int64_t scores = (int64_t)request->batch * convoy_model_classes(request->model);
-    reserve_floats(arena, REGION_SCORES, (Range){0, is_end && request->evaluates ? scores : 0});
+    reserve_floats(arena, REGION_SCORES, (Interval){0, is_end && request->evaluates ? scores : 0});
 }
 
 static void reserve_state(WorkerPlan *worker) {
@@ -44,23 +46,24 @@ static void reserve_state(WorkerPlan *worker) {
     const StateTable *state = &worker->stage->state;
     Arena *device = &worker->arenas[SIDE_DEVICE], *updating = &worker->arenas[worker->update_side];
     int64_t tracked_channels = state->tracks_statistics ? state->statistic_channels : 0;
-    reserve_floats(device, REGION_WEIGHTS, (Range){0, state->weight_count});
-    reserve_floats(device, REGION_GRADIENTS, (Range){0, state->trained_count});
+    reserve_floats(device, REGION_WEIGHTS, (Interval){0, state->weight_count});
+    reserve_floats(device, REGION_GRADIENTS, (Interval){0, state->trained_count});
     reserve_bytes(device, REGION_COMPRESSED,
                   request->compression ? state->trained_count * cvy_dtype_bytes(request->compression) : 0);
-    reserve_floats(device, REGION_RUNNING, (Range){0, 2 * state->statistic_channels});
-    reserve_floats(device, REGION_TRACKED, (Range){0, 3 * tracked_channels});
-    reserve_floats(device, REGION_POOLED, (Range){0, 2 * tracked_channels});
+    reserve_floats(device, REGION_RUNNING, (Interval){0, 2 * state->statistic_channels});
+    reserve_floats(device, REGION_TRACKED, (Interval){0, 3 * tracked_channels});
+    reserve_floats(device, REGION_POOLED, (Interval){0, 2 * tracked_channels});
     for (int side = 0; side <= (int)worker->update_side; side++) {
-        reserve_floats(&worker->arenas[side], REGION_CONTROL, (Range){0, CONTROL_REGION_COUNT});
-        reserve_floats(&worker->arenas[side], REGION_SUMMARY, (Range){0, worker->summary_count});
+        reserve_floats(&worker->arenas[side], REGION_CONTROL, (Interval){0, CONTROL_REGION_COUNT});
+        reserve_floats(&worker->arenas[side], REGION_SUMMARY, (Interval){0, worker->summary_count});
     }
     if (worker->update_side == SIDE_HOST) {
         reserve_floats(updating, REGION_WEIGHTS, worker->applied);
         reserve_floats(updating, REGION_GRADIENTS, worker->applied);
     }
-    for (int slot = 0; slot < cvy_optimizer_slots(&request->optimizer); slot++)
-        reserve_floats(updating, REGION_OPTIMIZER0 + slot, worker->applied);
+    for (int slot = 0; slot < SLOT_COUNT; slot++)
+        if (cvy_slot_is_divided(slot) && cvy_slot_is_kept(request, slot))
+            reserve_floats(updating, REGION_WEIGHTS + slot, worker->applied);
 }
 
 static convoy_status plan_training(WorkerPlan *worker, const Backend *backend, convoy_error *err) {

@@ -19,7 +19,7 @@ Place cvy_fixed_place(const WorkerPlan *worker, Side side, Region region, int64_
 }
 
 void cvy_emit_collective(const WorkerPlan *worker, InstructionList *list, CommKind kind, Region region,
-                         Range range, int root) {
+                         Interval range, int root) {
     const PlanRequest *request = &worker->setup->request;
     bool is_global = region == REGION_SUMMARY;
     if (range.begin == range.end || request->replicas * (is_global ? request->stages : 1) == 1)
@@ -63,7 +63,7 @@ void cvy_emit_transfer(const WorkerPlan *worker, InstructionList *list, bool is_
     cvy_emit_wait(list, is_send ? "send" : "receive");
 }
 
-void cvy_emit_copy(const WorkerPlan *worker, InstructionList *list, Side to, Region region, Range range) {
+void cvy_emit_copy(const WorkerPlan *worker, InstructionList *list, Side to, Region region, Interval range) {
     Instruction copy = {to == SIDE_HOST ? INSTRUCTION_DOWNLOAD : INSTRUCTION_UPLOAD,
                         to == SIDE_HOST ? "download" : "upload", -1,
                         .size_bytes = (range.end - range.begin) * (int64_t)sizeof(float)};

@@ -11,7 +11,7 @@ Place cvy_fixed_place(const WorkerPlan *worker, Side side, Region region, int64_
 /* Starts a collective on a range of a block's elements, among the stage's replicas; nothing if there is one.
  */
 void cvy_emit_collective(const WorkerPlan *worker, InstructionList *list, CommKind kind, Region region,
-                         Range range, int root);
+                         Interval range, int root);
 /* Nothing if no communication is under way. */
 void cvy_emit_wait(InstructionList *list, const char *label);
 /* Sends to or receives from another stage of the worker's pipeline, and waits. A receive joins a send to the
@@ -19,7 +19,7 @@ void cvy_emit_wait(InstructionList *list, const char *label);
 void cvy_emit_transfer(const WorkerPlan *worker, InstructionList *list, bool is_send, int peer_stage,
                        Place place, int64_t size_bytes);
 /* Copies a range of a region's floats to the given side. */
-void cvy_emit_copy(const WorkerPlan *worker, InstructionList *list, Side to, Region region, Range range);
+void cvy_emit_copy(const WorkerPlan *worker, InstructionList *list, Side to, Region region, Interval range);
 
 /* Sets the buffers' lifetimes and offsets, from `base_bytes` on. Returns the arena's end, or -1. */
 int64_t cvy_list_place_buffers(InstructionList *list, int64_t base_bytes);

@@ -20,7 +20,8 @@ static void transfer_port(const WorkerPlan *worker, InstructionList *list, const
 /* Labels arrive at the first stage and scores at the last, and each is wanted at the other end. */
 static void cross_pipeline(const WorkerPlan *worker, InstructionList *list, Region region,
                            int64_t size_bytes) {
-    int last = worker->setup->request.stages - 1, from = region == REGION_LABELS ? 0 : last, to = last - from;
+    int last = worker->setup->request.stages - 1, from = region == REGION_SAMPLES ? 0 : last,
+        to = last - from;
     int here = worker->stage->index;
     if (last > 0 && (here == from || here == to))
         cvy_emit_transfer(worker, list, here == from, last - here,
@@ -41,8 +42,8 @@ static Instruction emit_forward(const WorkerPlan *worker, InstructionList *list,
     run.regions[REGION_OUTPUT] = cvy_new_buffer(list, port_bytes(program, REGION_OUTPUT));
     run.regions[REGION_IMAGES] =
         cvy_fixed_place(worker, SIDE_DEVICE, REGION_IMAGES, first_image * worker->image_bytes);
-    run.regions[REGION_LABELS] =
-        cvy_fixed_place(worker, SIDE_DEVICE, REGION_LABELS, first_image * (int64_t)sizeof(int32_t));
+    run.regions[REGION_SAMPLES] =
+        cvy_fixed_place(worker, SIDE_DEVICE, REGION_SAMPLES, first_image * SAMPLE_VALUE_BYTES);
     run.regions[REGION_SCORES] =
         cvy_fixed_place(worker, SIDE_DEVICE, REGION_SCORES, first_image * score_bytes(worker));
     transfer_port(worker, list, &run, REGION_INPUT);
@@ -83,7 +84,7 @@ void cvy_list_training(StepBuilder *step) {
         step->list->out_of_memory = true;
         return;
     }
-    cross_pipeline(worker, step->list, REGION_LABELS, request->batch * (int64_t)sizeof(int32_t));
+    cross_pipeline(worker, step->list, REGION_SAMPLES, cvy_sample_bytes(request, SAMPLE_FED_COUNT));
     cvy_update_clear(step);
     for (int index = 0; index < 2 * request->chunks; index++) {
         Turn turn = cvy_schedule_turn(request->schedule, worker->stage->index, request->stages,
@@ -111,9 +112,9 @@ void cvy_list_evaluation(const WorkerPlan *worker, InstructionList *list) {
 
 void cvy_list_broadcast(const WorkerPlan *worker, InstructionList *list) {
     const StateTable *state = &worker->stage->state;
-    cvy_emit_collective(worker, list, COMM_BROADCAST, REGION_WEIGHTS, (Range){0, state->weight_count}, 0);
+    cvy_emit_collective(worker, list, COMM_BROADCAST, REGION_WEIGHTS, (Interval){0, state->weight_count}, 0);
     cvy_emit_collective(worker, list, COMM_BROADCAST, REGION_RUNNING,
-                        (Range){0, 2 * state->statistic_channels}, 0);
+                        (Interval){0, 2 * state->statistic_channels}, 0);
     cvy_emit_wait(list, "broadcast weights");
     if (worker->update_side == SIDE_HOST)
         cvy_emit_copy(worker, list, SIDE_HOST, REGION_WEIGHTS, worker->applied);

@@ -3,8 +3,8 @@
 #include "base/sizes.h"
 #include "plan/step/emit.h"
 
-static Range all_trained(const StepBuilder *step) {
-    return (Range){0, step->worker->stage->state.trained_count};
+static Interval all_trained(const StepBuilder *step) {
+    return (Interval){0, step->worker->stage->state.trained_count};
 }
 
 static void on_all_trained(StepBuilder *step, CommKind kind, Region region, const char *label) {
@@ -62,7 +62,7 @@ static void horovod_overlap(StepBuilder *step, Instruction backward) {
     const PlanRequest *request = &step->worker->setup->request;
     int64_t bucket_count = cvy_round_up(cvy_ceil_div(request->bucket_bytes, sizeof(float)), BUFFER_ALIGNMENT);
     for (int64_t end = all_trained(step).end; end > 0 && request->replicas > 1; end -= bucket_count) {
-        Range bucket = {cvy_max(end - bucket_count, 0), end};
+        Interval bucket = {cvy_max(end - bucket_count, 0), end};
         Instruction part = backward;
         backward.begin = part.end = calls_until_complete(&backward, bucket.begin);
         cvy_emit(step->list, part);

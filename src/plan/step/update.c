@@ -4,18 +4,7 @@
 #include "ir/model.h"
 #include "plan/step/emit.h"
 
-int cvy_optimizer_slots(const OptimizerRule *rule) {
-    switch (rule->kind) {
-    case OPTIMIZER_SGD:
-        return rule->momentum != 0;
-    case OPTIMIZER_RMSPROP:
-        return 1 + (rule->momentum != 0);
-    default:
-        return rule->kind == OPTIMIZER_ADAMW ? 2 : 1;
-    }
-}
-
-static TensorId add_range(StepBuilder *step, Side side, Region region, Range range) {
+static TensorId add_range(StepBuilder *step, Side side, Region region, Interval range) {
     Tensor tensor = cvy_tensor_table(1, range.end - range.begin);
     tensor.dtype = region == REGION_COMPRESSED ? step->worker->setup->request.compression : DTYPE_F32;
     tensor.region = region;
@@ -32,11 +21,11 @@ static TensorId add_statistics(StepBuilder *step, Region region) {
 
 static TensorId add_control(StepBuilder *step, Side side, bool of_head) {
     int64_t first = of_head ? CONTROL_COUNT : 0;
-    return add_range(step, side, REGION_CONTROL, (Range){first, first + CONTROL_COUNT});
+    return add_range(step, side, REGION_CONTROL, (Interval){first, first + CONTROL_COUNT});
 }
 
 static TensorId add_summary(StepBuilder *step, Side side) {
-    return add_range(step, side, REGION_SUMMARY, (Range){0, step->worker->summary_count});
+    return add_range(step, side, REGION_SUMMARY, (Interval){0, step->worker->summary_count});
 }
 
 /* Consecutive nodes share one instruction. */
@@ -55,8 +44,8 @@ static void run_node(StepBuilder *step, Side side, Node node) {
 static void zero(StepBuilder *step, Region region, int64_t count) {
     if (count > 0)
         run_node(step, SIDE_DEVICE,
-                 (Node){OP_ZERO, .operands = {[ROLE_RESULT] =
-                                                  add_range(step, SIDE_DEVICE, region, (Range){0, count})}});
+                 (Node){OP_ZERO, .operands = {[ROLE_RESULT] = add_range(step, SIDE_DEVICE, region,
+                                                                        (Interval){0, count})}});
 }
 
 void cvy_update_clear(StepBuilder *step) {
@@ -65,7 +54,7 @@ void cvy_update_clear(StepBuilder *step) {
     zero(step, REGION_TRACKED, state->tracks_statistics ? 3 * state->statistic_channels : 0);
 }
 
-void cvy_update_cast(StepBuilder *step, Range range, bool compresses) {
+void cvy_update_cast(StepBuilder *step, Interval range, bool compresses) {
     if (range.begin == range.end)
         return;
     Node cast = {OP_MAP};
@@ -84,17 +73,17 @@ void cvy_update_pool_statistics(StepBuilder *step) {
     pool.operands[ROLE_RESULT] = add_statistics(step, REGION_POOLED);
     run_node(step, SIDE_DEVICE, pool);
     cvy_emit_collective(worker, step->list, COMM_ALL_REDUCE, REGION_POOLED,
-                        (Range){0, 2 * worker->stage->state.statistic_channels}, 0);
+                        (Interval){0, 2 * worker->stage->state.statistic_channels}, 0);
 }
 
-static void add_squares(StepBuilder *step, Region region, Range range, int64_t summary_index) {
+static void add_squares(StepBuilder *step, Region region, Interval range, int64_t summary_index) {
     if (range.begin >= range.end)
         return;
     Node sum = {OP_SUM_SQUARES};
     sum.operands[ROLE_X] = add_range(step, SIDE_DEVICE, region, range);
     sum.operands[ROLE_CONTROL] = region == REGION_GRADIENTS ? add_control(step, SIDE_DEVICE, false) : 0;
     sum.operands[ROLE_TARGET] =
-        add_range(step, SIDE_DEVICE, REGION_SUMMARY, (Range){summary_index, summary_index + 1});
+        add_range(step, SIDE_DEVICE, REGION_SUMMARY, (Interval){summary_index, summary_index + 1});
     run_node(step, SIDE_DEVICE, sum);
 }
 
@@ -109,20 +98,21 @@ static OptimizerRule rule_of(const PlanRequest *request, int variable) {
 }
 
 /* The part of a trained variable, with the zeros that pad it, that lies within `limits`; may be empty. */
-static Range piece_of(const WorkerPlan *worker, int variable, Range limits) {
+static Interval piece_of(const WorkerPlan *worker, int variable, Interval limits) {
     const Placement *placement = cvy_state_placement(&worker->stage->state, variable);
     int64_t count = cvy_round_up(cvy_model_variable(worker->setup->request.model, variable)->count,
                                  BUFFER_ALIGNMENT / sizeof(float));
     if (!placement->is_trained)
-        return (Range){0};
-    return (Range){cvy_max(placement->offset, limits.begin), cvy_min(placement->offset + count, limits.end)};
+        return (Interval){0};
+    return (Interval){cvy_max(placement->offset, limits.begin),
+                      cvy_min(placement->offset + count, limits.end)};
 }
 
 /* Each replica measures only its share, so the sum over all workers counts every value once. */
 static void measure_norms(StepBuilder *step) {
     const WorkerPlan *worker = step->worker;
     const StateTable *state = &worker->stage->state;
-    Range share = cvy_state_share(state, worker->replica);
+    Interval share = cvy_state_share(state, worker->replica);
     add_squares(step, REGION_GRADIENTS, share, SUMMARY_GRAD_SQUARES);
     for (int variable = state->first_variable; variable < state->end_variable; variable++) {
         int32_t norm_index = rule_of(&worker->setup->request, variable).norm_index;
@@ -133,7 +123,7 @@ static void measure_norms(StepBuilder *step) {
     }
 }
 
-static void optimize(StepBuilder *step, Range range, OptimizerRule rule, bool of_head) {
+static void optimize(StepBuilder *step, Interval range, OptimizerRule rule, bool of_head) {
     Side side = step->worker->update_side;
     if (range.begin >= range.end)
         return;
@@ -142,8 +132,10 @@ static void optimize(StepBuilder *step, Range range, OptimizerRule rule, bool of
     node.operands[ROLE_TARGET] = add_range(step, side, REGION_WEIGHTS, range);
     node.operands[ROLE_CONTROL] = add_control(step, side, of_head);
     node.operands[ROLE_SUMMARY] = add_summary(step, side);
-    for (int slot = 0; slot < cvy_optimizer_slots(&rule); slot++)
-        node.operands[ROLE_TARGET2 + slot] = add_range(step, side, REGION_OPTIMIZER0 + slot, range);
+    for (int slot = SLOT_OPTIMIZER0; slot <= SLOT_OPTIMIZER1; slot++)
+        if (cvy_slot_is_kept(&step->worker->setup->request, slot))
+            node.operands[ROLE_TARGET2 + slot - SLOT_OPTIMIZER0] =
+                add_range(step, side, REGION_WEIGHTS + slot, range);
     run_node(step, side, node);
 }
 
@@ -151,11 +143,11 @@ static void optimize(StepBuilder *step, Range range, OptimizerRule rule, bool of
 static void optimize_applied_range(StepBuilder *step) {
     const WorkerPlan *worker = step->worker;
     const StateTable *state = &worker->stage->state;
-    Range run = {0};
+    Interval run = {0};
     bool run_is_head = false;
     OptimizerRule run_rule = worker->setup->request.optimizer;
     for (int variable = state->first_variable; variable < state->end_variable; variable++) {
-        Range piece = piece_of(worker, variable, worker->applied);
+        Interval piece = piece_of(worker, variable, worker->applied);
         OptimizerRule rule = rule_of(&worker->setup->request, variable);
         if (piece.begin >= piece.end)
             continue;
@@ -174,13 +166,13 @@ static void optimize_applied_range(StepBuilder *step) {
 
 void cvy_update_apply(StepBuilder *step) {
     const WorkerPlan *worker = step->worker;
-    Range summary = {0, worker->summary_count};
+    Interval summary = {0, worker->summary_count};
     measure_norms(step);
     cvy_emit_collective(worker, step->list, COMM_ALL_REDUCE, REGION_SUMMARY, summary, 0);
     cvy_emit_wait(step->list, "agree on the step");
 
     if (worker->update_side == SIDE_HOST) {
-        cvy_emit_copy(worker, step->list, SIDE_HOST, REGION_CONTROL, (Range){0, CONTROL_REGION_COUNT});
+        cvy_emit_copy(worker, step->list, SIDE_HOST, REGION_CONTROL, (Interval){0, CONTROL_REGION_COUNT});
         cvy_emit_copy(worker, step->list, SIDE_HOST, REGION_SUMMARY, summary);
         cvy_emit_copy(worker, step->list, SIDE_HOST, REGION_GRADIENTS, worker->applied);
     }

@@ -13,7 +13,7 @@ typedef struct {
 /* Zeroes what the chunks add to. */
 void cvy_update_clear(StepBuilder *step);
 /* Casts a range of the gradients to the compressed block, or back. */
-void cvy_update_cast(StepBuilder *step, Range range, bool compresses);
+void cvy_update_cast(StepBuilder *step, Interval range, bool compresses);
 /* Pools this step's batch-norm statistics, and starts to average them over the replicas. */
 void cvy_update_pool_statistics(StepBuilder *step);
 /* With the reduced gradients of the worker's share in place: agrees with all workers on the norms, then moves

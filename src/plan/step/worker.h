@@ -59,7 +59,7 @@ typedef struct {
     const PlanSetup *setup;
     const Stage *stage;
     int replica;
-    Range applied; /* the trained parameters that this worker updates */
+    Interval applied; /* the trained parameters that this worker updates */
     Side update_side;
     int64_t summary_count;
     int64_t image_bytes,
