@@ -13,5 +13,8 @@ dependencies:
   - libwebp-base
   - zlib
   - zeromq
+  - msgpack-c
+  - libmatio
+  - gst-plugins-base
   - onednn=*=omp*
   - openmpi

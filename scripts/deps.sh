@@ -6,7 +6,8 @@ set -euo pipefail
 # PACKAGE=PROGRAM is also satisfied by that program on PATH, as from a cluster's module system.
 declare -A groups=(
     [build]="gcc=cc g++=c++ libc6-dev make=make cmake=cmake ninja-build=ninja python3=python3 libdnnl-dev
-             libjpeg-dev libpng-dev libwebp-dev zlib1g-dev libzmq3-dev libopenmpi-dev=mpicc openmpi-bin=mpirun"
+             libjpeg-dev libpng-dev libwebp-dev zlib1g-dev libzmq3-dev libmsgpack-dev libcsv-dev
+             libmatio-dev libgstreamer-plugins-base1.0-0 libopenmpi-dev=mpicc openmpi-bin=mpirun"
     [test]="libcmocka-dev python3-venv dataset-fashion-mnist qemu-user=qemu-x86_64 pkg-config=pkg-config
             dpkg-dev shellcheck=shellcheck"
     [deb]="dpkg-dev"

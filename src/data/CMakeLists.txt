@@ -2,6 +2,8 @@ convoy_add_sources(. image index prepare)
 convoy_optional_library(JPEG jpeglib.h jpeg jpeg_crop_scanline)
 convoy_optional_library(PNG png.h png png_image_write_to_memory)
 convoy_optional_library(WEBP webp/decode.h webp WebPDecodeRGBInto)
+convoy_optional_library(MATIO matio.h matio Mat_VarGetStructFieldByName)
+convoy_optional_library(MSGPACK msgpack/unpack.h "msgpack-c;msgpackc" msgpack_unpack_next)
 convoy_optional_library(ZMQ zmq.h zmq zmq_msg_recv)
 
 convoy_sources(stream_sources stream)

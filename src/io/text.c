@@ -1,19 +1,57 @@
 #include "io/text.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "io/file.h"
 
-enum { SNIFFED_LINES = 200 };
+#ifdef CVY_HAVE_GSTTAG
+char *gst_tag_freeform_string_to_utf8(const char *data, int size_bytes, const char **variables);
+#define TO_UTF8(data, size_bytes) gst_tag_freeform_string_to_utf8(data, (int)(size_bytes), NULL)
+#define ENCODINGS "UTF-8, or as UTF-16 with a byte order mark"
+#else
+#define TO_UTF8(data, size_bytes) (memchr(data, 0, size_bytes) ? NULL : strndup(data, size_bytes))
+#define ENCODINGS "UTF-8 (this build lacks libgsttag, which reads other encodings)"
+#endif
+
+convoy_status cvy_text_decode(const char *name, const void *data, int64_t size_bytes, char **text,
+                              convoy_error *err) {
+    size_t size = (size_t)size_bytes;
+    char *line_ended = calloc(size + 2, 1);
+    if (!line_ended)
+        return CVY_OUT_OF_MEMORY(err);
+    /* The library drops zero bytes at the end, and with them the last character of UTF-16. */
+    *(char *)mempcpy(line_ended, size ? data : "", size) = '\n';
+    /* Any other zero byte would end the string early, and in silence. */
+    bool is_binary = strlen(line_ended) <= size && !memchr(line_ended, 0xfe, size < 4 ? size : 4);
+    *text = is_binary                              ? NULL
+            : strspn(line_ended, " \t\r\n") > size ? strdup("")
+                                                   : TO_UTF8(line_ended, size + 1);
+    free(line_ended);
+    if (!*text)
+        return CVY_FAIL(err, CONVOY_ERROR_INPUT,
+                        "%s is not a text file%s; save it as text or CSV in " ENCODINGS, name,
+                        size > 2 && memcmp(data, "PK", 2) == 0 ? " (it looks like a workbook or a zip)" : "");
+    /* Byte order marks also turn up inside files that were joined together, and ^Z ends DOS's files. */
+    char *to = *text;
+    for (const char *from = *text; *from; from++)
+        if (*from == '\xef' && strncmp(from, "\xef\xbb\xbf", 3) == 0)
+            from += 2;
+        else if (*from != '\x1a' && !(*from == '\r' && from[1] == '\n'))
+            *to++ = *from == '\r' ? '\n' : *from;
+    *to = '\0';
+    return CONVOY_OK;
+}
 
 /* The length of a blank at `text`: a space, a tab, or a no-break or zero-width space. */
 static int blank_length(const char *text) {
     if (*text == ' ' || *text == '\t')
         return 1;
-    return strncmp(text, "\xc2\xa0", 2) == 0 ? 2 : strncmp(text, "\xe2\x80\x8b", 3) == 0 ? 3 : 0;
+    return (uint8_t)*text < 0x80                   ? 0
+           : strncmp(text, "\xc2\xa0", 2) == 0     ? 2
+           : strncmp(text, "\xe2\x80\x8b", 3) == 0 ? 3
+                                                   : 0;
 }
 
 static char *trim(char *text) {
@@ -29,9 +67,63 @@ static char *trim(char *text) {
     return text;
 }
 
+typedef struct {
+    TextTable *table;
+    char *end; /* of the fields so far, which are written over the text that they came from */
+    int64_t row_begin, filled_fields;
+    int line;
+    bool out_of_memory;
+} TableBuilder;
+
+static void add_field(void *field, size_t length, void *user) {
+    TableBuilder *builder = user;
+    char *copy = memmove(builder->end, length ? field : "", length);
+    copy[length] = '\0';
+    builder->end += length + 1;
+    copy = trim(copy);
+    builder->out_of_memory |= !CVY_PUSH(builder->table->fields, copy);
+    if (*copy)
+        builder->filled_fields = builder->table->fields.count;
+}
+
+static void end_row(int terminator, void *user) {
+    (void)terminator;
+    TableBuilder *builder = user;
+    TextRow row = {NULL, (int32_t)(builder->filled_fields - builder->row_begin), builder->line};
+    builder->out_of_memory |= row.field_count > 0 && !CVY_PUSH(builder->table->rows, row);
+    builder->row_begin = builder->table->fields.count = builder->filled_fields;
+}
+
+/* A spreadsheet quotes a line that holds a comma or a quote. */
+static char *unquote(char *line) {
+    char *close = line + 1;
+    while (*line == '"' && *(close += strcspn(close, "\"")) && close[1] == '"')
+        close += 2;
+    if (*line != '"' || strcmp(close, "\"") != 0)
+        return line;
+    char *to = line;
+    for (const char *from = line + 1; from < close; from += *from == '"' ? 2 : 1)
+        *to++ = *from;
+    *to = '\0';
+    return line;
+}
+
+static void split_lines(char *text, TableBuilder *builder) {
+    for (; text; builder->line++) {
+        char *line = unquote(trim(strsep(&text, "\n")));
+        add_field(line, strlen(line), builder);
+        end_row(0, builder);
+    }
+}
+
+#ifdef CVY_HAVE_CSV
+
+#include <csv.h>
+
 /* The candidate found outside quotes on the most lines. Commas lose ties, since files with another
  * separator leave them unquoted in names and decimals. */
 static char choose_separator(const char *text) {
+    enum { SNIFFED_LINES = 200 };
     static const char candidates[] = "\t;|,";
     int lines_with[4] = {0}, line = 0, seen = 0;
     bool quoted = false;
@@ -57,95 +149,57 @@ static char choose_separator(const char *text) {
     return candidates[best];
 }
 
-/* Where the field that opens with the quote at `open` ends, or NULL if it is not quoted as a whole. */
-static char *closing_quote(char *open, char separator) {
-    const char *stops = separator == '\n' ? "\"\n" : "\"";
-    char *close = open + 1;
-    while (*(close += strcspn(close, stops)) == '"' && close[1] == '"')
-        close += 2;
-    if (*close != '"')
-        return NULL;
-    const char *after = close + 1;
-    while (*after != separator && blank_length(after))
-        after += blank_length(after);
-    return *after == separator || *after == '\n' || *after == '\0' ? close : NULL;
-}
-
-typedef struct {
-    char *next;
-    char separator; /* \n where a line is one field */
-    char ended_by;  /* what followed the last field */
-    int64_t line;
-} Splitter;
-
-/* Cuts the next field out in place. NULL means a quote that never closes. */
-static char *take_field(Splitter *splitter) {
-    char *field = splitter->next;
-    while (*field != splitter->separator && blank_length(field))
-        field += blank_length(field);
-    char *close = *field == '"' ? closing_quote(field, splitter->separator) : NULL;
-    if (*field == '"' && !close && splitter->separator != '\n')
-        return NULL;
-    char *end = close ? close : field;
-    end += strcspn(end, (char[]){splitter->separator, '\n', '\0'});
-    splitter->ended_by = *end;
-    splitter->next = end + (*end != '\0');
-    *end = '\0';
-    if (close) {
-        char *out = field;
-        for (char *in = field + 1; in < close; in += *in == '"' ? 2 : 1) {
-            splitter->line += *in == '\n';
-            *out++ = *in;
-        }
-        *out = '\0';
+static convoy_status split_fields(const char *name, char *text, char separator, TableBuilder *builder,
+                                  convoy_error *err) {
+    struct csv_parser parser;
+    csv_init(&parser, 0);
+    csv_set_delim(&parser, (unsigned char)(separator ? separator : choose_separator(text)));
+    /* A line at a time, so that a row knows the line on which it begins. */
+    for (int line = builder->line; *text && !csv_error(&parser); line++) {
+        size_t length = strcspn(text, "\n");
+        length += text[length] == '\n';
+        int64_t rows = builder->table->rows.count;
+        bool is_blank = builder->line == line && text[strspn(text, " \t,;|")] == '\n';
+        csv_parse(&parser, text, length, add_field, end_row, builder);
+        if (is_blank || builder->table->rows.count > rows)
+            builder->line = line + 1;
+        text += length;
     }
-    return trim(field);
+    /* A quote inside a field is only a character, but one that never closes has swallowed the rest. */
+    csv_set_opts(&parser, CSV_STRICT | CSV_STRICT_FINI);
+    builder->out_of_memory |= csv_error(&parser) != CSV_SUCCESS;
+    bool closed = csv_fini(&parser, add_field, end_row, builder) == 0;
+    csv_free(&parser);
+    return closed ? CONVOY_OK
+                  : CVY_FAIL(err, CONVOY_ERROR_INPUT,
+                             "%s, line %d: a quoted field does not end with a quote; close or remove it",
+                             name, builder->line);
 }
 
-static convoy_status take_row(const char *name, Splitter *splitter, TextTable *table, convoy_error *err) {
-    TextRow row = {.line = splitter->line};
-    int64_t first = table->fields.count;
-    do {
-        char *field = take_field(splitter);
-        if (!field)
-            return CVY_FAIL(err, CONVOY_ERROR_INPUT,
-                            "%s, line %" PRId64
-                            ": a quoted field does not end with a quote; close or remove it",
-                            name, splitter->line);
-        if (!CVY_PUSH(table->fields, field))
-            return CVY_OUT_OF_MEMORY(err);
-        if (*field)
-            row.field_count = table->fields.count - first;
-    } while (splitter->ended_by != '\n' && splitter->ended_by != '\0');
-    splitter->line++;
-    table->fields.count = first + row.field_count;
-    return row.field_count == 0 || CVY_PUSH(table->rows, row) ? CONVOY_OK : CVY_OUT_OF_MEMORY(err);
-}
+#else
+#define split_fields(name, text, separator, builder, err) CVY_LACKS_LIBRARY(err, name, "libcsv")
+#endif
 
 convoy_status cvy_text_parse(const char *name, const void *data, int64_t size_bytes, TextShape shape,
                              TextTable *table, convoy_error *err) {
     *table = (TextTable){0};
     CVY_TRY(cvy_text_decode(name, data, size_bytes, &table->characters, err));
-    Splitter splitter = {.next = table->characters, .separator = '\n', .line = 1};
-    const char *text = table->characters;
-    bool declares_separator =
-        strncasecmp(text, "sep=", 4) == 0 && text[4] && text[4] != '"' && text[5] == '\n';
-    if (shape == TEXT_CSV)
-        splitter.separator = declares_separator ? text[4] : choose_separator(text);
-    if (declares_separator) {
-        splitter.next += 6;
-        splitter.line++;
-    }
-    while (*splitter.next) {
-        convoy_status status = take_row(name, &splitter, table, err);
-        if (status != CONVOY_OK) {
-            cvy_text_release(table);
-            return status;
-        }
-    }
+    char *text = table->characters;
+    /* Excel reads the separator from a first line such as "sep=;". */
+    char separator =
+        strncasecmp(text, "sep=", 4) == 0 && text[4] && text[4] != '"' && text[5] == '\n' ? text[4] : 0;
+    TableBuilder builder = {table, text, .line = separator ? 2 : 1};
+    text += separator ? 6 : 0;
+    convoy_status status = shape == TEXT_CSV ? split_fields(name, text, separator, &builder, err) : CONVOY_OK;
+    if (shape == TEXT_LINES)
+        split_lines(text, &builder);
+    if (builder.out_of_memory)
+        status = CVY_OUT_OF_MEMORY(err);
+    if (status != CONVOY_OK)
+        cvy_text_release(table);
     for (int64_t row = 0, first = 0; row < table->rows.count; first += table->rows.items[row++].field_count)
         table->rows.items[row].fields = table->fields.items + first;
-    return CONVOY_OK;
+    return status;
 }
 
 convoy_status cvy_text_read(const char *path, TextShape shape, TextTable *table, convoy_error *err) {

@@ -1,10 +1,8 @@
-/* Lists and tables in text files, however they were saved: UTF-8, UTF-16 or UTF-32 with or without a byte
- * order mark, or Windows-1252; any line ending. Fields come out as UTF-8, unquoted and trimmed. Blank rows
- * are dropped, and so are empty fields at the end of a row. */
+/* Lists and tables in text files. Fields come out as UTF-8, unquoted and trimmed. Blank rows are dropped, and
+ * so are empty fields at the end of a row. */
 #pragma once
 
-#include "base/array.h"
-#include "base/error.h"
+#include "io/bytes.h"
 
 #define CVY_TEXT_LIMIT_BYTES ((int64_t)256 << 20)
 
@@ -15,8 +13,8 @@ typedef enum {
 
 typedef struct {
     char **fields;
-    int64_t field_count; /* at least 1 */
-    int64_t line;        /* in the file, from 1, for messages */
+    int32_t field_count; /* at least 1 */
+    int32_t line;        /* in the file, from 1, for messages */
 } TextRow;
 
 typedef struct {
@@ -32,6 +30,7 @@ convoy_status cvy_text_parse(const char *name, const void *data, int64_t size_by
                              TextTable *table, convoy_error *err);
 void cvy_text_release(TextTable *table);
 
-/* The whole text as one UTF-8 string with \n line endings, for the caller to free. */
+/* The whole text as one UTF-8 string with \n line endings, for the caller to free. It may be UTF-8, UTF-16 or
+ * UTF-32 with a byte order mark, or Windows-1252; a build without libgsttag takes it as UTF-8. */
 convoy_status cvy_text_decode(const char *name, const void *data, int64_t size_bytes, char **text,
                               convoy_error *err);

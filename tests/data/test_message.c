@@ -14,13 +14,19 @@ static const char *const golden[] = {
         "c40464617461 c406010203040506 85 c4026e64 c3 c40474797065 a33c6934 c4046b696e64 c400"
         "c4057368617065 9101 c40464617461 c404e7030000"};
 
+/* msgpack-c asks for the room that an array claims, and is content to be refused. */
+const char *__asan_default_options(void);
+__attribute__((visibility("default"))) const char *__asan_default_options(void) {
+    return "allocator_may_return_null=1:max_allocation_size_mb=64";
+}
+
 typedef struct {
     uint8_t data[200];
     int64_t size_bytes;
-} Bytes;
+} Sample;
 
-static Bytes from_hex(const char *hex) {
-    Bytes bytes = {0};
+static Sample from_hex(const char *hex) {
+    Sample bytes = {0};
     for (; *(hex += strspn(hex, " ")); hex += 2)
         bytes.data[bytes.size_bytes++] = (uint8_t)strtol((char[]){hex[0], hex[1], '\0'}, NULL, 16);
     return bytes;
@@ -28,7 +34,7 @@ static Bytes from_hex(const char *hex) {
 
 static void assert_reads_as_golden(const char *hex) {
     convoy_error err;
-    Bytes bytes = from_hex(hex);
+    Sample bytes = from_hex(hex);
     WireBatch message;
     ASSERT_OK(cvy_message_parse(bytes.data, bytes.size_bytes, &message, &err));
     assert_int_equal(message.images.rank, 4);
@@ -54,7 +60,7 @@ static void golden_messages_are_read_and_written(void **state) {
         uint8_t *data;
         int64_t size_bytes;
         ASSERT_OK(cvy_message_encode(&batch, (convoy_wire_format)format, true, &data, &size_bytes, &err));
-        Bytes expected = from_hex(golden[format]);
+        Sample expected = from_hex(golden[format]);
         assert_int_equal(size_bytes, expected.size_bytes);
         assert_memory_equal(data, expected.data, (size_t)size_bytes);
         free(data);
@@ -83,19 +89,22 @@ static void bad_messages_name_their_fault(void **state) {
         {"02000000 04000000 01000000 02000000 0100000000000000 00", "needs 2 bytes"},
         {"02000000 04000000 01000000 02000000 ffffffffffffff7f 00", "cut short"},
         {"92 9101 9101", "NumPy arrays"},
-        {"92 81 c4046b696e64 c4014f", "plain NumPy array"},
+        {"92 81 c4046b696e64 c4014f 80", "plain NumPy array"},
         {"92 dfffffffff", "cut short"},
     };
     for (int i = 0; i < CVY_COUNT_OF(cases); i++) {
         convoy_error err;
         WireBatch message;
-        Bytes bytes = from_hex(cases[i].hex);
+        Sample bytes = from_hex(cases[i].hex);
         ASSERT_FAILS(cvy_message_parse(bytes.data, bytes.size_bytes, &message, &err), CONVOY_ERROR_INPUT,
                      cases[i].words);
     }
 }
 
 int main(void) {
+#ifndef CVY_HAVE_MSGPACK
+    return 77;
+#endif
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(golden_messages_are_read_and_written),
         cmocka_unit_test(old_msgpack_numpy_with_str_keys_and_big_endian_labels_is_read),

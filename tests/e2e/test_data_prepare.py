@@ -27,7 +27,7 @@ def val_name(number):
 @pytest.fixture
 def expected(convoy, tmp_path):
     """Writes the archives into in/, and gives the tree that they stand for."""
-    convoy.require("jpeg", "zlib")
+    convoy.require("jpeg", "zlib", "matio", "csv", "encodings")
     tree, inner, val = {}, {}, {}
     for seed, wnid in WNID_OF_ID.items():
         images = {f"{wnid}_{n}.JPEG": encode(picture(30 * n, 20 * n, seed)) for n in (3, 1, 2)}
@@ -107,6 +107,12 @@ def test_a_class_named_like_a_heading_is_a_class(convoy, tmp_path, make_images, 
     )
     result = convoy.json("data", "check", "--data", "val", "--val-labels", "labels.csv")
     assert (result["classes"], result["counts"]) == ([name, "road"], [1, 1])
+
+
+def test_a_damaged_devkit_is_named(convoy, tmp_path, expected):
+    for damaged in b"", b"no MATLAB file" * 20, META[:200]:
+        (tmp_path / "unpacked/ILSVRC2012_devkit_t12/data/meta.mat").write_bytes(damaged)
+        assert "fetch the 2012 devkit again" in convoy.error(*PREPARE, "unpacked", "--out", "out")
 
 
 def test_straight_to_one_tar(convoy, tmp_path, expected):

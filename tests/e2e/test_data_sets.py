@@ -204,6 +204,8 @@ def test_a_class_may_be_called_train(convoy, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_label_list_gives_the_order_however_it_was_saved(convoy, tmp_path, encoding):
+    if not encoding.startswith("utf-8"):
+        convoy.require("encodings")
     write_tree(tmp_path / "set", PETS)
     labels = write(tmp_path / "labels.txt", "dog\r\nému\r\ncat \r\n\r\n".encode(encoding))
     assert census(convoy, "set", "--labels", labels) == [("dog", 1), ("ému", 0), ("cat", 2)]

@@ -3,6 +3,12 @@
 #include "data/stream/message.h"
 #include "fuzz/target.h"
 
+/* msgpack-c asks for the room that an array claims, and is content to be refused. */
+const char *__asan_default_options(void);
+__attribute__((visibility("default"))) const char *__asan_default_options(void) {
+    return "allocator_may_return_null=1:max_allocation_size_mb=64";
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     WireBatch message;
     convoy_error err;

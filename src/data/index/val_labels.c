@@ -1,18 +1,11 @@
 #include "data/index/val_labels.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "base/sizes.h"
-#include "io/inflate.h"
-#include "io/tar.h"
+#include "data/index/devkit.h"
 #include "io/text.h"
-
-#define GROUND_TRUTH "ILSVRC2012_validation_ground_truth.txt"
-#define META "meta.mat"
 
 void cvy_val_labels_release(ValLabels *labels) {
     for (int64_t i = 0; i < labels->rows.count; i++)
@@ -43,92 +36,6 @@ int cvy_val_labels_find(const ValLabels *labels, const char *file_name) {
         digits--;
     long long number = strtoll(digits, NULL, 10);
     return number >= 1 && number <= labels->rows.count ? labels->rows.items[number - 1].label : NO_LABEL;
-}
-
-static int compare_synsets(const void *a, const void *b) {
-    int64_t left = ((const Synset *)a)->id, right = ((const Synset *)b)->id;
-    return (left > right) - (left < right);
-}
-
-/* The devkit's IDs are in an order of their own: each goes to its WordNet ID, and that to its sorted place.
- */
-static convoy_status label_by_synset(const char *path, const TextTable *truth, Synsets *synsets,
-                                     ValLabels *labels, convoy_error *err) {
-    qsort(synsets->items, (size_t)synsets->count, sizeof(Synset), compare_synsets);
-    for (int64_t i = 0; i < synsets->count; i++)
-        CVY_TRY(cvy_class_names_add(&labels->classes, synsets->items[i].wnid, strlen(synsets->items[i].wnid),
-                                    err));
-    cvy_class_names_sort(&labels->classes);
-    for (int64_t i = 0; i < truth->rows.count; i++) {
-        char *end, *line = truth->rows.items[i].fields[0];
-        Synset key = {strtoll(line, &end, 10)};
-        const Synset *synset =
-            bsearch(&key, synsets->items, (size_t)synsets->count, sizeof key, compare_synsets);
-        if (*end || !synset)
-            return CVY_FAIL(err, CONVOY_ERROR_INPUT,
-                            "%s: line %" PRId64 " of " GROUND_TRUTH
-                            " is '%.40s', which is no class ID in " META,
-                            path, truth->rows.items[i].line, line);
-        if (!CVY_PUSH(labels->rows, (ValRow){NULL, cvy_class_names_find(&labels->classes, synset->wnid,
-                                                                        strlen(synset->wnid))}))
-            return CVY_OUT_OF_MEMORY(err);
-    }
-    return CONVOY_OK;
-}
-
-static convoy_status read_devkit(const char *path, const Bytes *meta, const Bytes *truth, ValLabels *labels,
-                                 convoy_error *err) {
-    Synsets synsets = {0};
-    TextTable table = {0};
-    convoy_status status = cvy_meta_mat_parse(path, meta->items, meta->count, &synsets, err);
-    if (status == CONVOY_OK)
-        status = cvy_text_parse(path, truth->items, truth->count, TEXT_LINES, &table, err);
-    if (status == CONVOY_OK)
-        status = label_by_synset(path, &table, &synsets, labels, err);
-    cvy_text_release(&table);
-    free(synsets.items);
-    return status;
-}
-
-static convoy_status read_devkit_archive(const char *path, const Bytes *archive, ValLabels *labels,
-                                         convoy_error *err) {
-    TarReader reader = {.path = path, .memory = archive->items, .end = archive->count};
-    TarMember member;
-    Bytes meta = {0}, truth = {0}; /* views into the archive */
-    do {
-        CVY_TRY(cvy_tar_next(&reader, &member, err));
-        if (member.kind == MEMBER_FILE && strcmp(basename(member.name), META) == 0)
-            meta = (Bytes){archive->items + member.offset, member.size_bytes};
-        if (member.kind == MEMBER_FILE && strcmp(basename(member.name), GROUND_TRUTH) == 0)
-            truth = (Bytes){archive->items + member.offset, member.size_bytes};
-    } while (member.kind != MEMBER_END);
-    if (!meta.items || !truth.items)
-        return CVY_FAIL(err, CONVOY_ERROR_INPUT, "%s holds no %s; give ILSVRC2012_devkit_t12.tar.gz", path,
-                        meta.items ? GROUND_TRUTH : META);
-    return read_devkit(path, &meta, &truth, labels, err);
-}
-
-static convoy_status read_devkit_folder(const char *folder, ValLabels *labels, convoy_error *err) {
-    static const char *const places[] = {"", "/data", "/ILSVRC2012_devkit_t12/data"};
-    char meta_path[PATH_MAX], truth_path[PATH_MAX];
-    for (int i = 0; i < CVY_COUNT_OF(places); i++) {
-        snprintf(meta_path, sizeof meta_path, "%s%s/" META, folder, places[i]);
-        snprintf(truth_path, sizeof truth_path, "%s%s/" GROUND_TRUTH, folder, places[i]);
-        if (access(meta_path, F_OK) != 0)
-            continue;
-        Bytes meta = {0}, truth = {0};
-        convoy_status status = cvy_read_unpacked(meta_path, CVY_TEXT_LIMIT_BYTES, &meta, err);
-        if (status == CONVOY_OK)
-            status = cvy_read_unpacked(truth_path, CVY_TEXT_LIMIT_BYTES, &truth, err);
-        if (status == CONVOY_OK)
-            status = read_devkit(meta_path, &meta, &truth, labels, err);
-        free(meta.items);
-        free(truth.items);
-        return status;
-    }
-    return CVY_FAIL(
-        err, CONVOY_ERROR_INPUT,
-        "%s has no " META ", without which the devkit's IDs cannot be named; give the whole devkit", folder);
 }
 
 typedef struct {
@@ -228,7 +135,7 @@ static convoy_status label_by_rows(const char *path, TextTable *table, Pair *pai
         pairs[i] = split_row(&table->rows.items[i], columns);
         if (!pairs[i].image != !(first || pairs[first].image) || pairs[i].class_bytes == 0)
             return CVY_FAIL(err, CONVOY_ERROR_INPUT,
-                            "%s line %" PRId64 ": expected an image and its class on every line", path,
+                            "%s line %d: expected an image and its class on every line", path,
                             table->rows.items[i].line);
         CVY_TRY(cvy_class_names_add(&labels->classes, pairs[i].class_name, pairs[i].class_bytes, err));
     }
@@ -300,30 +207,14 @@ static convoy_status read_table(const char *path, const Bytes *text, ValLabels *
     return sort_rows(path, labels, err);
 }
 
-static convoy_status read_any(const char *path, ValLabels *labels, convoy_error *err) {
-    struct stat file;
-    if (stat(path, &file) == 0 && S_ISDIR(file.st_mode))
-        return read_devkit_folder(path, labels, err);
-    const char *name = basename(path);
-    if (strcmp(name, META) == 0 || strcmp(name, GROUND_TRUTH) == 0) {
-        char folder[PATH_MAX];
-        snprintf(folder, sizeof folder, "%.*s", name > path ? (int)(name - path - 1) : 1,
-                 name > path ? path : ".");
-        return read_devkit_folder(folder, labels, err);
-    }
-    Bytes contents = {0};
-    convoy_status status = cvy_read_unpacked(path, CVY_TEXT_LIMIT_BYTES, &contents, err);
-    if (status == CONVOY_OK)
-        status = contents.count >= TAR_BLOCK_BYTES && cvy_tar_is_header(contents.items)
-                     ? read_devkit_archive(path, &contents, labels, err)
-                     : read_table(path, &contents, labels, err);
-    free(contents.items);
-    return status;
-}
-
 convoy_status cvy_val_labels_read(const char *path, ValLabels *labels, convoy_error *err) {
     *labels = (ValLabels){0};
-    CVY_TRY(read_any(path, labels, err));
+    Bytes text = {0};
+    convoy_status status = cvy_read_labels_text(path, &text, err);
+    if (status == CONVOY_OK)
+        status = read_table(path, &text, labels, err);
+    free(text.items);
+    CVY_TRY(status);
     if (labels->rows.count == 0)
         return CVY_FAIL(err, CONVOY_ERROR_INPUT,
                         "%s holds no labels; give the devkit or LOC_val_solution.csv", path);

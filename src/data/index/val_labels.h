@@ -20,13 +20,3 @@ convoy_status cvy_val_labels_read(const char *path, ValLabels *labels, convoy_er
 /* NO_LABEL if it has none. */
 int cvy_val_labels_find(const ValLabels *labels, const char *file_name);
 void cvy_val_labels_release(ValLabels *labels);
-
-typedef struct {
-    int64_t id;
-    char wnid[32];
-} Synset;
-typedef CVY_ARRAY(Synset) Synsets;
-
-/* Adds the leaves among the synsets of the devkit's meta.mat, a MATLAB 5 file. */
-convoy_status cvy_meta_mat_parse(const char *name, const uint8_t *data, int64_t size_bytes, Synsets *synsets,
-                                 convoy_error *err);

@@ -1,8 +1,8 @@
 /* A batch on the wire: two arrays, images and labels, in the zmq_ops or the msgpack-numpy format. */
 #pragma once
 
-#include "base/error.h"
 #include "convoy/sender.h"
+#include "io/bytes.h"
 
 enum { WIRE_MAX_RANK = 8, WIRE_TENSORS = 2, WIRE_HEADER_BYTES = 128, WIRE_MAX_IMAGE_BYTES = 1 << 30 };
 
@@ -21,7 +21,7 @@ typedef struct {
 } WireBatch;
 
 /* Tells the format by the first byte. After success each tensor's data lies in the message and matches its
- * shape. Nothing is allocated. */
+ * shape. */
 convoy_status cvy_message_parse(const void *data, int64_t size_bytes, WireBatch *message, convoy_error *err);
 
 /* Checks for uint8 or float32 NHWC images of that size, and one whole-number label for each. */

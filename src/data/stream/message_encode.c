@@ -20,56 +20,54 @@ void cvy_pixels_copy(uint8_t *to, const uint8_t *from, int64_t size_bytes, int i
         swap_red_and_blue(to, from, size_bytes, 4);
 }
 
-static uint8_t *put_number(uint8_t *out, int64_t value, int width, bool big_endian) {
-    for (int i = 0; i < width; i++)
-        *out++ = (uint8_t)(value >> 8 * (big_endian ? width - 1 - i : i));
-    return out;
-}
-
+/* zmq_ops is in the byte order of the machine, which is little-endian on all of ours. */
 static uint8_t *put_zmq_ops_header(uint8_t *out, const WireTensor *tensor) {
     enum { TF_FLOAT = 1, TF_INT32 = 3, TF_UINT8 = 4 };
-    out = put_number(out,
-                     tensor->kind == 'f'   ? TF_FLOAT
-                     : tensor->kind == 'i' ? TF_INT32
-                                           : TF_UINT8,
-                     4, false);
-    out = put_number(out, tensor->rank, 4, false);
+    int32_t type = tensor->kind == 'f' ? TF_FLOAT : tensor->kind == 'i' ? TF_INT32 : TF_UINT8;
+    out = mempcpy(out, (int32_t[]){type, tensor->rank}, 8);
     for (int i = 0; i < tensor->rank; i++)
-        out = put_number(out, tensor->dims[i], 4, false);
-    return put_number(out, tensor->size_bytes, 8, false);
+        out = mempcpy(out, &(int32_t){(int32_t)tensor->dims[i]}, 4);
+    return mempcpy(out, &tensor->size_bytes, 8);
 }
 
-/* msgpack numbers its tags so that the 1-, 2- and 4-byte forms follow each other. */
-static uint8_t *put_shortest(uint8_t *out, int first_tag, int64_t value) {
-    int form = value <= UINT8_MAX ? 0 : value <= UINT16_MAX ? 1 : 2;
-    *out++ = (uint8_t)(first_tag + form);
-    return put_number(out, value, 1 << form, true);
-}
+#ifdef CVY_HAVE_MSGPACK
 
-enum { FIXMAP = 0x80, FIXARRAY = 0x90, FIXSTR = 0xa0, TRUE_TAG = 0xc3, BIN8 = 0xc4, UINT8_TAG = 0xcc };
+#include <msgpack.h>
 
-static uint8_t *put_bin(uint8_t *out, const char *text) {
-    return mempcpy(put_shortest(out, BIN8, (int64_t)strlen(text)), text, strlen(text));
+static int append(void *out, const char *bytes, size_t size_bytes) {
+    *(uint8_t **)out = mempcpy(*(uint8_t **)out, bytes, size_bytes);
+    return 0;
 }
 
 static uint8_t *put_msgpack_header(uint8_t *out, const WireTensor *tensor) {
-    *out++ = FIXMAP | 5;
-    out = put_bin(out, "nd");
-    *out++ = TRUE_TAG;
-    out = put_bin(out, "type");
-    *out++ = FIXSTR | 3;
-    out = mempcpy(out, tensor->kind == 'f' ? "<f4" : tensor->kind == 'i' ? "<i4" : "|u1", 3);
-    out = put_bin(put_bin(put_bin(out, "kind"), ""), "shape");
-    *out++ = (uint8_t)(FIXARRAY | tensor->rank);
+    msgpack_packer packer = {&out, append};
+    msgpack_pack_map(&packer, 5);
+    msgpack_pack_bin_with_body(&packer, "nd", 2);
+    msgpack_pack_true(&packer);
+    msgpack_pack_bin_with_body(&packer, "type", 4);
+    msgpack_pack_str_with_body(&packer, tensor->kind == 'f' ? "<f4" : tensor->kind == 'i' ? "<i4" : "|u1", 3);
+    msgpack_pack_bin_with_body(&packer, "kind", 4);
+    msgpack_pack_bin(&packer, 0);
+    msgpack_pack_bin_with_body(&packer, "shape", 5);
+    msgpack_pack_array(&packer, (size_t)tensor->rank);
     for (int i = 0; i < tensor->rank; i++)
-        out = tensor->dims[i] < 0x80 ? put_number(out, tensor->dims[i], 1, true)
-                                     : put_shortest(out, UINT8_TAG, tensor->dims[i]);
-    return put_shortest(put_bin(out, "data"), BIN8, tensor->size_bytes);
+        msgpack_pack_int64(&packer, tensor->dims[i]);
+    msgpack_pack_bin_with_body(&packer, "data", 4);
+    msgpack_pack_bin(&packer, (size_t)tensor->size_bytes);
+    return out;
 }
+
+#else
+#define put_msgpack_header NULL
+#endif
 
 convoy_status cvy_message_encode(const convoy_batch *batch, convoy_wire_format format, bool bgr,
                                  uint8_t **data, int64_t *size_bytes, convoy_error *err) {
     bool is_float = batch->pixel_type == CONVOY_PIXELS_FLOAT32, is_msgpack = format == CONVOY_WIRE_MSGPACK;
+    uint8_t *(*put_header)(uint8_t *, const WireTensor *) =
+        is_msgpack ? put_msgpack_header : put_zmq_ops_header;
+    if (!put_header)
+        return CVY_LACKS_LIBRARY(err, "MessagePack", "msgpack-c");
     WireTensor images = {.kind = is_float ? 'f' : 'u',
                          .item_bytes = is_float ? 4 : 1,
                          .rank = 4,
@@ -87,10 +85,8 @@ convoy_status cvy_message_encode(const convoy_batch *batch, convoy_wire_format f
     uint8_t *out = *data = malloc((size_t)(images.size_bytes + labels.size_bytes) + 2 * WIRE_HEADER_BYTES);
     if (!out)
         return CVY_OUT_OF_MEMORY(err);
-    uint8_t *(*put_header)(uint8_t *, const WireTensor *) =
-        is_msgpack ? put_msgpack_header : put_zmq_ops_header;
-    out = is_msgpack ? put_number(out, FIXARRAY | WIRE_TENSORS, 1, true)
-                     : put_number(out, WIRE_TENSORS, 4, false);
+    out = is_msgpack ? mempcpy(out, "\x92", 1) /* an array of two */
+                     : mempcpy(out, &(int32_t){WIRE_TENSORS}, 4);
     out = put_header(out, &images);
     cvy_pixels_copy(out, batch->images, images.size_bytes, images.item_bytes, bgr);
     out = mempcpy(put_header(out + images.size_bytes, &labels), batch->labels, (size_t)labels.size_bytes);

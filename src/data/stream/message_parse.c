@@ -18,9 +18,9 @@ static const uint8_t *take_bytes(WireReader *reader, int64_t count) {
     return reader->next - count;
 }
 
-static int64_t take_number(WireReader *reader, int width, bool big_endian, bool is_signed) {
+static int64_t take_number(WireReader *reader, int width, bool is_signed) {
     const uint8_t *bytes = take_bytes(reader, width);
-    return bytes ? cvy_wire_integer(bytes, width, big_endian, is_signed) : 0;
+    return bytes ? cvy_wire_integer(bytes, width, false, is_signed) : 0;
 }
 
 static convoy_status malformed(const WireReader *reader, const char *format, const char *problem,
@@ -29,9 +29,11 @@ static convoy_status malformed(const WireReader *reader, const char *format, con
                     reader->ended ? "it is cut short" : problem);
 }
 
-static convoy_status wrong_count(int64_t count, convoy_error *err) {
-    return CVY_FAIL(err, CONVOY_ERROR_INPUT, "it holds %" PRId64 " arrays; send two, images and labels",
-                    count);
+static convoy_status check_count(int64_t count, convoy_error *err) {
+    return count == WIRE_TENSORS
+               ? CONVOY_OK
+               : CVY_FAIL(err, CONVOY_ERROR_INPUT, "it holds %" PRId64 " arrays; send two, images and labels",
+                          count);
 }
 
 static convoy_status check_size(const WireTensor *tensor, const char *name, convoy_error *err) {
@@ -49,14 +51,15 @@ static convoy_status check_size(const WireTensor *tensor, const char *name, conv
     return CONVOY_OK;
 }
 
-static convoy_status take_zmq_ops_tensor(WireReader *reader, WireTensor *tensor, convoy_error *err) {
+static convoy_status take_zmq_ops_tensor(WireReader *reader, const char *name, WireTensor *tensor,
+                                         convoy_error *err) {
     /* Indexed by TensorFlow's DataType. */
     static const struct {
         char kind, item_bytes;
     } types[] = {[1] = {'f', 4},   [2] = {'f', 8},  [3] = {'i', 4},  [4] = {'u', 1},  [5] = {'i', 2},
                  [6] = {'i', 1},   [8] = {'c', 8},  [9] = {'i', 8},  [10] = {'b', 1}, [17] = {'u', 2},
                  [18] = {'c', 16}, [19] = {'f', 2}, [22] = {'u', 4}, [23] = {'u', 8}};
-    int64_t type = take_number(reader, 4, false, true), rank = take_number(reader, 4, false, true);
+    int64_t type = take_number(reader, 4, true), rank = take_number(reader, 4, true);
     if (type < 0 || type >= CVY_COUNT_OF(types) || !types[type].kind)
         return malformed(reader, "zmq_ops", "an array has an unknown dtype", err);
     if (rank < 0 || rank > WIRE_MAX_RANK)
@@ -64,102 +67,106 @@ static convoy_status take_zmq_ops_tensor(WireReader *reader, WireTensor *tensor,
     *tensor = (WireTensor){
         .kind = types[type].kind, .item_bytes = (uint8_t)types[type].item_bytes, .rank = (int)rank};
     for (int i = 0; i < rank; i++)
-        tensor->dims[i] = take_number(reader, 4, false, true);
-    tensor->size_bytes = take_number(reader, 8, false, true);
+        tensor->dims[i] = take_number(reader, 4, true);
+    tensor->size_bytes = take_number(reader, 8, true);
     tensor->data = take_bytes(reader, tensor->size_bytes);
-    return reader->ended ? malformed(reader, "zmq_ops", "", err) : CONVOY_OK;
+    return reader->ended ? malformed(reader, "zmq_ops", "", err) : check_size(tensor, name, err);
 }
 
-typedef enum { PACKED_OTHER, PACKED_BOOL, PACKED_INTEGER, PACKED_BYTES, PACKED_ARRAY, PACKED_MAP } PackedType;
-
-/* The head of one msgpack value. Old releases write str where new ones write bin, so both are bytes. */
-typedef struct {
-    PackedType type;
-    int64_t number; /* its value, length or count */
-    const uint8_t *bytes;
-} Packed;
-
-static Packed take_packed(WireReader *reader) {
-    int tag = (int)take_number(reader, 1, true, false);
-    Packed value = {PACKED_OTHER};
-    if (tag < 0x80 || tag >= 0xe0)
-        value = (Packed){PACKED_INTEGER, tag < 0x80 ? tag : tag - 0x100};
-    else if (tag < 0xa0)
-        value = (Packed){tag < 0x90 ? PACKED_MAP : PACKED_ARRAY, tag & 15};
-    else if (tag < 0xc0)
-        value = (Packed){PACKED_BYTES, tag & 31};
-    else if (tag == 0xc2 || tag == 0xc3)
-        value = (Packed){PACKED_BOOL, tag & 1};
-    else if (tag >= 0xc4 && tag <= 0xc6)
-        value = (Packed){PACKED_BYTES, take_number(reader, 1 << (tag - 0xc4), true, false)};
-    else if (tag >= 0xcc && tag <= 0xd3)
-        value = (Packed){PACKED_INTEGER, take_number(reader, 1 << (tag & 3), true, tag >= 0xd0)};
-    else if (tag >= 0xd9 && tag <= 0xdb)
-        value = (Packed){PACKED_BYTES, take_number(reader, 1 << (tag - 0xd9), true, false)};
-    else if (tag >= 0xdc)
-        value = (Packed){tag < 0xde ? PACKED_ARRAY : PACKED_MAP,
-                         take_number(reader, 2 << (tag & 1), true, false)};
-    if (value.type == PACKED_BYTES)
-        value.bytes = take_bytes(reader, value.number);
-    return reader->ended ? (Packed){PACKED_OTHER} : value;
+static convoy_status parse_zmq_ops(WireReader *reader, WireBatch *message, convoy_error *err) {
+    int64_t count = take_number(reader, 4, false);
+    if (reader->ended || count > UINT8_MAX)
+        return CVY_FAIL(
+            err, CONVOY_ERROR_INPUT,
+            "it is malformed, or in an unknown format; send [images, labels] as zmq_ops or msgpack-numpy");
+    CVY_TRY(check_count(count, err));
+    CVY_TRY(take_zmq_ops_tensor(reader, "images", &message->images, err));
+    return take_zmq_ops_tensor(reader, "labels", &message->labels, err);
 }
 
-static bool spells(Packed value, const char *word) {
-    return value.type == PACKED_BYTES && value.number == (int64_t)strlen(word) &&
-           memcmp(value.bytes, word, strlen(word)) == 0;
+#ifdef CVY_HAVE_MSGPACK
+
+#include <msgpack.h>
+
+/* Old releases write str where new ones write bin. Anything else has no bytes. */
+static msgpack_object_bin bytes_of(msgpack_object value) {
+    return value.type == MSGPACK_OBJECT_STR   ? (msgpack_object_bin){value.via.str.size, value.via.str.ptr}
+           : value.type == MSGPACK_OBJECT_BIN ? value.via.bin
+                                              : (msgpack_object_bin){0};
 }
 
-static bool is_one_of(uint8_t letter, const char *letters) {
-    return letter && strchr(letters, letter);
+static bool spells(msgpack_object value, const char *word) {
+    msgpack_object_bin text = bytes_of(value);
+    return text.ptr && text.size == strlen(word) && memcmp(text.ptr, word, text.size) == 0;
 }
 
 /* NumPy's notation, such as |u1 or <f4. */
-static bool read_type(Packed text, WireTensor *tensor) {
-    if (text.type != PACKED_BYTES || text.number != 3 || !is_one_of(text.bytes[0], "<>|=") ||
-        !is_one_of(text.bytes[1], "uifbc") || !is_one_of(text.bytes[2], "1248"))
+static bool read_type(msgpack_object_bin text, WireTensor *tensor) {
+    if (text.size != 3 || !memchr("<>|=", text.ptr[0], 4) || !memchr("uifbc", text.ptr[1], 5) ||
+        !memchr("1248", text.ptr[2], 4))
         return false;
-    tensor->kind = (char)text.bytes[1];
-    tensor->item_bytes = text.bytes[2] - '0';
-    tensor->big_endian = text.bytes[0] == '>';
+    tensor->big_endian = text.ptr[0] == '>';
+    tensor->kind = text.ptr[1];
+    tensor->item_bytes = text.ptr[2] - '0';
     return true;
 }
 
-static bool take_shape(WireReader *reader, Packed list, WireTensor *tensor) {
-    if (list.type != PACKED_ARRAY || list.number > WIRE_MAX_RANK)
+static bool read_shape(msgpack_object list, WireTensor *tensor) {
+    if (list.type != MSGPACK_OBJECT_ARRAY || list.via.array.size > WIRE_MAX_RANK)
         return false;
-    for (tensor->rank = 0; tensor->rank < list.number; tensor->rank++) {
-        Packed dimension = take_packed(reader);
-        if (dimension.type != PACKED_INTEGER)
+    for (tensor->rank = 0; tensor->rank < (int)list.via.array.size; tensor->rank++) {
+        if (list.via.array.ptr[tensor->rank].type != MSGPACK_OBJECT_POSITIVE_INTEGER)
             return false;
-        tensor->dims[tensor->rank] = dimension.number;
+        tensor->dims[tensor->rank] = list.via.array.ptr[tensor->rank].via.i64;
     }
     return true;
 }
 
-static convoy_status take_msgpack_tensor(WireReader *reader, WireTensor *tensor, convoy_error *err) {
+/* What is wrong with it, or NULL. */
+static const char *read_array(msgpack_object map, WireTensor *tensor) {
+    if (map.type != MSGPACK_OBJECT_MAP)
+        return "images and labels must be NumPy arrays, not lists or numbers";
     *tensor = (WireTensor){0};
-    Packed map = take_packed(reader);
-    const char *problem =
-        map.type == PACKED_MAP ? NULL : "images and labels must be NumPy arrays, not lists or numbers";
-    for (int64_t i = 0; i < map.number && !problem; i++) {
-        Packed key = take_packed(reader), value = take_packed(reader);
-        if (spells(key, "type")) {
-            problem =
-                read_type(value, tensor) ? NULL : "an array holds objects, records or text, not numbers";
-        } else if (spells(key, "shape")) {
-            problem = take_shape(reader, value, tensor) ? NULL : "a shape is not a list of up to 8 numbers";
-        } else if (spells(key, "data") && value.type == PACKED_BYTES) {
-            tensor->data = value.bytes;
-            tensor->size_bytes = value.number;
-        } else if (!(spells(key, "nd") && value.type == PACKED_BOOL) &&
-                   !(spells(key, "kind") && spells(value, ""))) {
-            problem = "an entry is not that of a plain NumPy array";
+    for (uint32_t i = 0; i < map.via.map.size; i++) {
+        msgpack_object key = map.via.map.ptr[i].key, value = map.via.map.ptr[i].val;
+        if (spells(key, "type") && !read_type(bytes_of(value), tensor))
+            return "an array holds objects, records or text, not numbers";
+        if (spells(key, "shape") && !read_shape(value, tensor))
+            return "a shape is not a list of up to 8 numbers";
+        if (spells(key, "kind") && bytes_of(value).size > 0)
+            return "an entry is not that of a plain NumPy array";
+        if (spells(key, "data")) {
+            tensor->data = (const uint8_t *)bytes_of(value).ptr;
+            tensor->size_bytes = bytes_of(value).size;
         }
     }
-    if (!problem && (!tensor->kind || !tensor->data))
-        problem = "an array lacks its type or its data";
-    return problem ? malformed(reader, "msgpack", problem, err) : CONVOY_OK;
+    return tensor->kind && tensor->data ? NULL : "an array lacks its type or its data";
 }
+
+static convoy_status parse_msgpack(WireReader *reader, WireBatch *message, convoy_error *err) {
+    msgpack_unpacked list;
+    msgpack_unpacked_init(&list);
+    size_t used = 0;
+    msgpack_unpack_return result =
+        msgpack_unpack_next(&list, (const char *)reader->next, (size_t)(reader->end - reader->next), &used);
+    reader->next += used;
+    reader->ended = result == MSGPACK_UNPACK_CONTINUE;
+    const char *problem =
+        result == MSGPACK_UNPACK_SUCCESS ? NULL : "it is cut short, damaged or nested too deeply";
+    int64_t count = problem ? WIRE_TENSORS : list.data.via.array.size;
+    for (int i = 0; !problem && count == WIRE_TENSORS && i < count; i++)
+        problem = read_array(list.data.via.array.ptr[i], i == 0 ? &message->images : &message->labels);
+    msgpack_unpacked_destroy(&list);
+    if (problem)
+        return malformed(reader, "msgpack", problem, err);
+    CVY_TRY(check_count(count, err));
+    CVY_TRY(check_size(&message->images, "images", err));
+    return check_size(&message->labels, "labels", err);
+}
+
+#else
+#define parse_msgpack(reader, message, err) CVY_LACKS_LIBRARY(err, "MessagePack", "msgpack-c")
+#endif
 
 convoy_status cvy_message_parse(const void *data, int64_t size_bytes, WireBatch *message, convoy_error *err) {
     const uint8_t *bytes = data;
@@ -170,22 +177,8 @@ convoy_status cvy_message_parse(const void *data, int64_t size_bytes, WireBatch 
                         "it is a Python pickle, which convoy does not load; start the producer with "
                         "TENSORPACK_SERIALIZE=msgpack");
     WireReader reader = {bytes, bytes + size_bytes};
-    Packed list = take_packed(&reader);
-    bool is_msgpack = list.type == PACKED_ARRAY;
-    if (!is_msgpack)
-        reader = (WireReader){bytes, bytes + size_bytes};
-    int64_t count = is_msgpack ? list.number : take_number(&reader, 4, false, false);
-    if (!is_msgpack && (reader.ended || count > UINT8_MAX))
-        return CVY_FAIL(
-            err, CONVOY_ERROR_INPUT,
-            "it is malformed, or in an unknown format; send [images, labels] as zmq_ops or msgpack-numpy");
-    if (count != WIRE_TENSORS)
-        return wrong_count(count, err);
-    WireTensor *tensors[] = {&message->images, &message->labels};
-    for (int i = 0; i < WIRE_TENSORS; i++) {
-        CVY_TRY((is_msgpack ? take_msgpack_tensor : take_zmq_ops_tensor)(&reader, tensors[i], err));
-        CVY_TRY(check_size(tensors[i], i == 0 ? "images" : "labels", err));
-    }
+    bool is_msgpack = bytes[0] >> 4 == 9 || bytes[0] == 0xdc || bytes[0] == 0xdd; /* an array */
+    CVY_TRY(is_msgpack ? parse_msgpack(&reader, message, err) : parse_zmq_ops(&reader, message, err));
     if (reader.next != reader.end)
         return malformed(&reader, is_msgpack ? "msgpack" : "zmq_ops", "bytes follow the labels", err);
     return CONVOY_OK;
