@@ -60,6 +60,7 @@ static void add_stages(NodeSpec *spec, const Layer *layer) {
     bool reads_block_input =
         layer->height * layer->width == 1 && (layer->inputs > layer->outputs || layer->stride > 1);
     if (spec->op == OP_CONV_DATA_GRAD) {
+        spec->stages.gate = ACTIVATION_RELU;
         operands[ROLE_GATE] = operands[ROLE_BN_INPUT] = operands[ROLE_RESULT];
         operands[ROLE_BN_MOMENTS] = operands[ROLE_GRAD_SUMS] = table;
         operands[reads_block_input ? ROLE_ADDEND : ROLE_GATE_COEF] =
@@ -68,7 +69,7 @@ static void add_stages(NodeSpec *spec, const Layer *layer) {
     }
     if (!reads_block_input && layer->inputs > 3) {
         operands[ROLE_X_COEF] = table;
-        spec->flags = NODE_X_RELU;
+        spec->stages.x_activation = ACTIVATION_RELU;
     }
     if (spec->op == OP_CONV)
         operands[ROLE_MOMENTS] = dense(DTYPE_F32, 1, 1, 2, layer->outputs);
@@ -82,8 +83,8 @@ static NodeSpec make_node(const Settings *settings, const Backend *backend, cons
     TensorSpec filter = dense(DTYPE_F32, layer->outputs, layer->height, layer->width, layer->inputs);
     NodeSpec spec = {.op = op};
     spec.attributes.window =
-        (Window){layer->height,     layer->width,     layer->stride,
-                 layer->height / 2, layer->width / 2, backend->ops->filter_block(&filter)};
+        cvy_window(layer->height, layer->width, layer->stride, layer->height / 2, layer->width / 2);
+    spec.attributes.window.filter_block = backend->ops->filter_block(&filter);
     spec.operands[ROLE_X] = op == OP_CONV_DATA_GRAD ? output : input;
     spec.operands[op == OP_CONV_WEIGHT_GRAD ? ROLE_DY : ROLE_RESULT] =
         op == OP_CONV_DATA_GRAD ? input : output;

@@ -61,7 +61,7 @@ typedef enum { PHASE_FORWARD, PHASE_BACKWARD } Phase;
 
 typedef struct {
     OpId op;
-    uint32_t flags;
+    Stages stages;
     Attributes attributes;
     TensorId operands[ROLE_COUNT];
     int32_t layer;

@@ -1,4 +1,4 @@
-/* What a node consists of: an op, operands by role, flags and attributes. ops/ops.h gives their meanings. */
+/* What a node consists of: an op, operands by role, stages and attributes. ops/ops.h gives their meanings. */
 #pragma once
 
 #include <stdbool.h>
@@ -31,8 +31,8 @@ typedef enum {
     /* Single stages of OP_MAP, with gradient rules of their own. Back ends see them as OP_MAP. */
     OP_AFFINE,
     OP_ADD,
-    OP_RELU,
-    OP_RELU_GRAD,
+    OP_ACTIVATE,
+    OP_GATE,
     OP_MOMENTS,
     OP_GRAD_SUMS,
     /* The layout pass turns these into views or copies. */
@@ -47,13 +47,16 @@ typedef enum {
     /* Read. */
     ROLE_X,
     ROLE_X_COEF,
+    ROLE_X_SCALE,
     ROLE_DY,
     ROLE_TAIL,
     ROLE_WEIGHT,
     ROLE_BETA,
     ROLE_COEF,
+    ROLE_SCALE,
     ROLE_ADDEND,
     ROLE_ADDEND_COEF,
+    ROLE_ADDEND_SCALE,
     ROLE_GATE,
     ROLE_GATE_COEF,
     ROLE_BN_INPUT,
@@ -75,18 +78,30 @@ typedef enum {
 
 enum { ROLE_FIRST_WRITTEN = ROLE_RESULT, ROLE_FIRST_STATE = ROLE_TARGET };
 
-enum {
-    NODE_X_RELU = 1,          /* prologue */
-    NODE_RELU = 2,            /* epilogue */
-    NODE_GATE_BEFORE_ADD = 4, /* epilogue */
-};
+typedef enum { ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_COUNT } Activation;
 
-/* Output (y, x) reads input (y * stride - pad_top + r, x * stride - pad_left + s). Padding may be negative,
- * and the bottom and right padding follow from the tensors' sizes. */
+/* What the operands do not say about a node's prologue and epilogue. The first three are Activations. */
 typedef struct {
-    int32_t height, width, stride, pad_top, pad_left;
-    int32_t filter_block; /* convolutions: see cvy_filter_index */
+    uint8_t x_activation, activation;
+    uint8_t gate; /* the one whose derivative GATE feeds */
+    bool gate_first;
+} Stages;
+
+/* What an average pool divides by, and where its windows lie. */
+typedef enum { POOLING_PLAIN, POOLING_COUNTS_PADDING, POOLING_ADAPTIVE } Pooling;
+
+/* Through tap r, output row y reads input row y * stride_y - pad_top + r * dilation_y; columns likewise.
+ * Padding may be negative, and the bottom and right padding follow from the tensors' sizes. */
+typedef struct {
+    int32_t height, width, stride_y, stride_x, pad_top, pad_left;
+    int32_t dilation_y, dilation_x, groups; /* 1 in pools */
+    int32_t pooling;                        /* Pooling */
+    int32_t filter_block;                   /* convolutions: see cvy_filter_index */
 } Window;
+
+static inline Window cvy_window(int height, int width, int stride, int pad_top, int pad_left) {
+    return (Window){height, width, stride, stride, pad_top, pad_left, 1, 1, 1, POOLING_PLAIN, 0};
+}
 
 typedef enum { OPTIMIZER_SGD, OPTIMIZER_RMSPROP, OPTIMIZER_LARS, OPTIMIZER_ADAMW } OptimizerKind;
 
@@ -102,7 +117,7 @@ typedef struct {
 
 /* Each op uses one member. No member has padding, and the rest is zero, so that bytes can be compared. */
 typedef union {
-    int32_t words[8];
+    int32_t words[11];
     Window window;
     OptimizerRule optimizer;
     struct {

@@ -133,7 +133,7 @@ static bool slide(convoy_model *model, convoy_window window, Node *node, Tensor 
                        "a %dx%d window does not fit a %dx%d feature map of %s; use a larger --image-size",
                        window.height, window.width, (int)shape->h, (int)shape->w, model->name);
     node->attributes.window =
-        (Window){window.height, window.width, window.stride, window.pad_top, window.pad_left};
+        cvy_window(window.height, window.width, window.stride, window.pad_top, window.pad_left);
     shape->h = rows / window.stride + 1;
     shape->w = columns / window.stride + 1;
     return true;
@@ -200,10 +200,10 @@ convoy_tensor convoy_model_relu(convoy_model *model, convoy_tensor x) {
     /* Branches of one layer share the ReLU of their input. */
     const NodeList *nodes = &model->graph.nodes;
     for (int64_t i = nodes->count - 1; i >= 0 && nodes->items[i].layer == model->layers.count - 1; i--)
-        if (nodes->items[i].op == OP_RELU && nodes->items[i].operands[ROLE_X] == x)
+        if (nodes->items[i].op == OP_ACTIVATE && nodes->items[i].operands[ROLE_X] == x)
             return nodes->items[i].operands[ROLE_RESULT];
-    return emit(model, (Node){OP_RELU, NODE_RELU, .operands = {[ROLE_X] = x}}, ROLE_RESULT,
-                shape_of(model, x));
+    return emit(model, (Node){OP_ACTIVATE, {.activation = ACTIVATION_RELU}, .operands = {[ROLE_X] = x}},
+                ROLE_RESULT, shape_of(model, x));
 }
 
 static convoy_tensor join(convoy_model *model, OpId op, convoy_tensor a, convoy_tensor b) {
@@ -274,7 +274,7 @@ convoy_tensor convoy_model_global_avg_pool(convoy_model *model, convoy_tensor x)
         return 0;
     Node node = {OP_AVG_POOL, .operands = {[ROLE_X] = x}};
     Tensor shape = shape_of(model, x);
-    node.attributes.window = (Window){(int32_t)shape.h, (int32_t)shape.w, 1};
+    node.attributes.window = cvy_window((int)shape.h, (int)shape.w, 1, 0, 0);
     shape.h = shape.w = 1;
     return emit(model, node, ROLE_RESULT, shape);
 }

@@ -132,9 +132,10 @@ void cvy_gradient_of_add(Backward *backward, const Node *node, TensorId gradient
 }
 
 void cvy_gradient_of_relu(Backward *backward, const Node *node, TensorId gradient) {
-    contribute_node(
-        backward, node->operands[ROLE_X],
-        (Node){OP_RELU_GRAD, .operands = {[ROLE_X] = gradient, [ROLE_GATE] = node->operands[ROLE_RESULT]}});
+    contribute_node(backward, node->operands[ROLE_X],
+                    (Node){OP_GATE,
+                           {.gate = node->stages.activation},
+                           .operands = {[ROLE_X] = gradient, [ROLE_GATE] = node->operands[ROLE_RESULT]}});
 }
 
 void cvy_gradient_of_concat(Backward *backward, const Node *node, TensorId gradient) {

@@ -28,7 +28,7 @@ NodeSpec cvy_node_spec(const Graph *graph, const Node *node) {
     NodeSpec spec;
     memset(&spec, 0, sizeof spec);
     spec.op = cvy_op_def(node->op)->is_map ? OP_MAP : node->op;
-    spec.flags = node->flags;
+    spec.stages = node->stages;
     spec.attributes = node->attributes;
     for (int role = 0; role < ROLE_COUNT; role++)
         if (node->operands[role])
@@ -50,17 +50,18 @@ void cvy_spec_describe(const NodeSpec *spec, char *text, size_t capacity) {
     char window_text[48] = "", result_text[32] = "", stages[96] = "";
     if (!def->is_map && (def->takes_prologue || def->takes_epilogue)) {
         Role other = cvy_spec_has(spec, ROLE_DY) ? ROLE_DY : ROLE_RESULT;
-        snprintf(window_text, sizeof window_text, " %dx%d/%d", window->height, window->width, window->stride);
+        snprintf(window_text, sizeof window_text, " %dx%d/%d", window->height, window->width,
+                 window->stride_y);
         snprintf(result_text, sizeof result_text, ">%" PRId64, spec->operands[other].c);
     }
     const struct {
         bool present;
         const char *name;
     } parts[] = {{cvy_spec_has(spec, ROLE_X_COEF), " +x_coef"},
-                 {spec->flags & NODE_X_RELU, " +x_relu"},
+                 {spec->stages.x_activation, " +x_relu"},
                  {cvy_spec_has(spec, ROLE_COEF), " +coef"},
                  {cvy_spec_has(spec, ROLE_ADDEND), " +add"},
-                 {spec->flags & NODE_RELU, " +relu"},
+                 {spec->stages.activation, " +relu"},
                  {cvy_spec_has(spec, ROLE_GATE), " +gate"},
                  {cvy_spec_has(spec, ROLE_MOMENTS), " +moments"},
                  {cvy_spec_has(spec, ROLE_GRAD_SUMS), " +grad_sums"}};

@@ -5,15 +5,13 @@
 #include "ir/graph.h"
 #include "ops/ops.h"
 
-#define ROLE_BIT(role) (1u << (role))
-
 typedef struct Backward Backward;
 /* Emits the nodes that carry `gradient`, that of the node's result, to its inputs and parameters. */
 typedef void GradientRule(Backward *backward, const Node *node, TensorId gradient);
 
 typedef struct {
     const char *name;
-    uint32_t required_roles;
+    Features required_roles;
     bool takes_prologue, takes_epilogue;
     bool is_elementwise; /* RESULT may overwrite X */
     bool is_map;         /* back ends see it as OP_MAP */

@@ -3,17 +3,20 @@
  * tensor of k pixels, so row i begins at i * pixel_stride.
  *
  * A node is   X -> prologue -> anchor op -> epilogue -> RESULT.   Each stage is present where its operand or
- * flag is. "x * coef" is short for x * coef[0][c] + coef[1][c].
+ * activation is. "x * coef" is short for x * coef[0][c] + coef[1][c]. A scale is a feature map of one pixel
+ * an image, and "x * scale" is short for x * scale[n][c].
  *
  *   Prologue, on the X of OP_CONV, OP_CONV_WEIGHT_GRAD and the forward pools; padding stays padding:
  *     X_COEF        x = x * X_COEF
- *     NODE_X_RELU   x = max(x, 0)
+ *     x_activation  x = f(x)
+ *     X_SCALE       x = x * X_SCALE
  *   Epilogue, on OP_MAP, OP_CONV, OP_CONV_DATA_GRAD, OP_AVG_POOL and the pools' gradients, in this order:
  *     COEF          v = v * COEF
- *     ADDEND        v += ADDEND, or ADDEND * ADDEND_COEF
- *     NODE_RELU     v = max(v, 0)
- *     GATE          v = g > 0 ? v : 0, with g = GATE, or GATE * GATE_COEF. NODE_GATE_BEFORE_ADD moves this
- *                   stage ahead of ADDEND.
+ *     SCALE         v = v * SCALE
+ *     ADDEND        v += ADDEND * ADDEND_COEF * ADDEND_SCALE, either factor being optional
+ *     activation    v = f(v)
+ *     GATE          v = v * f'(g), with g = GATE, or GATE * GATE_COEF; 0 where f'(g) is, whatever v.
+ *                   gate_first moves this stage ahead of ADDEND.
  *     MOMENTS       [2, C] = the mean and the biased variance of v
  *     GRAD_SUMS     [2, C] = sum of v, sum of v * (BN_INPUT - BN_MOMENTS[0])
  *   max(NaN, 0) is NaN, so that divergence shows in the loss. RESULT may be the same memory as ADDEND, and in
@@ -92,7 +95,7 @@ typedef struct {
 /* A node apart from its graph: all that a back end sees. Equal nodes have equal bytes. */
 typedef struct {
     int32_t op; /* OpId, below OP_KERNEL_COUNT */
-    uint32_t flags;
+    Stages stages;
     Attributes attributes;
     TensorSpec operands[ROLE_COUNT];
 } NodeSpec;
@@ -103,6 +106,49 @@ static inline bool cvy_spec_has(const NodeSpec *spec, Role role) {
 
 static inline int64_t cvy_spec_pixels(const TensorSpec *tensor) {
     return tensor->n * tensor->h * tensor->w;
+}
+
+/* All that a kernel must know of to run a node: its operands, activations and kind of window. A kernel states
+ * the features that it takes, so that one added later is refused, and never ignored. */
+typedef uint64_t Features;
+
+#define ROLE_BIT(role) ((Features)1 << (role))
+#define HAS(role) ROLE_BIT(ROLE_##role)
+#define FEATURE_X_ACTIVATION ROLE_BIT(40)
+#define FEATURE_ACTIVATION ROLE_BIT(41)
+#define FEATURE_GATE_FIRST ROLE_BIT(42)
+#define FEATURE_GROUPS ROLE_BIT(43)
+#define FEATURE_DILATION ROLE_BIT(44)
+#define FEATURE_TWO_STRIDES ROLE_BIT(45)
+#define FEATURE_COUNTS_PADDING ROLE_BIT(46)
+#define FEATURE_ADAPTIVE ROLE_BIT(47)
+#define ACTIVATION_BIT(activation) ROLE_BIT(48 + (activation)) /* in whichever stage */
+
+static inline bool cvy_op_has_window(int32_t op) {
+    return op >= OP_CONV && op <= OP_AVG_POOL_GRAD;
+}
+
+static inline Features cvy_spec_features(const NodeSpec *spec) {
+    const Stages *stages = &spec->stages;
+    const Window *window = &spec->attributes.window;
+    Features features = (ACTIVATION_BIT(stages->x_activation) | ACTIVATION_BIT(stages->activation) |
+                         ACTIVATION_BIT(stages->gate)) &
+                        ~ACTIVATION_BIT(ACTIVATION_NONE);
+    features |= (stages->x_activation ? FEATURE_X_ACTIVATION : 0) |
+                (stages->activation ? FEATURE_ACTIVATION : 0) | (stages->gate_first ? FEATURE_GATE_FIRST : 0);
+    for (int role = 0; role < ROLE_COUNT; role++)
+        features |= cvy_spec_has(spec, (Role)role) ? ROLE_BIT(role) : 0;
+    if (!cvy_op_has_window(spec->op))
+        return features;
+    return features | (window->groups != 1 ? FEATURE_GROUPS : 0) |
+           (window->dilation_y != 1 || window->dilation_x != 1 ? FEATURE_DILATION : 0) |
+           (window->stride_y != window->stride_x ? FEATURE_TWO_STRIDES : 0) |
+           (window->pooling == POOLING_COUNTS_PADDING ? FEATURE_COUNTS_PADDING : 0) |
+           (window->pooling == POOLING_ADAPTIVE ? FEATURE_ADAPTIVE : 0);
+}
+
+static inline bool cvy_spec_fits(const NodeSpec *spec, Features taken) {
+    return !(cvy_spec_features(spec) & ~taken);
 }
 
 /* Filters are stored as [K / block][R][S][C][block], where the last block is narrower if K does not divide.

@@ -17,7 +17,7 @@ static Stage last_stage(const Node *node) {
         return STAGE_SUMS;
     if (operands[ROLE_GATE])
         return STAGE_GATE;
-    if (node->flags & NODE_RELU)
+    if (node->stages.activation)
         return STAGE_RELU;
     return operands[ROLE_ADDEND] ? STAGE_ADD : operands[ROLE_COEF] ? STAGE_COEF : STAGE_NONE;
 }
@@ -26,10 +26,12 @@ static Stage last_stage(const Node *node) {
 static bool append_stage(Node *producer, const Node *node) {
     Stage stage = last_stage(node), last = last_stage(producer);
     bool adds_after_gate = stage == STAGE_ADD && last == STAGE_GATE && !producer->operands[ROLE_ADDEND] &&
-                           !(producer->flags & NODE_RELU);
+                           !producer->stages.activation;
     if (stage != STAGE_NONE && stage <= last && !adds_after_gate)
         return false;
-    producer->flags |= node->flags | (adds_after_gate ? NODE_GATE_BEFORE_ADD : 0);
+    producer->stages.activation |= node->stages.activation;
+    producer->stages.gate |= node->stages.gate;
+    producer->stages.gate_first |= adds_after_gate;
     for (int role = ROLE_X + 1; role < ROLE_COUNT; role++)
         if (node->operands[role])
             producer->operands[role] = node->operands[role];

@@ -7,7 +7,7 @@ static bool is_cheap_producer(const Graph *graph, const Node *node) {
     if (!cvy_op_def(node->op)->is_map || operands[ROLE_ADDEND] || operands[ROLE_GATE] ||
         operands[ROLE_MOMENTS] || operands[ROLE_GRAD_SUMS])
         return false;
-    return (operands[ROLE_COEF] || node->flags & NODE_RELU) &&
+    return (operands[ROLE_COEF] || node->stages.activation) &&
            cvy_graph_tensor(graph, operands[ROLE_RESULT])->region == REGION_WORK;
 }
 
@@ -21,7 +21,7 @@ static bool bypass(Node *reader, Role role, Role coef_role, const Node *producer
 }
 
 static bool absorb_operand(Node *reader, Role role, const Node *producer) {
-    bool has_relu = producer->flags & NODE_RELU;
+    bool has_relu = producer->stages.activation;
     const OpDef *def = cvy_op_def(reader->op);
     if (role == ROLE_GATE) /* a ReLU changes no sign */
         return bypass(reader, role, ROLE_GATE_COEF, producer);
@@ -30,7 +30,7 @@ static bool absorb_operand(Node *reader, Role role, const Node *producer) {
     if (role == ROLE_X && def->is_map)
         return !has_relu && reader->operands[ROLE_RESULT] && reader->operands[ROLE_ADDEND] &&
                bypass(reader, role, ROLE_COEF, producer);
-    reader->flags |= has_relu ? NODE_X_RELU : 0;
+    reader->stages.x_activation |= producer->stages.activation;
     return role == ROLE_X && def->takes_prologue && bypass(reader, role, ROLE_X_COEF, producer);
 }
 

@@ -86,8 +86,9 @@ static void add_stages(OpCase *test) {
         operands[ROLE_ARGMAX] = tensor(DTYPE_U8, result.n, result.h, result.w, result.c, 0);
     if (features & WITH_NO_RESULT)
         operands[ROLE_RESULT] = (TensorSpec){0};
-    test->spec.flags = (features & WITH_X_RELU ? NODE_X_RELU : 0) | (features & WITH_RELU ? NODE_RELU : 0) |
-                       (features & WITH_GATE_FIRST ? NODE_GATE_BEFORE_ADD : 0);
+    test->spec.stages =
+        (Stages){features & WITH_X_RELU ? ACTIVATION_RELU : 0, features & WITH_RELU ? ACTIVATION_RELU : 0,
+                 features & WITH_GATE ? ACTIVATION_RELU : 0, features & WITH_GATE_FIRST};
 }
 
 static int output_size(int input, int window, int stride, int pad) {
@@ -102,7 +103,7 @@ OpCase op_case_make(OpId op, DType dtype, OpShape s, unsigned features) {
     bool is_conv = op == OP_CONV || op == OP_CONV_DATA_GRAD || op == OP_CONV_WEIGHT_GRAD;
     bool is_backward = op == OP_CONV_DATA_GRAD || op == OP_MAX_POOL_GRAD || op == OP_AVG_POOL_GRAD;
     if (op != OP_MAP) {
-        test.spec.attributes.window = (Window){s.height, s.width, s.stride, s.pad_top, s.pad_left};
+        test.spec.attributes.window = cvy_window(s.height, s.width, s.stride, s.pad_top, s.pad_left);
         output = tensor(dtype, s.n, output_size(s.h, s.height, s.stride, s.pad_top),
                         output_size(s.w, s.width, s.stride, s.pad_left), is_conv ? s.k : s.c, features);
     }
@@ -205,12 +206,12 @@ static void add_per_channel(OpCaseList *list, DType dtype, int64_t c, unsigned f
                                         [ROLE_RESULT] = map}},
         {OP_BIAS_GRAD, .operands = {[ROLE_X] = map, [ROLE_TARGET] = row}},
         {OP_BN_FINALIZE,
-         0,
+         {0},
          norm,
          {[ROLE_X] = pair, [ROLE_WEIGHT] = row, [ROLE_BETA] = row, [ROLE_RESULT] = pair}},
-        {OP_BN_TRACK, 0, norm, {[ROLE_X] = pair, [ROLE_TARGET] = table(3, c, features)}},
+        {OP_BN_TRACK, {0}, norm, {[ROLE_X] = pair, [ROLE_TARGET] = table(3, c, features)}},
         {OP_BN_GRAD_FINALIZE,
-         0,
+         {0},
          norm,
          {[ROLE_X] = pair,
           [ROLE_BN_MOMENTS] = pair,
@@ -218,8 +219,8 @@ static void add_per_channel(OpCaseList *list, DType dtype, int64_t c, unsigned f
           [ROLE_RESULT] = table(4, c, features),
           [ROLE_TARGET] = row,
           [ROLE_TARGET2] = row}},
-        {OP_BN_POOL, 0, norm, {[ROLE_X] = table(3, c, features), [ROLE_RESULT] = pair}},
-        {OP_BN_COMMIT, 0, norm, {[ROLE_X] = pair, [ROLE_SUMMARY] = summary, [ROLE_TARGET] = pair}}};
+        {OP_BN_POOL, {0}, norm, {[ROLE_X] = table(3, c, features), [ROLE_RESULT] = pair}},
+        {OP_BN_COMMIT, {0}, norm, {[ROLE_X] = pair, [ROLE_SUMMARY] = summary, [ROLE_TARGET] = pair}}};
     for (int i = 0; i < CVY_COUNT_OF(specs); i++) {
         add(list, (OpCase){specs[i], features});
         if (specs[i].op == OP_BIAS || specs[i].op == OP_BN_GRAD_APPLY)
@@ -232,7 +233,7 @@ static void add_per_channel(OpCaseList *list, DType dtype, int64_t c, unsigned f
 static void add_images(OpCaseList *list, DType dtype, DType source) {
     add(list,
         (OpCase){{OP_NORMALIZE_IMAGE,
-                  0,
+                  {0},
                   {.image = {{0.017f, 0.021f, 0.013f}, {-2.1f, -2.0f, -1.8f}}},
                   {[ROLE_X] = tensor(source, 2, 9, 7, 3, 0), [ROLE_RESULT] = tensor(dtype, 2, 9, 7, 3, 0)}}});
 }
@@ -242,12 +243,12 @@ static void add_losses(OpCaseList *list, int64_t rows, int64_t classes, float sm
     Attributes attributes = {.label_smoothing = smoothing};
     add(list,
         (OpCase){{OP_LOSS,
-                  0,
+                  {0},
                   attributes,
                   {[ROLE_X] = scores, [ROLE_INDICES] = labels, [ROLE_TARGET] = table(1, SUMMARY_COUNT, 0)}},
                  features});
     add(list, (OpCase){{OP_LOSS_GRAD,
-                        0,
+                        {0},
                         attributes,
                         {[ROLE_X] = scores,
                          [ROLE_INDICES] = labels,
@@ -275,7 +276,7 @@ static void add_updates(OpCaseList *list, int64_t count, int32_t alignment_bytes
     for (int i = 0; i < CVY_COUNT_OF(rules); i++) {
         OptimizerRule rule = rules[i];
         NodeSpec spec = {OP_OPTIMIZER,
-                         0,
+                         {0},
                          {.optimizer = rule},
                          {[ROLE_X] = flat,
                           [ROLE_CONTROL] = control,

@@ -45,7 +45,7 @@ static void planning_gives_the_scratch_of_a_run_and_declines_stages(void **state
     assert_true(planned.supported);
     assert_string_equal(planned.kernel, "onednn");
     assert_int_equal(planned.scratch_bytes, cvy_cpu_backend.query(runner, &spec).scratch_bytes);
-    spec.flags = NODE_X_RELU;
+    spec.stages.x_activation = ACTIVATION_RELU;
     assert_false(cvy_cpu_backend.query(planner, &spec).supported);
     cvy_cpu_backend.close(runner);
     cvy_cpu_backend.close(planner);

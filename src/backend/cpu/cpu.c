@@ -141,13 +141,10 @@ static int32_t cpu_filter_block(const TensorSpec *filter) {
 }
 
 static bool is_bare_and_dense(const NodeSpec *spec) {
-    int operand_count = 0;
-    for (int role = 0; role < ROLE_COUNT; role++) {
-        operand_count += cvy_spec_has(spec, role);
+    for (int role = 0; role < ROLE_COUNT; role++)
         if (spec->operands[role].pixel_stride != spec->operands[role].c)
             return false;
-    }
-    return operand_count == 3 && spec->flags == 0;
+    return cvy_spec_fits(spec, HAS(X) | HAS(DY) | HAS(WEIGHT) | HAS(RESULT) | HAS(TARGET));
 }
 
 static Route route_node(const CpuBackend *cpu, const NodeSpec *spec, KernelInfo *info) {

@@ -3,6 +3,30 @@
 /* Below this many elements, a thread takes longer to start than to work. */
 enum { ELEMENTS_PER_THREAD = 12288 };
 
+#define X_TO_RESULT (HAS(X) | HAS(RESULT))
+#define X_TO_TARGET (HAS(X) | HAS(TARGET))
+
+static const Features taken[OP_KERNEL_COUNT] = {
+    [OP_MAP] = X_TO_RESULT | CPU_EPILOGUE,
+    [OP_NORMALIZE_IMAGE] = X_TO_RESULT,
+    [OP_MAX_POOL] = X_TO_RESULT | HAS(ARGMAX) | CPU_PROLOGUE,
+    [OP_MAX_POOL_GRAD] = X_TO_RESULT | HAS(INDICES) | CPU_EPILOGUE,
+    [OP_AVG_POOL] = X_TO_RESULT | CPU_PROLOGUE | CPU_EPILOGUE,
+    [OP_AVG_POOL_GRAD] = X_TO_RESULT | CPU_EPILOGUE,
+    [OP_BIAS] = X_TO_RESULT | HAS(WEIGHT),
+    [OP_BIAS_GRAD] = X_TO_TARGET,
+    [OP_BN_FINALIZE] = X_TO_RESULT | HAS(WEIGHT) | HAS(BETA),
+    [OP_BN_TRACK] = X_TO_TARGET,
+    [OP_BN_GRAD_FINALIZE] = X_TO_RESULT | HAS(BN_MOMENTS) | HAS(WEIGHT) | HAS(TARGET) | HAS(TARGET2),
+    [OP_BN_GRAD_APPLY] = X_TO_RESULT | HAS(BN_INPUT) | HAS(WEIGHT),
+    [OP_BN_POOL] = X_TO_RESULT,
+    [OP_BN_COMMIT] = X_TO_TARGET | HAS(SUMMARY),
+    [OP_LOSS] = X_TO_TARGET | HAS(INDICES),
+    [OP_LOSS_GRAD] = X_TO_RESULT | HAS(INDICES) | HAS(CONTROL),
+    [OP_ZERO] = HAS(RESULT),
+    [OP_SUM_SQUARES] = X_TO_TARGET | HAS(CONTROL),
+    [OP_OPTIMIZER] = X_TO_TARGET | HAS(CONTROL) | HAS(SUMMARY) | HAS(TARGET2) | HAS(TARGET3)};
+
 static bool is_dense(const TensorSpec *tensor) {
     return tensor->pixel_stride == tensor->c || cvy_spec_pixels(tensor) <= 1;
 }
@@ -55,7 +79,8 @@ VectorPlan cvy_vector_plan(const NodeSpec *spec, int team_size) {
 
 KernelInfo cvy_vector_query(const NodeSpec *spec, int team_size) {
     VectorPlan plan = cvy_vector_plan(spec, team_size);
-    return (KernelInfo){.supported = spec->op != OP_NORMALIZE_IMAGE || cvy_vector_is_flat(spec),
+    return (KernelInfo){.supported = cvy_spec_fits(spec, taken[spec->op]) &&
+                                     (spec->op != OP_NORMALIZE_IMAGE || cvy_vector_is_flat(spec)),
                         .scratch_bytes = plan.threads * plan.rows * plan.row_floats * (int64_t)sizeof(float),
                         .kernel = "vector"};
 }

@@ -13,6 +13,12 @@ enum {
     SUM_ROWS = 8,      /* of a thread's running sums; see kernels/epilogue.c */
 };
 
+#define CPU_ACTIVATIONS ACTIVATION_BIT(ACTIVATION_RELU)
+#define CPU_PROLOGUE (HAS(X_COEF) | FEATURE_X_ACTIVATION | CPU_ACTIVATIONS)
+#define CPU_EPILOGUE                                                                                         \
+    (HAS(COEF) | HAS(ADDEND) | HAS(ADDEND_COEF) | FEATURE_ACTIVATION | HAS(GATE) | HAS(GATE_COEF) |          \
+     FEATURE_GATE_FIRST | HAS(MOMENTS) | HAS(GRAD_SUMS) | HAS(BN_INPUT) | HAS(BN_MOMENTS) | CPU_ACTIVATIONS)
+
 /* A thread's scratch is `rows` rows of `row_floats`: its sums, a strip, and in average pools a row of X. */
 typedef struct {
     int threads;

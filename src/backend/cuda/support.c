@@ -14,7 +14,7 @@ static int64_t dense_bytes(const TensorSpec *tensor) {
 }
 
 static bool has_prologue(const NodeSpec *spec) {
-    return cvy_spec_has(spec, ROLE_X_COEF) || (spec->flags & NODE_X_RELU);
+    return cvy_spec_has(spec, ROLE_X_COEF) || spec->stages.x_activation;
 }
 
 static bool has_sums(const NodeSpec *spec) {
@@ -23,7 +23,7 @@ static bool has_sums(const NodeSpec *spec) {
 
 bool cvy_cuda_changes_values(const NodeSpec *spec) {
     return cvy_spec_has(spec, ROLE_COEF) || cvy_spec_has(spec, ROLE_ADDEND) ||
-           cvy_spec_has(spec, ROLE_GATE) || (spec->flags & NODE_RELU);
+           cvy_spec_has(spec, ROLE_GATE) || spec->stages.activation;
 }
 
 bool cvy_cuda_has_epilogue(const NodeSpec *spec) {
@@ -104,7 +104,7 @@ static void pose_problem(const NodeSpec *spec, bool tf32, ConvLayout *layout) {
                              .s = window->width,
                              .p = features->h,
                              .q = features->w,
-                             .stride = window->stride,
+                             .stride = window->stride_y,
                              .pad_rows = window->pad_top,
                              .pad_columns = window->pad_left};
     layout->is_reframed =
@@ -159,9 +159,41 @@ static KernelInfo query_convolution(const NodeSpec *spec, bool tf32) {
     return (KernelInfo){!declined, layout.scratch_bytes, "cudnn"};
 }
 
+#define X_TO_RESULT (HAS(X) | HAS(RESULT))
+#define X_TO_TARGET (HAS(X) | HAS(TARGET))
+#define ACTIVATIONS ACTIVATION_BIT(ACTIVATION_RELU)
+#define PROLOGUE (HAS(X_COEF) | FEATURE_X_ACTIVATION | ACTIVATIONS)
+#define EPILOGUE                                                                                             \
+    (HAS(COEF) | HAS(ADDEND) | HAS(ADDEND_COEF) | FEATURE_ACTIVATION | HAS(GATE) | HAS(GATE_COEF) |          \
+     FEATURE_GATE_FIRST | HAS(MOMENTS) | HAS(GRAD_SUMS) | HAS(BN_INPUT) | HAS(BN_MOMENTS) | ACTIVATIONS)
+
+static const Features taken[OP_KERNEL_COUNT] = {
+    [OP_MAP] = X_TO_RESULT | EPILOGUE,
+    [OP_NORMALIZE_IMAGE] = X_TO_RESULT,
+    [OP_CONV] = X_TO_RESULT | HAS(WEIGHT) | PROLOGUE | EPILOGUE,
+    [OP_CONV_DATA_GRAD] = X_TO_RESULT | HAS(WEIGHT) | EPILOGUE,
+    [OP_CONV_WEIGHT_GRAD] = X_TO_TARGET | HAS(DY) | PROLOGUE,
+    [OP_MAX_POOL] = X_TO_RESULT | HAS(ARGMAX) | PROLOGUE,
+    [OP_MAX_POOL_GRAD] = X_TO_RESULT | HAS(INDICES),
+    [OP_AVG_POOL] = X_TO_RESULT | PROLOGUE,
+    [OP_AVG_POOL_GRAD] = X_TO_RESULT,
+    [OP_BIAS] = X_TO_RESULT | HAS(WEIGHT),
+    [OP_BIAS_GRAD] = X_TO_TARGET,
+    [OP_BN_FINALIZE] = X_TO_RESULT | HAS(WEIGHT) | HAS(BETA),
+    [OP_BN_TRACK] = X_TO_TARGET,
+    [OP_BN_GRAD_FINALIZE] = X_TO_RESULT | HAS(BN_MOMENTS) | HAS(WEIGHT) | HAS(TARGET) | HAS(TARGET2),
+    [OP_BN_GRAD_APPLY] = X_TO_RESULT | HAS(BN_INPUT) | HAS(WEIGHT),
+    [OP_BN_POOL] = X_TO_RESULT,
+    [OP_BN_COMMIT] = X_TO_TARGET | HAS(SUMMARY),
+    [OP_LOSS] = X_TO_TARGET | HAS(INDICES),
+    [OP_LOSS_GRAD] = X_TO_RESULT | HAS(INDICES) | HAS(CONTROL),
+    [OP_ZERO] = HAS(RESULT),
+    [OP_SUM_SQUARES] = X_TO_TARGET | HAS(CONTROL),
+    [OP_OPTIMIZER] = X_TO_TARGET | HAS(CONTROL) | HAS(SUMMARY) | HAS(TARGET2) | HAS(TARGET3)};
+
 KernelInfo cvy_cuda_query(const NodeSpec *spec, bool tf32) {
     const TensorSpec *x = &spec->operands[ROLE_X];
-    if (cvy_spec_has(spec, ROLE_TAIL) ||
+    if (spec->op >= OP_KERNEL_COUNT || !cvy_spec_fits(spec, taken[spec->op]) ||
         (cvy_spec_has(spec, ROLE_MOMENTS) && cvy_spec_has(spec, ROLE_GRAD_SUMS)))
         return (KernelInfo){0};
     switch (spec->op) {
@@ -183,7 +215,7 @@ KernelInfo cvy_cuda_query(const NodeSpec *spec, bool tf32) {
     case OP_MAX_POOL_GRAD:
     case OP_AVG_POOL:
     case OP_AVG_POOL_GRAD:
-        return (KernelInfo){!cvy_cuda_has_epilogue(spec), 0, "pool"};
+        return (KernelInfo){true, 0, "pool"};
     case OP_LOSS:
         return (KernelInfo){true, 2 * x->n * (int64_t)sizeof(float), "loss"};
     case OP_LOSS_GRAD:
@@ -196,6 +228,6 @@ KernelInfo cvy_cuda_query(const NodeSpec *spec, bool tf32) {
     case OP_ZERO:
         return (KernelInfo){true, 0, "memset"};
     default:
-        return (KernelInfo){spec->op < OP_KERNEL_COUNT, 0, "norm"};
+        return (KernelInfo){true, 0, "norm"};
     }
 }

@@ -45,17 +45,17 @@ static inline int64_t pixel_at(const TensorSpec *tensor, int64_t n, int64_t y, i
 
 /* The pixel of `input` that the output position `at` reads through a tap of its window, or -1. */
 static inline int64_t pixel_read(const Window *window, const TensorSpec *input, Position at, int tap) {
-    return pixel_at(input, at.n, at.y * window->stride - window->pad_top + tap / window->width,
-                    at.x * window->stride - window->pad_left + tap % window->width);
+    return pixel_at(input, at.n, at.y * window->stride_y - window->pad_top + tap / window->width,
+                    at.x * window->stride_x - window->pad_left + tap % window->width);
 }
 
 /* The pixel of `output` that reads the input position `at` through that tap, or -1. */
 static inline int64_t pixel_reading(const Window *window, const TensorSpec *output, Position at, int tap) {
     int64_t y = at.y + window->pad_top - tap / window->width;
     int64_t x = at.x + window->pad_left - tap % window->width;
-    if (y % window->stride != 0 || x % window->stride != 0)
+    if (y % window->stride_y != 0 || x % window->stride_x != 0)
         return -1;
-    return pixel_at(output, at.n, y / window->stride, x / window->stride);
+    return pixel_at(output, at.n, y / window->stride_y, x / window->stride_x);
 }
 
 static inline Position position_of(const TensorSpec *tensor, int64_t pixel, int64_t c) {

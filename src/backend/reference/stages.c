@@ -15,19 +15,19 @@ static double relu(double value) {
 
 double cvy_reference_prologue(const ReferenceCall *call, int64_t pixel, int64_t c) {
     double value = scaled(call, ROLE_X_COEF, c, get(call, ROLE_X, pixel, c));
-    return call->spec->flags & NODE_X_RELU ? relu(value) : value;
+    return call->spec->stages.x_activation ? relu(value) : value;
 }
 
 static double epilogue(const ReferenceCall *call, int64_t pixel, int64_t c, double value) {
     bool shut =
         has(call, ROLE_GATE) && !(scaled(call, ROLE_GATE_COEF, c, get(call, ROLE_GATE, pixel, c)) > 0);
-    bool gate_first = call->spec->flags & NODE_GATE_BEFORE_ADD;
+    bool gate_first = call->spec->stages.gate_first;
     value = scaled(call, ROLE_COEF, c, value);
     if (shut && gate_first)
         value = 0;
     if (has(call, ROLE_ADDEND))
         value += scaled(call, ROLE_ADDEND_COEF, c, get(call, ROLE_ADDEND, pixel, c));
-    if (call->spec->flags & NODE_RELU)
+    if (call->spec->stages.activation)
         value = relu(value);
     return shut && !gate_first ? 0 : value;
 }

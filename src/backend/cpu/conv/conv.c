@@ -3,8 +3,12 @@
 
 #include "backend/cpu/conv/algorithms.h"
 #include "backend/cpu/conv/winograd_tiles.h"
+#include "backend/cpu/vector_ops.h"
 
 static bool accepts(const NodeSpec *spec) {
+    if (!cvy_spec_fits(spec, HAS(X) | HAS(DY) | HAS(WEIGHT) | HAS(RESULT) | HAS(TARGET) | CPU_PROLOGUE |
+                                 CPU_EPILOGUE))
+        return false;
     bool is_weight_grad = spec->op == OP_CONV_WEIGHT_GRAD;
     if (spec->op != OP_CONV && spec->op != OP_CONV_DATA_GRAD && !is_weight_grad)
         return false;
@@ -49,7 +53,7 @@ static Choice choose(const NodeSpec *spec, ConvSettings settings) {
     const Window *window = &spec->attributes.window;
     const Choice direct = {"direct", is_weight_grad ? &cvy_conv_direct_weight_grad : &cvy_conv_direct,
                            paired};
-    if (settings.no_winograd || window->height != 3 || window->width != 3 || window->stride != 1)
+    if (settings.no_winograd || window->height != 3 || window->width != 3 || window->stride_y != 1)
         return direct;
     const ConvAlgorithm *winograd = is_weight_grad ? &cvy_conv_winograd_weight_grad : &cvy_conv_winograd;
     const Patches patches = cvy_conv_patches(spec, NULL, 0, false);

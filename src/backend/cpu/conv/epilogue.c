@@ -9,11 +9,11 @@ static Operand operand(const NodeSpec *spec, void *const *operands, Role role) {
 }
 
 static unsigned stages_of(const NodeSpec *spec) {
-    unsigned gate = spec->flags & NODE_GATE_BEFORE_ADD ? STAGE_EARLY_GATE : STAGE_LATE_GATE;
+    unsigned gate = spec->stages.gate_first ? STAGE_EARLY_GATE : STAGE_LATE_GATE;
     return cvy_spec_has(spec, ROLE_COEF) * STAGE_COEF | cvy_spec_has(spec, ROLE_GATE) * gate |
            cvy_spec_has(spec, ROLE_ADDEND) * STAGE_ADDEND |
            cvy_spec_has(spec, ROLE_ADDEND_COEF) * STAGE_ADDEND_COEF |
-           (spec->flags & NODE_RELU ? STAGE_RELU : 0) | cvy_spec_has(spec, ROLE_GATE_COEF) * STAGE_GATE_COEF |
+           (spec->stages.activation ? STAGE_RELU : 0) | cvy_spec_has(spec, ROLE_GATE_COEF) * STAGE_GATE_COEF |
            cvy_spec_has(spec, ROLE_MOMENTS) * STAGE_MOMENTS |
            cvy_spec_has(spec, ROLE_GRAD_SUMS) * STAGE_GRAD_SUMS;
 }

@@ -25,16 +25,16 @@ Patches cvy_conv_patches(const NodeSpec *spec, void *const *operands, int64_t ph
     const Window *window = &spec->attributes.window;
     const TensorSpec *input = &spec->operands[ROLE_X];
     const TensorSpec *output = &spec->operands[spec->op == OP_CONV_WEIGHT_GRAD ? ROLE_DY : ROLE_RESULT];
-    Patches patches = {.tensor = input, .relu = spec->flags & NODE_X_RELU, .tap_depth = input->c};
+    Patches patches = {.tensor = input, .relu = spec->stages.x_activation, .tap_depth = input->c};
     if (spec->op == OP_CONV_DATA_GRAD) {
-        patches.y =
-            backward_axis(output->h, window->height, window->stride, window->pad_top, phase / window->stride);
-        patches.x =
-            backward_axis(output->w, window->width, window->stride, window->pad_left, phase % window->stride);
+        patches.y = backward_axis(output->h, window->height, window->stride_y, window->pad_top,
+                                  phase / window->stride_y);
+        patches.x = backward_axis(output->w, window->width, window->stride_y, window->pad_left,
+                                  phase % window->stride_y);
         patches.tap_depth += paired && input->c % 2;
     } else {
-        patches.y = forward_axis(output->h, window->height, window->stride, window->pad_top);
-        patches.x = forward_axis(output->w, window->width, window->stride, window->pad_left);
+        patches.y = forward_axis(output->h, window->height, window->stride_y, window->pad_top);
+        patches.x = forward_axis(output->w, window->width, window->stride_y, window->pad_left);
     }
     patches.rows = input->n * patches.y.places * patches.x.places;
     patches.depth = patches.y.taps * patches.x.taps * patches.tap_depth;

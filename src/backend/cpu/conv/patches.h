@@ -39,7 +39,7 @@ typedef enum {
 
 /* The data gradient of a strided convolution is stride^2 dense ones, each for a lattice of its pixels. */
 static inline int64_t phase_count(const NodeSpec *spec) {
-    int64_t stride = spec->attributes.window.stride;
+    int64_t stride = spec->attributes.window.stride_y;
     return spec->op == OP_CONV_DATA_GRAD ? stride * stride : 1;
 }
 
@@ -48,8 +48,8 @@ static inline bool is_own_patches(const NodeSpec *spec) {
     const Window *window = &spec->attributes.window;
     const TensorSpec *x = &spec->operands[ROLE_X],
                      *y = &spec->operands[spec->op == OP_CONV_WEIGHT_GRAD ? ROLE_DY : ROLE_RESULT];
-    return window->height == 1 && window->width == 1 && window->stride == 1 && window->pad_top == 0 &&
-           window->pad_left == 0 && x->h == y->h && x->w == y->w && !(spec->flags & NODE_X_RELU) &&
+    return window->height == 1 && window->width == 1 && window->stride_y == 1 && window->pad_top == 0 &&
+           window->pad_left == 0 && x->h == y->h && x->w == y->w && !spec->stages.x_activation &&
            !cvy_spec_has(spec, ROLE_X_COEF);
 }
 

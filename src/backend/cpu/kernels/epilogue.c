@@ -56,7 +56,7 @@ VEC_INLINE void apply_stages(const void *context, Strip at) {
         FOR_PIXELS(i, at) values[i] += strip_coefficient(&e->bias, 0, at);
     }
     strip_scale(&e->coef, at, values);
-    if (e->flags & NODE_GATE_BEFORE_ADD)
+    if (e->stages.gate_first)
         apply_gate(e, at, values);
     if (e->addend.data) {
         Vec addends[STRIP];
@@ -64,9 +64,9 @@ VEC_INLINE void apply_stages(const void *context, Strip at) {
         strip_scale(&e->addend_coef, at, addends);
         FOR_PIXELS(i, at) values[i] += addends[i];
     }
-    if (e->flags & NODE_RELU)
+    if (e->stages.activation)
         strip_relu(at, values);
-    if (e->gate.data && !(e->flags & NODE_GATE_BEFORE_ADD))
+    if (e->gate.data && !e->stages.gate_first)
         apply_gate(e, at, values);
     if (e->has_moments)
         tally_moments(e, at, values);
@@ -108,7 +108,7 @@ Epilogue cvy_epilogue_begin(const VectorCall *call, const TeamMember *member) {
                   .bn_input = view_of(call, ROLE_BN_INPUT),
                   .bn_moments = view_of(call, ROLE_BN_MOMENTS),
                   .result = result_view(call),
-                  .flags = spec->flags,
+                  .stages = spec->stages,
                   .has_moments = cvy_spec_has(spec, ROLE_MOMENTS),
                   .has_grad_sums = cvy_spec_has(spec, ROLE_GRAD_SUMS),
                   .channels = cvy_vector_extent(spec)->c,

@@ -9,7 +9,7 @@
 
 typedef struct {
     View bias, coef, addend, addend_coef, gate, gate_coef, bn_input, bn_moments, result;
-    uint32_t flags;
+    Stages stages;
     bool has_moments, has_grad_sums;
     int64_t channels, row_floats;
     float *sums;

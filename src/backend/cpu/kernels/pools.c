@@ -53,18 +53,19 @@ static Pool pool_of(const VectorCall *call, const TeamMember *member) {
     bool is_backward = spec->op == OP_MAX_POOL_GRAD || spec->op == OP_AVG_POOL_GRAD;
     const TensorSpec *input = &spec->operands[is_backward ? ROLE_RESULT : ROLE_X];
     const TensorSpec *output = &spec->operands[is_backward ? ROLE_X : ROLE_RESULT];
-    return (Pool){.x_shape = &spec->operands[ROLE_X],
-                  .result_shape = &spec->operands[ROLE_RESULT],
-                  .x = view_of(call, ROLE_X),
-                  .x_coef = view_of(call, ROLE_X_COEF),
-                  .indices = view_of(call, is_backward ? ROLE_INDICES : ROLE_ARGMAX),
-                  .x_relu = spec->flags & NODE_X_RELU,
-                  .is_backward = is_backward,
-                  .rows = {window->height, window->stride, window->pad_top, (int)input->h, (int)output->h},
-                  .columns = {window->width, window->stride, window->pad_left, (int)input->w, (int)output->w},
-                  .row_floats = call->plan.row_floats,
-                  .strip = scratch_row(call, member->index, SUM_ROWS),
-                  .column_sums = scratch_row(call, member->index, SUM_ROWS + STRIP)};
+    return (Pool){
+        .x_shape = &spec->operands[ROLE_X],
+        .result_shape = &spec->operands[ROLE_RESULT],
+        .x = view_of(call, ROLE_X),
+        .x_coef = view_of(call, ROLE_X_COEF),
+        .indices = view_of(call, is_backward ? ROLE_INDICES : ROLE_ARGMAX),
+        .x_relu = spec->stages.x_activation,
+        .is_backward = is_backward,
+        .rows = {window->height, window->stride_y, window->pad_top, (int)input->h, (int)output->h},
+        .columns = {window->width, window->stride_x, window->pad_left, (int)input->w, (int)output->w},
+        .row_floats = call->plan.row_floats,
+        .strip = scratch_row(call, member->index, SUM_ROWS),
+        .column_sums = scratch_row(call, member->index, SUM_ROWS + STRIP)};
 }
 
 VEC_INLINE void load_input(const Pool *pool, Strip at, Vec values[STRIP]) {

@@ -94,10 +94,10 @@ dnnl_status_t cvy_onednn_describe(dnnl_engine_t engine, const NodeSpec *spec, dn
     if (window->pad_top < 0 || window->pad_left < 0 || window->filter_block != CONV_FILTER_BLOCK)
         return dnnl_unimplemented;
     Geometry geometry = {
-        {window->stride, window->stride},
+        {window->stride_y, window->stride_x},
         {window->pad_top, window->pad_left},
-        {cvy_max((output->h - 1) * window->stride + window->height - input->h - window->pad_top, 0),
-         cvy_max((output->w - 1) * window->stride + window->width - input->w - window->pad_left, 0)}};
+        {cvy_max((output->h - 1) * window->stride_y + window->height - input->h - window->pad_top, 0),
+         cvy_max((output->w - 1) * window->stride_x + window->width - input->w - window->pad_left, 0)}};
     Layout layouts[TENSOR_COUNT] = {0};
     dnnl_primitive_attr_t attributes = NULL;
     dnnl_primitive_desc_t forward = NULL;

@@ -9,7 +9,7 @@ static cudaError_t stage(const NodeCall *call, const ConvLayout *layout, ConvTen
                      cvy_cuda_view(&layout->tensors[which].spec, staged)};
     if (which == CONV_IMAGE) {
         args.coef = cvy_cuda_affine(call, ROLE_X_COEF);
-        args.relu = spec->flags & NODE_X_RELU;
+        args.relu = spec->stages.x_activation;
         args.row_offset = layout->is_reframed ? -spec->attributes.window.pad_top : 0;
         args.column_offset = layout->is_reframed ? -spec->attributes.window.pad_left : 0;
     }

@@ -48,8 +48,8 @@ MapArgs cvy_cuda_epilogue(const NodeCall *call, const TensorSpec *values, void *
         .addend_coef = cvy_cuda_affine(call, ROLE_ADDEND_COEF),
         .gate_coef = cvy_cuda_affine(call, ROLE_GATE_COEF),
         .bn_mean = address(call, ROLE_BN_MOMENTS),
-        .relu = spec->flags & NODE_RELU,
-        .gate_first = spec->flags & NODE_GATE_BEFORE_ADD,
+        .relu = spec->stages.activation,
+        .gate_first = spec->stages.gate_first,
         .sums = takes_moments                        ? SUMS_MOMENTS
                 : cvy_spec_has(spec, ROLE_GRAD_SUMS) ? SUMS_GRADIENT
                                                      : SUMS_NONE,
@@ -100,7 +100,7 @@ static cudaError_t launch_pool(const NodeCall *call) {
         .argmax = cvy_cuda_operand(call, spec->op == OP_MAX_POOL ? ROLE_ARGMAX : ROLE_INDICES),
         .result = cvy_cuda_operand(call, ROLE_RESULT),
         .coef = cvy_cuda_affine(call, ROLE_X_COEF),
-        .relu = spec->flags & NODE_X_RELU,
+        .relu = spec->stages.x_activation,
     };
     return cvy_launch_pool(&args, call->stream);
 }

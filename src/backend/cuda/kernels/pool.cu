@@ -18,14 +18,14 @@ DEVICE Span outputs_of(int input, int stride, int pad, int window, int output_si
 }
 
 DEVICE int tap_of(const Window &window, const Place &input, const Place &output) {
-    return (input.y + window.pad_top - output.y * window.stride) * window.width + input.x + window.pad_left -
-           output.x * window.stride;
+    return (input.y + window.pad_top - output.y * window.stride_y) * window.width + input.x +
+           window.pad_left - output.x * window.stride_x;
 }
 
 /* The share of each input in an output's average. */
 DEVICE float share_of(const Window &window, const View &input, const Place &output) {
-    Span rows = inputs_of(output.y, window.stride, window.pad_top, window.height, input.h);
-    Span columns = inputs_of(output.x, window.stride, window.pad_left, window.width, input.w);
+    Span rows = inputs_of(output.y, window.stride_y, window.pad_top, window.height, input.h);
+    Span columns = inputs_of(output.x, window.stride_x, window.pad_left, window.width, input.w);
     bool is_empty = rows.end <= rows.begin || columns.end <= columns.begin;
     return is_empty ? 0.0f : 1.0f / (float)((rows.end - rows.begin) * (columns.end - columns.begin));
 }
@@ -34,8 +34,8 @@ template <bool IsMax> KERNEL pool_kernel(const PoolArgs args) {
     const Window &window = args.window;
     FOR_EACH_ITEM(index, quad_count(args.result)) {
         Place output = place_of(args.result, index), input = output;
-        Span rows = inputs_of(output.y, window.stride, window.pad_top, window.height, args.x.h);
-        Span columns = inputs_of(output.x, window.stride, window.pad_left, window.width, args.x.w);
+        Span rows = inputs_of(output.y, window.stride_y, window.pad_top, window.height, args.x.h);
+        Span columns = inputs_of(output.x, window.stride_x, window.pad_left, window.width, args.x.w);
         Quad pooled = {}, taps = {};
         bool is_first = true;
         for (input.y = rows.begin; input.y < rows.end; input.y++) {
@@ -66,8 +66,8 @@ template <bool IsMax> KERNEL pool_grad_kernel(const PoolArgs args) {
     const Window &window = args.window;
     FOR_EACH_ITEM(index, quad_count(args.result)) {
         Place input = place_of(args.result, index), output = input;
-        Span rows = outputs_of(input.y, window.stride, window.pad_top, window.height, args.x.h);
-        Span columns = outputs_of(input.x, window.stride, window.pad_left, window.width, args.x.w);
+        Span rows = outputs_of(input.y, window.stride_y, window.pad_top, window.height, args.x.h);
+        Span columns = outputs_of(input.x, window.stride_x, window.pad_left, window.width, args.x.w);
         Quad total = {};
         for (output.y = rows.begin; output.y < rows.end; output.y++) {
             for (output.x = columns.begin; output.x < columns.end; output.x++) {
