@@ -47,6 +47,7 @@ static convoy_status print_json(Invocation *call, convoy_status status, convoy_e
 static convoy_status finish_output(Invocation *call, convoy_status status, convoy_error *err) {
     Console *console = &call->console;
     cvy_console_set_bar(console, "");
+    convoy_message_use_flags(err->message);
     if (console->json && console->rank == 0)
         status = print_json(call, status, err);
     if ((fflush(console->results) != 0 || ferror(console->results)) && status == CONVOY_OK)

@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/sizes.h"
+#include "convoy/options.h"
 
 #define ERASE_LINE "\r\033[K"
 
@@ -81,6 +82,7 @@ void cvy_console_say(Console *console, Tone tone, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
+    convoy_message_use_flags(line);
     for (char *at = line; *at; at++) /* file names may hold line breaks and terminal escapes */
         if ((unsigned char)*at < ' ')
             *at = '?';

@@ -1,4 +1,4 @@
-/* The settings of a job, addressed by their command-line names. One table describes them all, and drives
+/* The settings of a job, addressed by name. One table describes them all, and drives
  * help texts, result records, saved settings and the comparison of ranks.
  *
  * A value is the one that was set, else the recipe's, else the table's default. Names are given without the
@@ -56,6 +56,10 @@ CONVOY_API const convoy_option *convoy_option_find(const char *name);
  * `others` (which may be NULL); NULL where none is close. */
 CONVOY_API const char *convoy_option_nearest(const char *name, unsigned tasks, const char *const *others);
 
+/* The library's errors and log lines name an option as `batch`, or with a value as `batch=8`. This respells
+ * them in place for a command line, as --batch and --batch 8. */
+CONVOY_API void convoy_message_use_flags(char *message);
+
 typedef struct convoy_recipe {
     const char *name, *summary;
     const char *settings; /* "name = value" lines, as in a settings file */
@@ -73,7 +77,7 @@ CONVOY_API void convoy_options_destroy(convoy_options *options);
  * Setting "settings" reads that file at once; options that are set, before or after, override it. */
 CONVOY_API convoy_status convoy_options_set(convoy_options *options, const char *name, const char *value,
                                             convoy_error *err);
-/* Whether it was set directly or by a settings file, rather than by a recipe or default. */
+/* Whether it was set directly or by a settings file, rather than by a recipe, a default or the job. */
 CONVOY_API bool convoy_options_is_set(const convoy_options *options, const char *name);
 
 /* The value as text, valid until the next change; NULL where it has none. Numbers, and lists put in brackets,

@@ -49,6 +49,7 @@ typedef struct {
 typedef struct {
     int device_count;
     int64_t free_bytes; /* of the chosen device; 0 where it uses the host's memory */
+    uint64_t device_id; /* of that device: the same in every process, however they number it */
     int fact_count;
     struct {
         char key[32], value[96];

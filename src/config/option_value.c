@@ -19,6 +19,20 @@ double cvy_option_read_number(const char *text, char **end) {
     return value;
 }
 
+void cvy_option_write_number(double number, char text[24]) {
+    snprintf(text, 24, "%.15g", number);
+    char *comma = strchr(text, ',');
+    if (comma)
+        *comma = '.';
+}
+
+const char *cvy_option_word(const OptionRow *row, int index, int *length) {
+    const char *word = index < 0 ? "" : row->option.values;
+    for (; *length = (int)strcspn(word, "|"), index > 0; index--)
+        word += *length + (word[*length] == '|');
+    return word;
+}
+
 int cvy_option_choice(const OptionRow *row, const char *word) {
     const char *choice = row->option.values;
     for (int index = 0; *choice; index++) {
@@ -43,12 +57,11 @@ static convoy_status parse_choice(const OptionRow *row, const char *text, char *
                                   convoy_error *err) {
     int index = cvy_option_choice(row, text);
     if (index < 0)
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--%s cannot be '%.200s'; choose one of %s",
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "`%s` cannot be '%.200s'; choose one of %s",
                         row->option.name, text, row->option.values);
-    const char *choice = row->option.values;
-    while (index--)
-        choice += strcspn(choice, "|") + 1;
-    return keep(choice, strcspn(choice, "|"), canonical, err);
+    int length;
+    const char *word = cvy_option_word(row, index, &length);
+    return keep(word, (size_t)length, canonical, err);
 }
 
 static convoy_status parse_flag(const OptionRow *row, const char *text, char **canonical, convoy_error *err) {
@@ -56,7 +69,7 @@ static convoy_status parse_flag(const OptionRow *row, const char *text, char **c
     for (int i = 0; i < CVY_COUNT_OF(words); i++)
         if (strcasecmp(text, words[i]) == 0)
             return keep(words[i % 2], SIZE_MAX, canonical, err);
-    return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--%s is true or false, not '%.200s'", row->option.name, text);
+    return CVY_FAIL(err, CONVOY_ERROR_USAGE, "`%s` is true or false, not '%.200s'", row->option.name, text);
 }
 
 /* KB to TB count in thousands; KiB to TiB and the bare letters, as batch systems write them, in 1024s. */
@@ -78,7 +91,7 @@ static double unit_bytes(const char *unit) {
 static convoy_status refuse_number(const OptionRow *row, const char *text, convoy_error *err) {
     convoy_option_type type = row->option.type;
     if (type == CONVOY_OPTION_BYTES)
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--%s needs a size such as 22GiB or 500MB, not '%.200s'",
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "`%s` needs a size such as 22GiB or 500MB, not '%.200s'",
                         row->option.name, text);
     const char *kind = type == CONVOY_OPTION_INTEGER    ? "a whole number"
                        : type == CONVOY_OPTION_NUMBER   ? "a number"
@@ -89,7 +102,7 @@ static convoy_status refuse_number(const OptionRow *row, const char *text, convo
         snprintf(range, sizeof range, "of at least %.10g", row->least);
     else
         snprintf(range, sizeof range, "from %.10g to %.10g", row->least, row->most);
-    return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--%s needs %s %s, not '%.200s'", row->option.name, kind, range,
+    return CVY_FAIL(err, CONVOY_ERROR_USAGE, "`%s` needs %s %s, not '%.200s'", row->option.name, kind, range,
                     text);
 }
 
@@ -141,7 +154,7 @@ convoy_status cvy_option_parse(const OptionRow *row, const char *text, char **ca
     case CONVOY_OPTION_TEXT:
         if (!*text || strpbrk(text, "\r\n"))
             return CVY_FAIL(err, CONVOY_ERROR_USAGE,
-                            "--%s needs a %s that is not empty and has no line break", row->option.name,
+                            "`%s` needs a %s that is not empty and has no line break", row->option.name,
                             row->option.values);
         return keep(text, SIZE_MAX, canonical, err);
     default:

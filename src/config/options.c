@@ -10,8 +10,9 @@
 
 enum { SETTINGS_VERSION = 1, SETTINGS_LIMIT_BYTES = 1 << 20 };
 
-/* Strongest first. */
-typedef enum { LAYER_SET, LAYER_FILE, LAYER_RECIPE, LAYER_COUNT } Layer;
+enum { LAYER_COUNT = ORIGIN_DEFAULT };
+
+#define SETTINGS_HEADING "# Repeat this run with: convoy train --settings THIS_FILE --out DIR\n"
 
 typedef struct {
     char *values[OPTION_CAPACITY];
@@ -58,9 +59,10 @@ static convoy_status find(const char *name, int *index, convoy_error *err) {
         return CONVOY_OK;
     const char *nearest = convoy_option_nearest(name, ~0u, NULL);
     if (nearest)
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "unknown option --%.200s; did you mean --%s?", name,
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "unknown option '%.200s'; did you mean `%s`?", name,
                         nearest);
-    return CVY_FAIL(err, CONVOY_ERROR_USAGE, "unknown option --%.200s; --help lists them all", name);
+    return CVY_FAIL(err, CONVOY_ERROR_USAGE, "unknown option '%.200s'; the manual's reference lists them all",
+                    name);
 }
 
 static convoy_status find_recipe(const char *name, const convoy_recipe **recipe, convoy_error *err) {
@@ -71,7 +73,7 @@ static convoy_status find_recipe(const char *name, const convoy_recipe **recipe,
         size_t used = strlen(known);
         snprintf(known + used, sizeof known - used, "%s%s", i ? "|" : "", (*recipe)->name);
     }
-    return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--recipe cannot be '%.200s'; choose one of %s", name, known);
+    return CVY_FAIL(err, CONVOY_ERROR_USAGE, "`recipe` cannot be '%.200s'; choose one of %s", name, known);
 }
 
 static convoy_status store(Values *layer, int index, const char *value, convoy_error *err) {
@@ -89,7 +91,7 @@ static convoy_status store(Values *layer, int index, const char *value, convoy_e
 static char *trim(char *text) {
     text += strspn(text, " \t");
     size_t length = strlen(text);
-    while (length && strchr(" \t", text[length - 1]))
+    while (length && strchr(" \t\r", text[length - 1]))
         length--;
     if (length >= 2 && text[0] == '"' && text[length - 1] == '"') {
         text++;
@@ -99,6 +101,19 @@ static char *trim(char *text) {
     return text;
 }
 
+/* A '#' within quotes is no comment, nor is one in the middle of a path. */
+static char *cut_comment(char *value, bool may_be_path) {
+    bool is_quoted = false;
+    for (char *at = value; *at; at++) {
+        is_quoted ^= *at == '"';
+        if (*at == '#' && !is_quoted && (!may_be_path || (at > value && strchr(" \t\"", at[-1])))) {
+            *at = 0;
+            break;
+        }
+    }
+    return trim(value);
+}
+
 static convoy_status read_line(Values *layer, char *line, convoy_error *err) {
     line = trim(line);
     if (!*line || *line == '#')
@@ -106,8 +121,7 @@ static convoy_status read_line(Values *layer, char *line, convoy_error *err) {
     char *value = strchr(line, '=');
     if (!value)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "'%.100s' is not of the form name = value", line);
-    *value = 0;
-    value = trim(value + 1);
+    *value++ = 0;
     const char *name = trim(line + strspn(line, "-"));
     if (strcmp(name, "settings-version") == 0)
         return strtol(value, NULL, 10) == SETTINGS_VERSION
@@ -119,12 +133,8 @@ static convoy_status read_line(Values *layer, char *line, convoy_error *err) {
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "a settings file cannot name another; merge the two");
     if (layer->values[index])
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "%s is given twice; keep one of the lines", name);
-    /* Paths may hold a '#', so only other values can be followed by a comment. */
-    if (cvy_option_row(index)->option.type != CONVOY_OPTION_TEXT) {
-        value[strcspn(value, "#")] = 0;
-        value = trim(value);
-    }
-    return store(layer, index, value, err);
+    return store(layer, index, cut_comment(value, cvy_option_row(index)->option.type == CONVOY_OPTION_TEXT),
+                 err);
 }
 
 /* The layer changes only if all of the text is good. */
@@ -150,12 +160,12 @@ static convoy_status follow_recipe(convoy_options *options, convoy_error *err) {
     const convoy_recipe *recipe = NULL;
     if (name)
         CVY_TRY(find_recipe(name, &recipe, err));
-    return read_layer(&options->layers[LAYER_RECIPE], "recipe", recipe ? recipe->settings : "", err);
+    return read_layer(&options->layers[ORIGIN_RECIPE], "recipe", recipe ? recipe->settings : "", err);
 }
 
 convoy_status cvy_options_read_settings(convoy_options *options, const char *origin, const char *text,
                                         convoy_error *err) {
-    CVY_TRY(read_layer(&options->layers[LAYER_FILE], origin, text, err));
+    CVY_TRY(read_layer(&options->layers[ORIGIN_FILE], origin, text, err));
     return follow_recipe(options, err);
 }
 
@@ -165,9 +175,11 @@ static convoy_status read_settings_file(convoy_options *options, const char *pat
     char *bytes, *text = NULL;
     int64_t size_bytes;
     CVY_TRY(cvy_file_read(path, SETTINGS_LIMIT_BYTES, &bytes, &size_bytes, err));
-    convoy_status status = cvy_text_decode(path, bytes, size_bytes, &text, err);
+    /* A run's own file holds its paths as the bytes that they are, which need not be text. */
+    bool is_own = strncmp(bytes, SETTINGS_HEADING, strlen(SETTINGS_HEADING)) == 0;
+    convoy_status status = is_own ? CONVOY_OK : cvy_text_decode(path, bytes, size_bytes, &text, err);
     if (status == CONVOY_OK)
-        status = cvy_options_read_settings(options, path, text, err);
+        status = cvy_options_read_settings(options, path, is_own ? bytes : text, err);
     free(bytes);
     free(text);
     return status;
@@ -179,53 +191,52 @@ convoy_status convoy_options_set(convoy_options *options, const char *name, cons
     CVY_TRY(find(name, &index, err));
     if (index == cvy_option_index("settings"))
         CVY_TRY(read_settings_file(options, value, err));
-    CVY_TRY(store(&options->layers[LAYER_SET], index, value, err));
+    CVY_TRY(store(&options->layers[ORIGIN_SET], index, value, err));
+    CVY_TRY(store(&options->layers[ORIGIN_DECIDED], index, NULL, err));
     return index == cvy_option_index("recipe") ? follow_recipe(options, err) : CONVOY_OK;
 }
 
 convoy_status cvy_options_suggest(convoy_options *options, const char *name, const char *value,
                                   convoy_error *err) {
-    return convoy_options_is_set(options, name) ? CONVOY_OK : convoy_options_set(options, name, value, err);
+    return store(&options->layers[ORIGIN_WEIGHTS], cvy_option_index(name), value, err);
 }
 
-convoy_status cvy_options_set_number(convoy_options *options, const char *name, double value,
-                                     convoy_error *err) {
-    char text[40];
-    snprintf(text, sizeof text, "%.15g", value);
-    char *comma = strchr(text, ','); /* the caller's locale */
-    if (comma)
-        *comma = '.';
-    return convoy_options_set(options, name, text, err);
+convoy_status cvy_options_decide(convoy_options *options, int index, const char *value, convoy_error *err) {
+    Values *decided = &options->layers[ORIGIN_DECIDED];
+    CVY_TRY(store(decided, index, *value ? value : NULL, err));
+    return *value || (decided->values[index] = strdup("")) ? CONVOY_OK : CVY_OUT_OF_MEMORY(err);
 }
 
-void cvy_options_forget(convoy_options *options, const char *name) {
-    for (int layer = 0; layer < LAYER_COUNT; layer++)
-        store(&options->layers[layer], cvy_option_index(name), NULL, NULL);
+static Origin find_origin(const convoy_options *options, int index, Origin strongest) {
+    Origin origin = options && index >= 0 ? strongest : ORIGIN_DEFAULT;
+    while (origin < ORIGIN_DEFAULT && !options->layers[origin].values[index])
+        origin++;
+    return origin;
+}
+
+static const char *find_value(const convoy_options *options, int index, Origin strongest) {
+    Origin origin = find_origin(options, index, strongest);
+    if (origin == ORIGIN_DEFAULT)
+        return index < 0 ? NULL : cvy_option_row(index)->option.default_value;
+    const char *value = options->layers[origin].values[index];
+    return *value ? value : NULL;
+}
+
+Origin cvy_options_origin(const convoy_options *options, const char *name) {
+    return find_origin(options, cvy_option_index(name), ORIGIN_DECIDED);
 }
 
 bool convoy_options_is_set(const convoy_options *options, const char *name) {
-    int index = cvy_option_index(name);
-    return options && index >= 0 &&
-           (options->layers[LAYER_SET].values[index] || options->layers[LAYER_FILE].values[index]);
+    return find_origin(options, cvy_option_index(name), ORIGIN_SET) <= ORIGIN_FILE;
 }
 
 const char *convoy_options_text(const convoy_options *options, const char *name) {
-    int index = cvy_option_index(name);
-    if (index < 0)
-        return NULL;
-    for (int layer = 0; options && layer < LAYER_COUNT; layer++)
-        if (options->layers[layer].values[index])
-            return options->layers[layer].values[index];
-    return cvy_option_row(index)->option.default_value;
-}
-
-bool cvy_options_is(const convoy_options *options, const char *name, const char *value) {
-    const char *text = convoy_options_text(options, name);
-    return text && strcmp(text, value) == 0;
+    return find_value(options, cvy_option_index(name), ORIGIN_DECIDED);
 }
 
 bool convoy_options_flag(const convoy_options *options, const char *name) {
-    return cvy_options_is(options, name, "true");
+    const char *text = convoy_options_text(options, name);
+    return text && strcmp(text, "true") == 0;
 }
 
 int64_t convoy_options_integer(const convoy_options *options, const char *name) {
@@ -258,12 +269,12 @@ convoy_status cvy_settings_format(const convoy_options *options, convoy_task tas
     FILE *stream = open_memstream(text, &size_bytes);
     if (!stream)
         return CVY_OUT_OF_MEMORY(err);
-    fprintf(stream, "# Repeat this run with: convoy train --settings THIS_FILE --out DIR\n");
-    fprintf(stream, "settings-version = %d\n", SETTINGS_VERSION);
+    fprintf(stream, SETTINGS_HEADING "settings-version = %d\n", SETTINGS_VERSION);
     const char *group = "";
     const OptionRow *row;
     for (int i = 0; (row = cvy_option_row(i)); i++) {
-        const char *value = convoy_options_text(options, row->option.name);
+        const char *value =
+            find_value(options, i, row->traits & OPTION_FITS_MACHINE ? ORIGIN_SET : ORIGIN_DECIDED);
         if (!value || !(row->option.tasks & task) || (row->traits & left_out))
             continue;
         if (strcmp(group, row->option.group) != 0)

@@ -4,21 +4,18 @@
 #include "job/device_choice.h"
 #include "job/job.h"
 
-BackendConfig cvy_backend_config(const convoy_options *options) {
-    double first_gpu = 0;
-    convoy_options_list(options, "gpu", &first_gpu, 1);
+BackendConfig cvy_backend_config(const Config *config) {
+    static const DType types[] = {DTYPE_F32, DTYPE_F32, DTYPE_BF16, DTYPE_F16};
     return (BackendConfig){
-        .dtype = cvy_options_is(options, "precision", "bf16")   ? DTYPE_BF16
-                 : cvy_options_is(options, "precision", "fp16") ? DTYPE_F16
-                                                                : DTYPE_F32,
-        .timeout_seconds = convoy_options_number(options, "timeout"),
+        .dtype = types[config->precision],
+        .timeout_seconds = config->timeout,
         .threads = 1,
-        .isa = convoy_options_text(options, "isa"),
-        .convolutions = (ConvolutionChoice)convoy_options_integer(options, "convolutions"),
-        .no_winograd = convoy_options_flag(options, "no-winograd"),
-        .gpu = (int)first_gpu,
-        .tf32 = cvy_options_is(options, "precision", "tf32"),
-        .deterministic = convoy_options_flag(options, "deterministic"),
+        .isa = config->isa,
+        .convolutions = config->convolutions,
+        .no_winograd = config->no_winograd,
+        .gpu = (int)config->gpu.items[0],
+        .tf32 = config->precision == PRECISION_TF32,
+        .deterministic = config->deterministic,
     };
 }
 
@@ -36,14 +33,13 @@ convoy_status cvy_backend_try(const char *name, const BackendConfig *config, con
 
 /* A probe leaves a context of hundreds of MiB on its GPU, so each rank tries one that it will use. */
 static convoy_status probe_own_device(JobSetup *job, const char *name, int local_rank, convoy_error *err) {
-    double listed[OPTION_LIST_CAPACITY];
-    int listed_count = convoy_options_list(job->options, "gpu", listed, OPTION_LIST_CAPACITY);
+    const NumberList *listed = &job->config.gpu;
     int slot = local_rank * cvy_job_local_workers(job);
     BackendConfig config = job->backend_config;
-    config.gpu = listed_count ? (int)listed[slot % listed_count] : slot;
+    config.gpu = listed->count ? (int)listed->items[slot % listed->count] : slot;
     BackendProbe probe;
     convoy_status status = cvy_backend_try(name, &config, &job->backend, &probe, err);
-    if (status != CONVOY_OK && !listed_count && probe.device_count > 0 && slot >= probe.device_count) {
+    if (status != CONVOY_OK && !listed->count && probe.device_count > 0 && slot >= probe.device_count) {
         config.gpu = 0; /* the rank may be shown only its own */
         status = cvy_backend_try(name, &config, &job->backend, &probe, err);
     }
@@ -51,30 +47,26 @@ static convoy_status probe_own_device(JobSetup *job, const char *name, int local
     return status;
 }
 
-static convoy_status choose_automatically(JobSetup *job, int local_rank, convoy_error *err) {
-    convoy_error problem;
-    convoy_status status = probe_own_device(job, "cuda", local_rank, &problem);
-    if (status == CONVOY_ERROR_DEVICE && job->task != CONVOY_TASK_PLAN)
-        return CVY_FAIL(err, status, "%s; or give --device cpu", problem.message);
-    job->chose_device = true;
-    return convoy_options_set(job->options, "device", status == CONVOY_OK ? "cuda" : "cpu", err);
-}
-
 convoy_status cvy_job_choose_device(JobSetup *job, int local_rank, convoy_error *err) {
-    convoy_options *options = job->options;
-    job->backend_config = cvy_backend_config(options);
+    Config *config = &job->config;
+    job->backend_config = cvy_backend_config(config);
     job->backend_config.logger = job->notes;
-    if (cvy_options_is(options, "device", "auto"))
-        CVY_TRY(cvy_options_has(options, "gpu") ? convoy_options_set(options, "device", "cuda", err)
-                                                : choose_automatically(job, local_rank, err));
-    const char *name = convoy_options_text(options, "device");
-    if (!cvy_options_is(options, "device", "cuda")) {
+    if (strcmp(config->device, "auto") == 0) {
+        convoy_error problem;
+        convoy_status status =
+            config->gpu.count ? CONVOY_OK : probe_own_device(job, "cuda", local_rank, &problem);
+        if (status == CONVOY_ERROR_DEVICE && job->task != CONVOY_TASK_PLAN)
+            return CVY_FAIL(err, status, "%s; or give `device=cpu`", problem.message);
+        config->device = status == CONVOY_OK ? "cuda" : "cpu";
+    }
+    const char *name = config->device;
+    if (strcmp(name, "cuda") != 0) {
         if (job->backend_config.tf32)
             return CVY_FAIL(err, CONVOY_ERROR_UNSUPPORTED,
-                            "--precision tf32 exists only on NVIDIA GPUs; on %s use fp32, bf16 or fp16",
+                            "`precision=tf32` exists only on NVIDIA GPUs; on %s use fp32, bf16 or fp16",
                             name);
-        if (cvy_options_has(options, "gpu"))
-            cvy_log(&job->notes, CONVOY_LOG_WARNING, "--gpu names no device under --device %s", name);
+        if (config->gpu.count)
+            cvy_log(&job->notes, CONVOY_LOG_WARNING, "`gpu` names no device under `device=%s`", name);
     }
     if (job->task == CONVOY_TASK_PLAN)
         return cvy_backend_find(name, &job->backend, err);

@@ -2,10 +2,9 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "convoy/options.h"
+#include "config/config.h"
 
-/* What the options ask of any back end; `options` may be NULL, and must outlive the result. */
-BackendConfig cvy_backend_config(const convoy_options *options);
+BackendConfig cvy_backend_config(const Config *config);
 /* Finds and probes a back end. Where a card is there but convoy cannot use it, the status is
  * CONVOY_ERROR_DEVICE. */
 convoy_status cvy_backend_try(const char *name, const BackendConfig *config, const BackendOps **backend,

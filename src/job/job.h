@@ -1,14 +1,20 @@
 /* From options to a plan: the part that `convoy plan` and a trainer have in common. */
 #pragma once
 
+#include <string.h>
+
 #include "comm/world.h"
-#include "config/options.h"
+#include "config/config.h"
 #include "convoy/plan.h"
+#include "io/safetensors.h"
 #include "plan/plan.h"
 
 typedef struct {
     convoy_task task;
-    convoy_options *options; /* a copy, which takes in what the job decides */
+    const Config *asked; /* by the user, their weights and their recipe; it never changes */
+    Config config;       /* what the job runs with: a copy, in which the set-up decides what was left open */
+    convoy_options *options; /* both as text, for the caller and for saved files */
+    TensorFile *weights;     /* open until it is loaded */
     convoy_logger logger;    /* for what concerns this rank */
     convoy_logger notes;     /* for what concerns the whole job; silent on all ranks but the first */
 
@@ -17,7 +23,6 @@ typedef struct {
     const BackendOps *backend;
     BackendConfig backend_config;
     int device_count;
-    bool chose_device; /* under --device auto */
     World *world;      /* NULL for a plan, which is not placed on a machine */
     int *cores, *gpus; /* for the engine; either may be NULL */
 
@@ -30,6 +35,11 @@ typedef struct {
 
 static inline bool cvy_job_trains(const JobSetup *job) {
     return job->task & (CONVOY_TASK_BENCH | CONVOY_TASK_TRAIN | CONVOY_TASK_PLAN);
+}
+
+/* What follows "zmq:" in the name of the data, or NULL. */
+static inline const char *cvy_zmq_endpoint(const char *data) {
+    return data && strncmp(data, "zmq:", 4) == 0 ? data + 4 : NULL;
 }
 
 static inline int cvy_job_local_workers(const JobSetup *job) {
@@ -46,6 +56,8 @@ static inline int64_t cvy_job_image_bytes(const JobSetup *job) {
 
 /* The calls come in this order, on a job that has its task, options and loggers. */
 
+/* Opens the weights, which may state options, and then parses the options. */
+convoy_status cvy_job_configure(JobSetup *job, bool chooses_model, convoy_error *err);
 /* Counts the replicas and stages of `ranks` ranks, `local_ranks` of them on each host. */
 convoy_status cvy_job_arrange(JobSetup *job, int ranks, int local_ranks, convoy_error *err);
 convoy_status cvy_job_choose_device(JobSetup *job, int local_rank, convoy_error *err);

@@ -12,12 +12,10 @@ static const int64_t HOST_RESERVE_BYTES = 96 << 20;
 static convoy_status assign_cores(JobSetup *job, const Cores *cores, convoy_error *err) {
     int workers = cvy_job_local_workers(job), threads = job->layout.threads;
     bool on_host = job->backend->uses_host_memory;
-    if (!cvy_options_has(job->options, "workers")) {
-        /* A core decodes for many cores that train, but a GPU needs all that there are. */
-        int64_t decoders = on_host ? cores->usable / 4 : cores->usable - workers;
-        CVY_TRY(
-            cvy_options_set_number(job->options, "workers", (double)cvy_min(cvy_max(decoders, 1), 64), err));
-    }
+    /* A core decodes for many cores that train, but a GPU needs all that there are. */
+    int64_t decoders = on_host ? cores->usable / 4 : cores->usable - workers;
+    if (!job->config.workers)
+        job->config.workers = (int)cvy_min(cvy_max(decoders, 1), 64);
     if (!on_host)
         return CONVOY_OK;
     int local_ranks = cvy_world_info(job->world)->local_size;
@@ -35,12 +33,15 @@ static convoy_status assign_cores(JobSetup *job, const Cores *cores, convoy_erro
     return CONVOY_OK;
 }
 
-/* Gives each worker a GPU, and lowers `limit_bytes` to its share of that GPU's free memory. */
-static convoy_status assign_gpus(JobSetup *job, int64_t *limit_bytes, convoy_error *err) {
+typedef struct {
+    uint64_t id;
+    int64_t node, free_bytes;
+} UsedGpu;
+
+static convoy_status assign_gpus(JobSetup *job, UsedGpu *used, convoy_error *err) {
     const WorldInfo *world = cvy_world_info(job->world);
     int workers = cvy_job_local_workers(job), host_workers = workers * world->local_size;
-    double listed[OPTION_LIST_CAPACITY];
-    int listed_count = convoy_options_list(job->options, "gpu", listed, OPTION_LIST_CAPACITY);
+    int listed_count = job->config.gpu.count;
     int choices = listed_count ? listed_count : job->device_count;
     /* Slurm can show each task only its own GPUs, and a list of just enough is this rank's own too. */
     bool is_private = choices == workers && (listed_count || getenv("SLURM_LOCALID"));
@@ -48,31 +49,49 @@ static convoy_status assign_gpus(JobSetup *job, int64_t *limit_bytes, convoy_err
         return CVY_FAIL(
             err, CONVOY_ERROR_DEVICE,
             "this host's replicas and stages need %d GPUs, but %s %d; use fewer, or let them share "
-            "with a list such as --gpu 0,0",
-            host_workers, listed_count ? "--gpu names" : "it has", choices);
+            "with a list such as `gpu=0,0`",
+            host_workers, listed_count ? "`gpu` names" : "it has", choices);
     job->gpus = calloc((size_t)workers, sizeof *job->gpus);
     if (!job->gpus)
         return CVY_OUT_OF_MEMORY(err);
     for (int worker = 0; worker < workers; worker++) {
-        int slot = (world->local_rank * workers + worker) % choices, sharers = 0;
+        int slot = (world->local_rank * workers + worker) % choices;
         BackendConfig config = job->backend_config;
-        config.gpu = job->gpus[worker] = listed_count ? (int)listed[slot] : slot;
+        config.gpu = job->gpus[worker] = listed_count ? (int)job->config.gpu.items[slot] : slot;
         if (config.gpu >= job->device_count)
-            return CVY_FAIL(err, CONVOY_ERROR_DEVICE, "there is no GPU %d; --gpu takes numbers from 0 to %d",
+            return CVY_FAIL(err, CONVOY_ERROR_DEVICE, "there is no GPU %d; `gpu` takes numbers from 0 to %d",
                             config.gpu, job->device_count - 1);
-        for (int other = 0; other < host_workers; other++)
-            sharers += listed_count && (int)listed[other % choices] == config.gpu;
         BackendProbe probe = {0};
         CVY_TRY(job->backend->probe(&config, &probe, err));
-        *limit_bytes = cvy_min(*limit_bytes, probe.free_bytes / cvy_max(sharers, 1));
+        used[worker] = (UsedGpu){probe.device_id, world->node, probe.free_bytes};
     }
     return CONVOY_OK;
 }
 
+/* Lowers the limit to a worker's share of its GPU. Ranks may number the same GPU differently, or different
+ * ones alike, so they compare the cards themselves. */
+static convoy_status share_gpus(JobSetup *job, int64_t *limit_bytes, convoy_error *err) {
+    int workers = cvy_job_local_workers(job), total = workers * job->layout.ranks;
+    UsedGpu *all = calloc((size_t)total + (size_t)workers, sizeof *all);
+    if (!all)
+        return cvy_ranks_fail_alone(job->world, CVY_OUT_OF_MEMORY(err), err);
+    UsedGpu *mine = all + total;
+    convoy_status status = cvy_ranks_share_status(job->world, assign_gpus(job, mine, err), err);
+    if (status == CONVOY_OK)
+        status = cvy_world_all_gather(job->world, mine, workers * (int64_t)sizeof *mine, all, err);
+    for (int worker = 0; status == CONVOY_OK && worker < workers; worker++) {
+        int sharers = 0;
+        for (int other = 0; other < total; other++)
+            sharers += all[other].id == mine[worker].id && all[other].node == mine[worker].node;
+        *limit_bytes = cvy_min(*limit_bytes, mine[worker].free_bytes / cvy_max(sharers, 1));
+    }
+    free(all);
+    return status;
+}
+
 /* What one rank holds on the host outside its plan. */
 static int64_t unplanned_bytes(const JobSetup *job, const Inputs *inputs) {
-    int64_t batches =
-        cvy_options_has(job->options, "prefetch") ? convoy_options_integer(job->options, "prefetch") + 1 : 3;
+    int64_t batches = job->config.prefetch ? job->config.prefetch + 1 : 3;
     batches *= (inputs->training != NULL) + (inputs->validation != NULL);
     double batch_bytes = (double)cvy_job_image_bytes(job) * job->layout.batch * job->layout.local_replicas;
     double total = (double)HOST_RESERVE_BYTES + (double)cvy_max(batches, 1) * batch_bytes;
@@ -103,11 +122,10 @@ static convoy_status check_host_memory(JobSetup *job, int64_t unplanned, const H
     convoy_status status = cvy_ranks_sum(job->world, needs, world->node_count, err);
     if (status == CONVOY_OK && memory->available_bytes && needs[world->node] > memory->available_bytes) {
         char problem[200];
-        snprintf(
-            problem, sizeof problem,
-            "the job needs %s of memory; lower --batch or --replicas, raise --chunks, or use --recompute "
-            "always",
-            cvy_bytes_text(needs[world->node]).text);
+        snprintf(problem, sizeof problem,
+                 "the job needs %s of memory; lower `batch` or `replicas`, raise `chunks`, or use `recompute="
+                 "always`",
+                 cvy_bytes_text(needs[world->node]).text);
         status = refuse_for_memory(memory, problem, err);
     }
     free(needs);
@@ -128,7 +146,7 @@ static int64_t share_host_memory(JobSetup *job, int64_t unplanned, const HostMem
 
 /* Ranks plan for themselves, and processors of different kinds could lead them to different cuts. */
 static convoy_status compare_plans(JobSetup *job, convoy_error *err) {
-    char text[4096] = "the planned balance (give --balance and --isa) = ";
+    char text[4096] = "the planned balance (give `balance` and `isa`) = ";
     for (int i = 0; i < job->layout.stage_count; i++) {
         size_t used = strlen(text);
         snprintf(text + used, sizeof text - used, "%s%d", i ? "," : "", job->stages[i].layer_count);
@@ -142,18 +160,18 @@ convoy_status cvy_placement_plan(JobSetup *job, const Inputs *inputs, convoy_err
     CVY_TRY(cvy_world_cores(world, &job->notes, &cores, err));
     HostMemory memory = cvy_host_memory("");
     bool on_host = job->backend->uses_host_memory;
-    bool has_limit = cvy_options_has(job->options, "memory-limit");
+    bool has_limit = job->asked->memory_limit > 0;
     /* All ranks make the same plan, so they take the least that any has. */
     int64_t usable_cores = cores.usable, limit_bytes = INT64_MAX;
     CVY_TRY(cvy_ranks_least(world, &usable_cores, err));
     convoy_status status = cvy_job_prepare(job, (int)usable_cores, err);
     if (job->task == CONVOY_TASK_TRAIN)
-        job->request.evaluates = inputs->validation || !cvy_options_has(job->options, "data");
+        job->request.evaluates = inputs->validation || !job->asked->data;
     if (status == CONVOY_OK)
         status = assign_cores(job, &cores, err);
-    if (status == CONVOY_OK && !on_host)
-        status = assign_gpus(job, &limit_bytes, err);
     CVY_TRY(cvy_ranks_share_status(world, status, err));
+    if (!on_host)
+        CVY_TRY(share_gpus(job, &limit_bytes, err));
     if (has_limit)
         limit_bytes = cvy_min(limit_bytes, job->request.memory_limit_bytes);
     else if (on_host)

@@ -16,20 +16,20 @@ enum { USUAL_DEPTH = 18, WIDTH_STEP = 8, MOST_WIDTH_STEPS = 2048 };
 static convoy_status set_amoebanet(JobSetup *job, long depth, int width_steps, convoy_error *err) {
     char name[64];
     snprintf(name, sizeof name, "amoebanetd-%ldx%d", depth, width_steps * WIDTH_STEP);
-    CVY_TRY(convoy_options_set(job->options, "model", name, err));
+    job->config.model = name; /* until the model lends its own */
     return cvy_job_set_model(job, NULL, err);
 }
 
 /* Keeps the depth of --model, and bisects on the width. */
 static convoy_status plan_largest_model(JobSetup *job, convoy_error *err) {
     static const char family[] = "amoebanetd-";
-    const char *name = convoy_options_text(job->options, "model");
+    const char *name = job->asked->model;
     long depth = USUAL_DEPTH;
     if (strncmp(name, family, strlen(family)) == 0)
         depth = strtol(name + strlen(family), NULL, 10);
-    else if (convoy_options_is_set(job->options, "model"))
+    else if (CVY_GIVEN(job->asked, model))
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
-                        "--largest model widens an AmoebaNet-D, not %s; name one, or use --largest batch",
+                        "`largest=model` widens an AmoebaNet-D, not %s; name one, or use `largest=batch`",
                         name);
 
     /* Recomputing everything needs the least memory, and spares each trial the search for less. */
@@ -53,22 +53,21 @@ static convoy_status plan_largest_model(JobSetup *job, convoy_error *err) {
 static convoy_status plan_largest_batch(JobSetup *job, convoy_error *err) {
     int batch;
     CVY_TRY(cvy_job_largest_batch(job, &batch, err));
-    job->layout.batch = job->request.batch = batch;
+    job->config.batch = job->layout.batch = job->request.batch = batch;
     job->layout.global_batch = (int64_t)batch * job->layout.replicas;
-    CVY_TRY(cvy_options_set_number(job->options, "batch", batch, err));
     return cvy_job_plan(job, err);
 }
 
 static convoy_status plan_job(JobSetup *job, const convoy_model *model, convoy_error *err) {
-    convoy_options *options = job->options;
-    bool widens = cvy_options_is(options, "largest", "model");
-    if (cvy_options_has(options, "largest") && !cvy_options_has(options, "memory-limit"))
+    CVY_TRY(cvy_job_configure(job, !model, err));
+    const Config *asked = job->asked;
+    bool widens = asked->largest && strcmp(asked->largest, "model") == 0;
+    if (asked->largest && !asked->memory_limit)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
-                        "--largest needs the size of a device; give one such as --memory-limit 22GiB");
+                        "`largest` needs the size of a device; give one such as `memory-limit=22GiB`");
     if (widens && model)
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--largest model cannot widen a model built by the caller");
-    int ranks = (int)convoy_options_integer(options, "ranks");
-    CVY_TRY(cvy_job_arrange(job, ranks, ranks, err));
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "`largest=model` cannot widen a model built by the caller");
+    CVY_TRY(cvy_job_arrange(job, asked->ranks, asked->ranks, err));
     CVY_TRY(cvy_job_choose_device(job, 0, err));
     if (!widens) {
         Inputs inputs = {0};
@@ -76,10 +75,10 @@ static convoy_status plan_job(JobSetup *job, const convoy_model *model, convoy_e
         cvy_inputs_release(&inputs);
         CVY_TRY(status);
     }
-    CVY_TRY(cvy_job_prepare(job, cvy_usable_cores() / ranks, err));
+    CVY_TRY(cvy_job_prepare(job, cvy_usable_cores() / asked->ranks, err));
     if (widens)
         return plan_largest_model(job, err);
-    return cvy_options_has(options, "largest") ? plan_largest_batch(job, err) : cvy_job_plan(job, err);
+    return asked->largest ? plan_largest_batch(job, err) : cvy_job_plan(job, err);
 }
 
 convoy_status convoy_plan_create(const convoy_options *options, const convoy_model *model, convoy_plan **out,

@@ -10,7 +10,6 @@
 
 #include "base/resources.h"
 #include "base/sizes.h"
-#include "config/options.h"
 #include "job/device_choice.h"
 
 /* True where `macro` is defined as 1: an undefined one stays a longer name. */
@@ -107,9 +106,11 @@ void convoy_system_describe(const convoy_options *options, convoy_system *system
     add_fact(system, "compiler", "gcc " __VERSION__);
 #endif
 
-    BackendConfig config = cvy_backend_config(options);
+    Config asked;
+    cvy_config_parse(options, &asked);
+    BackendConfig config = cvy_backend_config(&asked);
     describe_backend("reference", &config, system);
     describe_backend("cpu", &config, system);
-    if (cvy_options_is(options, "device", "auto") || cvy_options_is(options, "device", "cuda"))
+    if (strcmp(asked.device, "auto") == 0 || strcmp(asked.device, "cuda") == 0)
         describe_backend("cuda", &config, system);
 }

@@ -107,7 +107,7 @@ static convoy_status score_all(convoy_trainer *trainer, convoy_loader *loader, d
 convoy_status convoy_trainer_evaluate(convoy_trainer *trainer, const convoy_callbacks *callbacks,
                                       convoy_evaluation *result, convoy_error *err) {
     if (!trainer->inputs.validation)
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "there is no validation set; give --val or --val-split");
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "there is no validation set; give `val` or `val-split`");
     int64_t start_ns = cvy_now_ns(), classes = trainer->job.layout.classes;
     bool has_confusion = classes <= MOST_CONFUSION_CLASSES;
     int64_t tally_count = TALLY_COUNT + classes * (2 + (has_confusion ? classes : 0));

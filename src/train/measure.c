@@ -49,8 +49,8 @@ convoy_status convoy_trainer_times(convoy_trainer *trainer, convoy_times *times,
 
 convoy_status convoy_trainer_profile(convoy_trainer *trainer, const convoy_profile_row **rows, int *count,
                                      convoy_error *err) {
-    if (!convoy_options_flag(trainer->job.options, "profile"))
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "no op was timed; set the option profile");
+    if (!trainer->config->profile)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "no op was timed; give `profile`");
     ProfileRow *measured;
     CVY_TRY(cvy_engine_profile(trainer->engine, &measured, count, err));
     convoy_profile_row *copies = calloc((size_t)*count + 1, sizeof *copies);
@@ -73,7 +73,7 @@ convoy_status convoy_trainer_measure_peak(convoy_trainer *trainer, double *flops
 }
 
 convoy_status convoy_trainer_write_trace(convoy_trainer *trainer, convoy_error *err) {
-    const char *path = convoy_options_text(trainer->job.options, "trace");
+    const char *path = trainer->config->trace;
     char *json = NULL;
     if (!path)
         return CONVOY_OK;

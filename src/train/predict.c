@@ -54,7 +54,7 @@ static convoy_status open_files(const convoy_trainer *trainer, const char *const
     if (prediction->count < 1 || path_count < 1 || !prediction->report)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "name at least one image, and ask for at least one class");
     if (trainer->info.input_is_float)
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "files give uint8 pixels; set --input-type uint8");
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "files give uint8 pixels; set `input-type=uint8`");
     prediction->classes = calloc((size_t)prediction->count, sizeof *prediction->classes);
     prediction->guesses = calloc((size_t)prediction->count, sizeof *prediction->guesses);
     if (!prediction->classes || !prediction->guesses)

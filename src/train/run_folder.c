@@ -32,8 +32,8 @@ RunPath cvy_run_folder_path(const char *folder, const char *name) {
 
 static convoy_status cannot_write(const RunFolder *folder, const char *name, convoy_error *err) {
     return CVY_FAIL(err, CONVOY_ERROR_IO, "cannot write %s/%s: %s; %s", folder->path, name, strerror(errno),
-                    errno == ENOSPC || errno == EDQUOT || errno == EFBIG ? "make room, then add --resume"
-                                                                         : "choose another --out");
+                    errno == ENOSPC || errno == EDQUOT || errno == EFBIG ? "make room, then add `resume`"
+                                                                         : "choose another `out`");
 }
 
 static bool holds(const RunFolder *folder, const char *name) {
@@ -61,17 +61,17 @@ static convoy_status claim(RunFolder *folder, bool resumes, convoy_error *err) {
     if (flock(folder->lock, LOCK_EX | LOCK_NB) == 0)
         remove_partial_files(folder);
     else if (errno == EWOULDBLOCK)
-        return CVY_FAIL(err, CONVOY_ERROR_IO, "another run is using %s; wait for it, or choose another --out",
+        return CVY_FAIL(err, CONVOY_ERROR_IO, "another run is using %s; wait for it, or choose another `out`",
                         folder->path);
     bool has_checkpoint = holds(folder, CHECKPOINT_FILE);
     if (has_checkpoint && !resumes)
         return CVY_FAIL(err, CONVOY_ERROR_INPUT,
-                        "%s holds another run; add --resume to continue it, or choose another --out",
+                        "%s holds another run; add `resume` to continue it, or choose another `out`",
                         folder->path);
     if (!has_checkpoint && (holds(folder, MODEL_FILE) || (!resumes && holds(folder, BEST_MODEL_FILE))))
         return CVY_FAIL(err, CONVOY_ERROR_INPUT,
-                        "%s holds the model of another run, and no checkpoint; choose another --out, with "
-                        "--weights to go on from that model",
+                        "%s holds the model of another run, and no checkpoint; choose another `out`, with "
+                        "`weights` to go on from that model",
                         folder->path);
     return CONVOY_OK;
 }

@@ -27,14 +27,14 @@ static Snapshot take_snapshot(const convoy_trainer *trainer) {
     return (Snapshot){
         .live = {job->model, trainer->engine, trainer->world},
         .options = job->options,
-        .class_names = trainer->inputs.class_names.items,
-        .class_count = trainer->inputs.named_classes,
+        .class_names = trainer->inputs.classes.names.items,
+        .class_count = trainer->inputs.classes.named,
         .batches = state->first_batches + (job->request.freeze_body ? 0 : state->step - state->skipped_steps),
     };
 }
 
 static RunPath path_in_out(const convoy_trainer *trainer, const char *name) {
-    return cvy_run_folder_path(convoy_options_text(trainer->job.options, "out"), name);
+    return cvy_run_folder_path(trainer->config->out, name);
 }
 
 /* Under another global batch the run goes on from the same place in the same epoch. */
@@ -42,9 +42,8 @@ static void move_to_batch(convoy_trainer *trainer, int64_t global_batch) {
     RunState *state = &trainer->state;
     if (state->global_batch == global_batch)
         return;
-    int64_t epoch_images = trainer->inputs.training
-                               ? trainer->info.train_images
-                               : convoy_options_integer(trainer->job.options, "epoch-size");
+    int64_t epoch_images =
+        trainer->inputs.training ? trainer->info.train_images : trainer->config->epoch_size;
     int64_t old_steps = cvy_max(1, epoch_images / state->global_batch), steps = trainer->info.steps_per_epoch;
     int64_t images_done = state->data_step % old_steps * state->global_batch;
     state->data_step = state->data_step / old_steps * steps + cvy_min(images_done / global_batch, steps - 1);
@@ -55,9 +54,8 @@ static void move_to_batch(convoy_trainer *trainer, int64_t global_batch) {
 }
 
 static convoy_status claim_and_read(convoy_trainer *trainer, TensorFile **checkpoint, convoy_error *err) {
-    const convoy_options *options = trainer->job.options;
-    CVY_TRY(cvy_run_folder_claim(convoy_options_text(options, "out"), convoy_options_flag(options, "resume"),
-                                 &trainer->folder, err));
+    const Config *config = trainer->config;
+    CVY_TRY(cvy_run_folder_claim(config->out, config->resume, &trainer->folder, err));
     RunPath path = path_in_out(trainer, CHECKPOINT_FILE);
     if (access(path.text, F_OK) != 0)
         return CONVOY_OK;
@@ -70,7 +68,7 @@ static convoy_status claim_and_read(convoy_trainer *trainer, TensorFile **checkp
 }
 
 convoy_status cvy_trainer_claim_folder(convoy_trainer *trainer, TensorFile **checkpoint, convoy_error *err) {
-    if (trainer->job.task != CONVOY_TASK_TRAIN || !cvy_options_has(trainer->job.options, "out"))
+    if (trainer->job.task != CONVOY_TASK_TRAIN || !trainer->config->out)
         return CONVOY_OK;
     convoy_status status = trainer->rank == 0 ? claim_and_read(trainer, checkpoint, err) : CONVOY_OK;
     CVY_TRY(cvy_ranks_share_status(trainer->world, status, err));

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/sizes.h"
 #include "comm/ranks.h"
+#include "train/rate_schedule.h"
 #include "train/trainer.h"
 
 enum { MOST_FAILED_STEPS = 10 };
@@ -12,8 +13,8 @@ static const double LEAST_LOSS_SCALE = 0x1p-14, MOST_LOSS_SCALE = 0x1p100;
 
 int64_t cvy_trainer_steps_left(const convoy_trainer *trainer) {
     const RunState *state = &trainer->state;
-    return cvy_max(0,
-                   cvy_min(trainer->step_limit - state->step, trainer->data_step_limit - state->data_step));
+    return cvy_max(0, cvy_min(trainer->length.step_limit - state->step,
+                              trainer->length.data_step_limit - state->data_step));
 }
 
 convoy_status convoy_trainer_feed(convoy_trainer *trainer, const void *images, const int32_t *labels,
@@ -30,7 +31,7 @@ convoy_status convoy_trainer_feed(convoy_trainer *trainer, const void *images, c
     for (int64_t i = 0; i < count; i++)
         if (labels[i] < 0 || labels[i] >= classes)
             return CVY_FAIL(err, CONVOY_ERROR_INPUT,
-                            "image %" PRId64 " of the batch has label %d, outside 0 to %d; check --classes",
+                            "image %" PRId64 " of the batch has label %d, outside 0 to %d; check `classes`",
                             i, labels[i], classes - 1);
     trainer->supply.was_fed = true;
     return cvy_engine_feed(trainer->engine, images, labels, err);
@@ -47,17 +48,16 @@ convoy_status convoy_trainer_start_step(convoy_trainer *trainer, convoy_error *e
     if (trainer->is_stepping)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "a step is running; finish it first");
     if (trainer->info.feed_images && !trainer->supply.was_fed)
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "there is no batch to train on; feed one, or give --data");
-    bool spans_epochs = trainer->data_step_limit != INT64_MAX;
-    trainer->rate = cvy_rate_at(&trainer->schedule, spans_epochs ? state->data_step : state->step);
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "there is no batch to train on; feed one, or give `data`");
+    const Config *config = trainer->config;
+    trainer->rate = cvy_rate_at(config, &trainer->length, config->epochs ? state->data_step : state->step);
     StepControl control = {.rate = (float)trainer->rate,
                            .loss_scale = (float)state->loss_scale,
                            .update_number = state->step - state->skipped_steps + 1,
                            .requests_stop = trainer->requests_stop,
                            .seed = (uint64_t)convoy_options_integer(trainer->job.options, "seed"),
                            .step = state->step,
-                           .head_rate_factor =
-                               (float)convoy_options_number(trainer->job.options, "head-lr-factor")};
+                           .head_rate_factor = (float)trainer->config->head_lr_factor};
     trainer->requests_stop = false;
     trainer->is_stepping = true;
     cvy_engine_start_step(trainer->engine, &control);
@@ -68,12 +68,10 @@ convoy_status convoy_trainer_start_step(convoy_trainer *trainer, convoy_error *e
 static void adjust_loss_scale(convoy_trainer *trainer, const StepOutcome *outcome) {
     const JobSetup *job = &trainer->job;
     RunState *state = &trainer->state;
-    bool is_dynamic =
-        job->request.dtype == DTYPE_F16 && !convoy_options_flag(job->options, "static-loss-scale");
+    bool is_dynamic = job->request.dtype == DTYPE_F16 && !job->config.static_loss_scale;
     if (!outcome->skipped) {
         state->failed_steps = 0;
-        if (is_dynamic &&
-            ++state->clean_steps >= convoy_options_integer(job->options, "loss-scale-interval")) {
+        if (is_dynamic && ++state->clean_steps >= job->config.loss_scale_interval) {
             state->loss_scale = fmin(2 * state->loss_scale, MOST_LOSS_SCALE);
             state->clean_steps = 0;
         }
@@ -100,8 +98,8 @@ static convoy_status check_divergence(const convoy_trainer *trainer, convoy_erro
     return CVY_FAIL(
         err, CONVOY_ERROR_NUMERIC,
         "training has diverged: the loss or its gradient has been NaN or infinite from step %" PRId64
-        " to step %" PRId64 "; lower --lr%s, or add --warmup-epochs or --clip-norm",
-        state->step - state->failed_steps + 1, state->step, state->loss_scale > 1 ? " or --loss-scale" : "");
+        " to step %" PRId64 "; lower `lr`%s, or add `warmup-epochs` or `clip-norm`",
+        state->step - state->failed_steps + 1, state->step, state->loss_scale > 1 ? " or `loss-scale`" : "");
 }
 
 convoy_status convoy_trainer_finish_step(convoy_trainer *trainer, convoy_step *step, convoy_error *err) {

@@ -8,7 +8,7 @@
 #include "train/trainer.h"
 
 static bool is_synthetic(const JobSetup *job) {
-    return job->task == CONVOY_TASK_BENCH && !cvy_options_has(job->options, "data");
+    return job->task == CONVOY_TASK_BENCH && !job->config.data;
 }
 
 static bool stream_should_stop(void *trainer) {
@@ -17,45 +17,42 @@ static bool stream_should_stop(void *trainer) {
 
 static convoy_status open_stream(convoy_trainer *trainer, convoy_pixel_type *type, convoy_error *err) {
     const JobSetup *job = &trainer->job;
-    const convoy_options *options = job->options;
-    int64_t batch = convoy_options_integer(options, "batch");
+    const Config *config = trainer->config;
+    int64_t batch = config->batch;
     StreamOptions stream = {
         .rows = batch * job->layout.local_replicas,
         .replica_rows = batch,
         .image_size = job->layout.image_size,
         .classes = job->layout.classes,
         .pixel_type = *type,
-        .timeout_seconds = convoy_options_number(options, "timeout"),
-        .prefetch = (int)convoy_options_integer(options, "prefetch"),
-        .connect = convoy_options_flag(options, "zmq-connect"),
-        .bgr = convoy_options_flag(options, "bgr"),
+        .timeout_seconds = config->timeout,
+        .prefetch = config->prefetch,
+        .connect = config->zmq_connect,
+        .bgr = config->bgr,
         .rank = trainer->rank,
-        .seed = (uint64_t)convoy_options_integer(options, "seed"),
+        .seed = (uint64_t)config->seed,
         .logger = job->logger,
         /* With other ranks, a stop has to travel in a step, and a step needs its batch. */
         .should_stop = job->layout.ranks == 1 ? stream_should_stop : NULL,
         .user = trainer,
     };
-    const char *endpoint = cvy_zmq_endpoint(options);
+    const char *endpoint = cvy_zmq_endpoint(config->data);
     if (endpoint)
         return cvy_stream_open_zmq(endpoint, &stream, &trainer->supply.source, type, err);
-    return cvy_stream_open_fake(convoy_options_text(options, "fake-location"), &stream,
-                                &trainer->supply.source, err);
+    return cvy_stream_open_fake(config->fake_location, &stream, &trainer->supply.source, err);
 }
 
 convoy_status cvy_supply_open_stream(convoy_trainer *trainer, convoy_error *err) {
     const JobSetup *job = &trainer->job;
-    bool is_faked = is_synthetic(job) && !cvy_options_is(job->options, "fake-location", "gpu");
-    if (!is_faked && !cvy_zmq_endpoint(job->options))
+    bool is_faked = is_synthetic(job) && strcmp(job->config.fake_location, "gpu") != 0;
+    if (!is_faked && !cvy_zmq_endpoint(job->config.data))
         return CONVOY_OK;
     trainer->supply.is_automatic = true;
-    convoy_pixel_type type = (convoy_pixel_type)convoy_options_integer(job->options, "input-type");
+    convoy_pixel_type *type = &trainer->job.config.input_type; /* a stream decides it */
     bool takes_input = trainer->rank % cvy_job_ranks_per_pipeline(job) == 0;
-    convoy_status status = takes_input ? open_stream(trainer, &type, err) : CONVOY_OK;
+    convoy_status status = takes_input ? open_stream(trainer, type, err) : CONVOY_OK;
     CVY_TRY(cvy_ranks_share_status(trainer->world, status, err));
-    CVY_TRY(cvy_world_broadcast(trainer->world, &type, sizeof type, 0, err));
-    return convoy_options_set(job->options, "input-type", type == CONVOY_PIXELS_UINT8 ? "uint8" : "float32",
-                              err);
+    return cvy_world_broadcast(trainer->world, type, sizeof *type, 0, err);
 }
 
 convoy_loader_options cvy_supply_loader_options(const convoy_trainer *trainer) {
@@ -67,14 +64,14 @@ convoy_loader_options cvy_supply_loader_options(const convoy_trainer *trainer) {
 }
 
 static convoy_status start_loader(convoy_trainer *trainer, convoy_error *err) {
-    const convoy_options *options = trainer->job.options;
+    const Config *config = trainer->config;
     convoy_loader_options request = cvy_supply_loader_options(trainer);
     request.training = true;
     request.wrap_around = trainer->job.task == CONVOY_TASK_BENCH;
-    request.shuffle = !convoy_options_flag(options, "no-shuffle");
+    request.shuffle = !config->no_shuffle;
     request.first_step = trainer->state.data_step;
-    request.transform.augment = (convoy_augment)convoy_options_integer(options, "augment");
-    request.transform.random_erasing = convoy_options_number(options, "random-erasing");
+    request.transform.augment = config->augment;
+    request.transform.random_erasing = config->random_erasing;
     convoy_loader *loader;
     CVY_TRY(convoy_loader_create(trainer->inputs.training, &request, &loader, err));
     trainer->supply.source = cvy_loader_source(loader);
@@ -86,7 +83,7 @@ static convoy_status feed_constant(convoy_trainer *trainer, convoy_error *err) {
     const convoy_layout *layout = &trainer->job.layout;
     int64_t rows = trainer->info.feed_images, values = 3 * (int64_t)layout->image_size * layout->image_size;
     int64_t first_row = (int64_t)cvy_engine_first_replica(trainer->engine) * layout->batch;
-    uint64_t seed = (uint64_t)convoy_options_integer(trainer->job.options, "seed");
+    uint64_t seed = (uint64_t)trainer->config->seed;
     void *images = malloc((size_t)(rows * cvy_job_image_bytes(&trainer->job)));
     int32_t *labels = malloc((size_t)rows * sizeof *labels);
     for (int64_t row = 0; images && labels && row < rows; row++) {
@@ -109,12 +106,12 @@ convoy_status cvy_supply_start(convoy_trainer *trainer, convoy_error *err) {
     const JobSetup *job = &trainer->job;
     Supply *supply = &trainer->supply;
     convoy_trainer_info *info = &trainer->info;
-    info->input = convoy_options_text(job->options, "data");
+    info->input = job->config.data;
     if (!info->input || job->task == CONVOY_TASK_PREDICT)
         info->input = "given by the caller";
     if ((info->input_is_synthetic = is_synthetic(job))) {
         snprintf(supply->description, sizeof supply->description, "synthetic (%s)",
-                 convoy_options_text(job->options, "fake-location"));
+                 job->config.fake_location);
         info->input = supply->description;
     }
     if (!cvy_job_trains(job) || supply->is_automatic)
@@ -141,7 +138,7 @@ convoy_status cvy_supply_deliver(convoy_trainer *trainer, convoy_error *err) {
         CVY_TRY(supply->source->next(supply->source, batch, err));
         if (batch->rows == 0)
             return CVY_FAIL(err, CONVOY_ERROR_INPUT,
-                            "the input ended after step %" PRId64 "; ask for fewer --steps",
+                            "the input ended after step %" PRId64 "; ask for fewer `steps`",
                             trainer->state.step);
         if ((batch->pixel_type == CONVOY_PIXELS_FLOAT32) != trainer->info.input_is_float)
             return CVY_FAIL(err, CONVOY_ERROR_INPUT,

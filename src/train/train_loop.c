@@ -90,9 +90,13 @@ static convoy_status save(Run *run, convoy_error *err) {
     return CONVOY_OK;
 }
 
+/* Such a run must not replace its last good checkpoint. */
+static bool may_be_diverging(const Run *run) {
+    return run->state->failed_steps > 0;
+}
+
 static convoy_status save_if_due(Run *run, bool ends_epoch, convoy_error *err) {
-    int64_t step = run->state->step,
-            every = convoy_options_integer(run->trainer->job.options, "checkpoint-every");
+    int64_t step = run->state->step, every = run->trainer->config->checkpoint_every;
     bool is_due = every && step % every == 0;
     if (!every && (ends_epoch || step % STEPS_BETWEEN_CLOCK_CHECKS == 0)) {
         int64_t unsaved_ns = cvy_now_ns() - run->saved_ns;
@@ -100,8 +104,7 @@ static convoy_status save_if_due(Run *run, bool ends_epoch, convoy_error *err) {
                  (ends_epoch || (double)unsaved_ns * 1e-9 >= SECONDS_BETWEEN_CHECKPOINTS);
         CVY_TRY(cvy_world_broadcast(run->trainer->world, &is_due, sizeof is_due, 0, err));
     }
-    /* A run that may be diverging must not replace its last good checkpoint. */
-    return is_due && !run->state->failed_steps ? save(run, err) : CONVOY_OK;
+    return is_due && !may_be_diverging(run) ? save(run, err) : CONVOY_OK;
 }
 
 static convoy_status take_step(Run *run, convoy_error *err) {
@@ -178,9 +181,7 @@ static convoy_status close_epoch(Run *run, convoy_error *err) {
 }
 
 static bool has_reached_target(const convoy_trainer *trainer) {
-    const convoy_options *options = trainer->job.options;
-    return cvy_options_has(options, "target-top1") && trainer->state.best_epoch &&
-           trainer->state.best_top1 >= convoy_options_number(options, "target-top1");
+    return trainer->state.best_epoch && trainer->state.best_top1 >= trainer->config->target_top1;
 }
 
 static bool is_finished(const convoy_trainer *trainer) {
@@ -228,6 +229,12 @@ static convoy_status run_to_end(Run *run, convoy_error *err) {
     convoy_status status = run_steps(run, err);
     if (status != CONVOY_OK && status != CONVOY_STOPPED)
         return status;
+    if (status == CONVOY_STOPPED && run->has_out && may_be_diverging(run))
+        return CVY_FAIL(err, status,
+                        "stopped after step %" PRId64
+                        " without saving, since the run may have diverged; add `resume` "
+                        "to continue from the last checkpoint",
+                        run->state->step);
     CVY_TRY(count_skipped_images(run, err));
     if (!run->is_saved)
         update_clock(run);
@@ -237,20 +244,20 @@ static convoy_status run_to_end(Run *run, convoy_error *err) {
     CVY_TRY(convoy_trainer_write_trace(trainer, err));
     if (status == CONVOY_STOPPED)
         return CVY_FAIL(err, status, "stopped after step %" PRId64 "%s", run->state->step,
-                        run->has_out ? "; add --resume to continue" : "");
+                        run->has_out ? "; add `resume` to continue" : "");
     return CONVOY_OK;
 }
 
 convoy_status convoy_trainer_train(convoy_trainer *trainer, const convoy_callbacks *callbacks,
                                    convoy_train_result *result, convoy_error *err) {
     if (trainer->job.task != CONVOY_TASK_TRAIN || !trainer->supply.is_automatic)
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "there is nothing to train on; give --data");
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "there is nothing to train on; give `data`");
     const RunState *state = &trainer->state;
     int64_t steps_per_epoch = trainer->info.steps_per_epoch;
     Run run = {.trainer = trainer,
                .state = &trainer->state,
                .initial = *state,
-               .has_out = cvy_options_has(trainer->job.options, "out"),
+               .has_out = trainer->config->out,
                .start_ns = cvy_now_ns(),
                .saved_ns = cvy_now_ns(),
                .is_saved = state->step == trainer->info.resumed_from_step,

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/sizes.h"
 #include "comm/ranks.h"
 #include "job/placement.h"
 #include "weights/tensors.h"
@@ -21,87 +20,46 @@ void convoy_trainer_config_init(convoy_trainer_config *config, convoy_task task,
 
 /* "train --out DIR --resume" is enough to continue a run. */
 static convoy_status recall_settings(convoy_options *options, convoy_error *err) {
+    const char *out = convoy_options_text(options, "out");
     if (!convoy_options_flag(options, "resume"))
         return CONVOY_OK;
-    if (!cvy_options_has(options, "out"))
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--resume needs the run's folder; give --out DIR");
-    if (cvy_options_has(options, "data") || cvy_options_has(options, "settings"))
+    if (!out)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "`resume` needs the run's folder; give `out=DIR`");
+    if (convoy_options_text(options, "data") || convoy_options_text(options, "settings"))
         return CONVOY_OK;
-    RunPath path = cvy_run_folder_path(convoy_options_text(options, "out"), SETTINGS_FILE);
+    RunPath path = cvy_run_folder_path(out, SETTINGS_FILE);
     return access(path.text, F_OK) == 0 ? convoy_options_set(options, "settings", path.text, err) : CONVOY_OK;
 }
 
-static convoy_status divide_into_epochs(convoy_trainer *trainer, convoy_error *err) {
-    const JobSetup *job = &trainer->job;
-    convoy_trainer_info *info = &trainer->info;
-    int replicas = job->layout.replicas;
-    int64_t global_batch = convoy_options_integer(job->options, "batch") * replicas;
-    if (!trainer->inputs.training) {
-        info->steps_per_epoch = cvy_max(1, convoy_options_integer(job->options, "epoch-size") / global_batch);
-        return CONVOY_OK;
-    }
-    int64_t count = info->train_images = convoy_dataset_describe(trainer->inputs.training).count;
-    info->steps_per_epoch = cvy_max(1, count / global_batch);
-    if (job->task == CONVOY_TASK_BENCH)
-        return CONVOY_OK; /* for timing, a small set is repeated to fill a batch */
-    if (count < replicas)
-        return CVY_FAIL(err, CONVOY_ERROR_INPUT, "%" PRId64 " training images are too few for %d replicas",
-                        count, replicas);
-    if (count < global_batch)
-        return CVY_FAIL(err, CONVOY_ERROR_INPUT,
-                        "%" PRId64 " training images are fewer than one batch of %" PRId64
-                        "; use --batch %" PRId64 " or less",
-                        count, global_batch, count / replicas);
-    return CONVOY_OK;
-}
-
-static convoy_status choose_length(convoy_trainer *trainer, convoy_error *err) {
-    convoy_options *options = trainer->job.options;
-    bool is_bench = trainer->job.task == CONVOY_TASK_BENCH;
-    bool has_steps = cvy_options_has(options, "steps");
-    if (has_steps && !convoy_options_is_set(options, "epochs"))
-        cvy_options_forget(options, "epochs");
-    if (!has_steps && !cvy_options_has(options, "epochs")) {
-        if (!is_bench && cvy_zmq_endpoint(options))
-            return CVY_FAIL(err, CONVOY_ERROR_USAGE,
-                            "a stream has no end; give --steps, or --epochs with --epoch-size");
-        CVY_TRY(convoy_options_set(options, "epochs", "10", err));
-    }
-    trainer->step_limit = trainer->data_step_limit = INT64_MAX;
-    if (has_steps)
-        trainer->step_limit = convoy_options_integer(options, "steps") +
-                              (is_bench ? convoy_options_integer(options, "warmup") : 0);
-    if (cvy_options_has(options, "epochs") &&
-        !cvy_checked_multiply(convoy_options_integer(options, "epochs"), trainer->info.steps_per_epoch,
-                              &trainer->data_step_limit))
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "that is too many steps to count; lower --epochs");
-    return CONVOY_OK;
-}
-
-static convoy_status read_request(convoy_trainer *trainer, const convoy_trainer_config *config,
+static convoy_status read_request(convoy_trainer *trainer, const convoy_trainer_config *request,
                                   convoy_error *err) {
     JobSetup *job = &trainer->job;
+    const Config *config = trainer->config = &job->config;
     const WorldInfo *world = cvy_world_info(trainer->world);
-    CVY_TRY(convoy_options_copy(config->options, &job->options, err));
-    convoy_options *options = job->options;
-    if (job->task == CONVOY_TASK_TRAIN) {
-        CVY_TRY(recall_settings(options, err));
-        if (cvy_options_has(options, "out") && !cvy_options_has(options, "data"))
-            return CVY_FAIL(err, CONVOY_ERROR_USAGE, "there is nothing to train on; give --data");
-    }
+    const Inputs *inputs = &trainer->inputs;
+    bool trains = job->task == CONVOY_TASK_TRAIN;
+    CVY_TRY(convoy_options_copy(request->options, &job->options, err));
+    if (trains)
+        CVY_TRY(recall_settings(job->options, err));
+    CVY_TRY(cvy_job_configure(job, !request->model, err));
+    if (trains && config->out && !config->data)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "there is nothing to train on; give `data`");
     CVY_TRY(cvy_job_arrange(job, world->size, world->local_size, err));
     CVY_TRY(cvy_job_choose_device(job, world->local_rank, err));
-    CVY_TRY(cvy_inputs_open(&trainer->inputs, job, config->model, err));
-    if (trainer->inputs.validation)
-        trainer->info.validation_images = convoy_dataset_describe(trainer->inputs.validation).count;
-    else if (job->task == CONVOY_TASK_TRAIN && cvy_options_has(options, "target-top1"))
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--target-top1 needs validation; give --val or --val-split");
-    if (!cvy_job_trains(job))
-        return CONVOY_OK;
-    if (convoy_options_flag(options, "freeze") && !trainer->inputs.weights)
-        cvy_log(&job->notes, CONVOY_LOG_WARNING, "--freeze without --weights keeps a body of random weights");
-    CVY_TRY(divide_into_epochs(trainer, err));
-    return choose_length(trainer, err);
+    CVY_TRY(cvy_inputs_open(&trainer->inputs, job, request->model, err));
+    if (inputs->validation)
+        trainer->info.validation_images = convoy_dataset_describe(inputs->validation).count;
+    else if (trains && !isnan(config->target_top1))
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "`target-top1` needs validation; give `val` or `val-split`");
+    if (cvy_job_trains(job)) {
+        if (config->freeze && !job->weights)
+            cvy_log(&job->notes, CONVOY_LOG_WARNING,
+                    "`freeze` without `weights` keeps a body of random weights");
+        CVY_TRY(cvy_job_choose_length(job, inputs, &trainer->length, err));
+        trainer->info.steps_per_epoch = trainer->length.steps_per_epoch;
+        trainer->info.train_images = inputs->training ? convoy_dataset_describe(inputs->training).count : 0;
+    }
+    return cvy_config_record(config, job->options, err);
 }
 
 static void print_dataset(FILE *stream, const char *name, const convoy_dataset *dataset) {
@@ -120,13 +78,13 @@ static convoy_status compare_ranks(convoy_trainer *trainer, convoy_error *err) {
     CVY_TRY(cvy_settings_format(job->options, job->task, OPTION_PER_RANK, &settings, err));
     FILE *stream = open_memstream(&text, &size_bytes);
     if (stream) {
-        fprintf(stream, "convoy's version = %s\nthe command = number %d\n%s", convoy_version(), job->task,
-                settings);
+        fprintf(stream, "convoy's version = %s\nthe command = number %d\ndevice = %s\n%s", convoy_version(),
+                job->task, job->config.device, settings);
         fprintf(stream, "the parameters = %" PRId64 "\n", convoy_model_parameters(job->model));
-        fprintf(stream, "out = %s\n", cvy_options_has(job->options, "out") ? "a folder" : "none");
-        fprintf(stream, "data = %s\n", cvy_zmq_endpoint(job->options) ? "a stream" : "no stream");
-        if (trainer->inputs.weights)
-            fprintf(stream, "weights = %" PRId64 " bytes\n", trainer->inputs.weights->size_bytes);
+        fprintf(stream, "out = %s\n", job->config.out ? "a folder" : "none");
+        fprintf(stream, "data = %s\n", cvy_zmq_endpoint(job->config.data) ? "a stream" : "no stream");
+        if (job->weights)
+            fprintf(stream, "weights = %" PRId64 " bytes\n", job->weights->size_bytes);
         print_dataset(stream, "the training data", trainer->inputs.training);
         print_dataset(stream, "the validation data", trainer->inputs.validation);
     }
@@ -148,8 +106,8 @@ static convoy_status create_engine(convoy_trainer *trainer, convoy_error *err) {
         .backend_config = job->backend_config,
         .cores = job->cores,
         .gpus = job->gpus,
-        .profile = convoy_options_flag(job->options, "profile"),
-        .trace = cvy_options_has(job->options, "trace"),
+        .profile = job->config.profile,
+        .trace = job->config.trace,
     };
     CVY_TRY(cvy_engine_create(&config, &trainer->engine, err));
     convoy_trainer_info *info = &trainer->info;
@@ -168,25 +126,20 @@ static convoy_status load_variables(convoy_trainer *trainer, const TensorFile *c
     LiveModel live = {job->model, trainer->engine, trainer->world};
     if (trainer->state.step)
         return cvy_tensors_restore(&live, checkpoint, err);
-    const TensorFile *file = trainer->inputs.weights;
-    InitialRule rule = {
-        .seed = (uint64_t)convoy_options_integer(job->options, "seed"),
-        .zeroes_residuals = convoy_options_flag(job->options, "zero-init-residual"),
-        .head_std = cvy_options_has(job->options, "head-init-std")
-                        ? convoy_options_number(job->options, "head-init-std")
-                        : -1,
-    };
+    const TensorFile *file = job->weights;
+    InitialRule rule = {.seed = (uint64_t)job->config.seed,
+                        .zeroes_residuals = job->config.zero_init_residual,
+                        .head_std = cvy_number_or(job->config.head_init_std, -1)};
     if (file)
         trainer->state.first_batches = cvy_weights_count_batches(file, job->model);
-    CVY_TRY(cvy_tensors_start(&live, file, trainer->inputs.replaces_head, &rule, err));
+    CVY_TRY(cvy_tensors_start(&live, file, trainer->inputs.classes.replaces_head, &rule, err));
     return job->layout.replicas > 1 ? cvy_engine_broadcast(trainer->engine, err) : CONVOY_OK;
 }
 
 static convoy_status allocate_and_load(convoy_trainer *trainer, convoy_error *err) {
-    const JobSetup *job = &trainer->job;
-    double loss_scale = convoy_options_number(job->options, "loss-scale");
-    trainer->state =
-        (RunState){.global_batch = job->layout.global_batch, .loss_scale = loss_scale > 0 ? loss_scale : 1};
+    JobSetup *job = &trainer->job;
+    trainer->state = (RunState){.global_batch = job->layout.global_batch,
+                                .loss_scale = cvy_number_or(job->config.loss_scale, 1)};
     TensorFile *checkpoint = NULL;
     convoy_status status = cvy_trainer_claim_folder(trainer, &checkpoint, err);
     trainer->info.resumed_from_step = trainer->state.step;
@@ -195,16 +148,16 @@ static convoy_status allocate_and_load(convoy_trainer *trainer, convoy_error *er
     if (status == CONVOY_OK)
         status = load_variables(trainer, checkpoint, err);
     cvy_safetensors_close(checkpoint);
-    cvy_safetensors_close(trainer->inputs.weights);
-    trainer->inputs.weights = NULL;
+    cvy_safetensors_close(job->weights);
+    job->weights = NULL;
     return status;
 }
 
 /* These wait until nothing more can fail, so that an error stands alone. */
 static void report_choices(const convoy_trainer *trainer) {
     const JobSetup *job = &trainer->job;
-    if (job->chose_device)
-        cvy_log(&job->notes, CONVOY_LOG_INFO, "--device auto took %s%s", job->backend->name,
+    if (strcmp(job->asked->device, "auto") == 0 && !job->asked->gpu.count)
+        cvy_log(&job->notes, CONVOY_LOG_INFO, "`device=auto` took %s%s", job->backend->name,
                 job->backend->uses_host_memory ? ": there is no usable NVIDIA GPU" : "");
     int64_t count = trainer->info.train_images, global_batch = job->layout.global_batch;
     if (job->task == CONVOY_TASK_TRAIN && count % global_batch)
@@ -214,15 +167,15 @@ static void report_choices(const convoy_trainer *trainer) {
                 count % global_batch, count, global_batch);
     if (trainer->state.step)
         cvy_log(&job->notes, CONVOY_LOG_INFO, "resuming after step %" PRId64, trainer->state.step);
-    else if (trainer->inputs.replaces_head)
+    else if (trainer->inputs.classes.replaces_head)
         cvy_log(&job->notes, CONVOY_LOG_INFO,
-                "%s has other classes, so its head is replaced by a new one for %d",
-                convoy_options_text(job->options, "weights"), job->layout.classes);
+                "%s has other classes, so its head is replaced by a new one for %d", job->config.weights,
+                job->layout.classes);
 }
 
 /* Finds out now, rather than after the run, that the trace cannot be written. It may lie in --out. */
 static convoy_status check_trace_path(const convoy_trainer *trainer, convoy_error *err) {
-    const char *path = convoy_options_text(trainer->job.options, "trace");
+    const char *path = trainer->config->trace;
     struct stat facts;
     if (!path || trainer->rank != 0 || (stat(path, &facts) == 0 && S_ISFIFO(facts.st_mode)))
         return CONVOY_OK;
@@ -245,17 +198,13 @@ static convoy_status set_up(convoy_trainer *trainer, const convoy_trainer_config
         job->notes = config->logger;
 
     CVY_TRY(cvy_ranks_share_status(world, read_request(trainer, config, err), err));
-    cvy_world_set_timeout(world, convoy_options_number(job->options, "timeout"));
+    cvy_world_set_timeout(world, job->config.timeout);
     CVY_TRY(compare_ranks(trainer, err));
     CVY_TRY(cvy_supply_open_stream(trainer, err));
     CVY_TRY(cvy_placement_plan(job, &trainer->inputs, err));
     CVY_TRY(allocate_and_load(trainer, err));
-    if (cvy_job_trains(job)) {
-        bool spans_epochs = trainer->data_step_limit != INT64_MAX;
-        trainer->schedule = cvy_rate_schedule(job->options, trainer->info.steps_per_epoch,
-                                              spans_epochs ? trainer->data_step_limit : trainer->step_limit);
+    if (cvy_job_trains(job))
         trainer->info.total_steps = trainer->state.step + cvy_trainer_steps_left(trainer);
-    }
     trainer->measured.start_ns = trainer->measured.end_ns = cvy_now_ns();
     CVY_TRY(cvy_ranks_share_status(world, check_trace_path(trainer, err), err));
     CVY_TRY(cvy_ranks_share_status(world, cvy_supply_start(trainer, err), err));
@@ -311,6 +260,6 @@ const convoy_options *convoy_trainer_options(const convoy_trainer *trainer) {
 }
 
 const char *convoy_trainer_class_name(const convoy_trainer *trainer, int index) {
-    const ClassNames *names = &trainer->inputs.class_names;
+    const ClassNames *names = &trainer->inputs.classes.names;
     return index >= 0 && index < names->count ? names->items[index] : NULL;
 }

@@ -4,8 +4,7 @@
 #include "convoy/trainer.h"
 #include "data/source.h"
 #include "exec/engine.h"
-#include "job/inputs.h"
-#include "train/rate_schedule.h"
+#include "job/length.h"
 #include "train/run_folder.h"
 #include "weights/run_state.h"
 
@@ -29,6 +28,7 @@ typedef struct {
 
 struct convoy_trainer {
     JobSetup job;
+    const Config *config; /* the job's */
     Inputs inputs;
     World *world, *own_world;
     int rank;
@@ -36,8 +36,7 @@ struct convoy_trainer {
     convoy_trainer_info info;
 
     Supply supply;
-    RateSchedule schedule;
-    int64_t step_limit, data_step_limit; /* from --steps and --epochs; INT64_MAX without */
+    RunLength length;
     RunState state;
     double rate; /* of the running step */
     bool is_stepping, requests_stop;

@@ -24,28 +24,31 @@ static convoy_status refuse_change(const TensorFile *checkpoint, const char *wha
                                    const char *now, convoy_error *err) {
     return CVY_FAIL(err, CONVOY_ERROR_INPUT,
                     "%s has changed: %s has %.150s, and this run has %.150s; put it back, or start a new run "
-                    "with another --out",
+                    "with another `out`",
                     what, checkpoint->path, before, now);
 }
 
 static const char *shown(const convoy_options *options, const char *name) {
-    return cvy_options_has(options, name) ? convoy_options_text(options, name) : "unset";
+    const char *text = convoy_options_text(options, name);
+    return text ? text : "unset";
 }
 
 static convoy_status compare_settings(const TensorFile *checkpoint, const convoy_options *before,
                                       const convoy_options *now, const convoy_logger *logger,
                                       convoy_error *err) {
-    static const char *const fixed[] = {"--model", "--optimizer", "--freeze", "--classes"};
+    static const char *const fixed[] = {"model", "optimizer", "freeze", "classes"};
     for (int i = 0; i < CVY_COUNT_OF(fixed); i++) {
-        const char *name = fixed[i] + 2;
+        const char *name = fixed[i];
+        char what[32];
+        snprintf(what, sizeof what, "`%s`", name);
         if (strcmp(shown(before, name), shown(now, name)) != 0)
-            return refuse_change(checkpoint, fixed[i], shown(before, name), shown(now, name), err);
+            return refuse_change(checkpoint, what, shown(before, name), shown(now, name), err);
     }
     const OptionRow *row;
     for (int i = 0; (row = cvy_option_row(i)); i++) {
         const char *name = row->option.name;
         if ((row->traits & OPTION_SHAPES_RUN) && strcmp(shown(before, name), shown(now, name)) != 0)
-            cvy_log(logger, CONVOY_LOG_WARNING, "--%s was %s before the checkpoint, and is %s from here on",
+            cvy_log(logger, CONVOY_LOG_WARNING, "`%s` was %s before the checkpoint, and is %s from here on",
                     name, shown(before, name), shown(now, name));
     }
     return CONVOY_OK;
@@ -58,7 +61,7 @@ convoy_status cvy_checkpoint_open(const char *path, const Snapshot *now, const D
     if (status == CONVOY_OK)
         status = cvy_safetensors_check_seal(*out, err);
     if (status != CONVOY_OK)
-        return CVY_FAIL(err, status, "cannot resume: %s; or start a new run with another --out",
+        return CVY_FAIL(err, status, "cannot resume: %s; or start a new run with another `out`",
                         err->message);
     const TensorFile *checkpoint = *out;
     const char *version = stored_text(checkpoint, KEY_VERSION);

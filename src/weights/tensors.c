@@ -53,7 +53,7 @@ static convoy_status read_slot(const TensorFile *checkpoint, const Variable *var
     const StoredTensor *tensor = cvy_safetensors_find(checkpoint, name.text);
     if (!tensor || tensor->count != variable->count)
         return CVY_FAIL(err, CONVOY_ERROR_INPUT,
-                        "%s lacks tensor %s; resume with the run's own --momentum and --freeze",
+                        "%s lacks tensor %s; resume with the run's own `momentum` and `freeze`",
                         checkpoint->path, name.text);
     return cvy_safetensors_read(checkpoint, tensor, values, err);
 }

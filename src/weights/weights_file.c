@@ -128,13 +128,13 @@ convoy_status cvy_weights_suggest_options(const TensorFile *file, convoy_options
         if (value && strcmp(value, "false") != 0 && cvy_options_suggest(options, name, value, &problem))
             return CVY_FAIL(err, CONVOY_ERROR_INPUT, "%s has damaged metadata: %s", file->path,
                             problem.message);
-        if (value && strcmp(name, "model") == 0 && !cvy_options_is(options, name, value))
+        if (value && strcmp(name, "model") == 0 && strcmp(convoy_options_text(options, name), value) != 0)
             cvy_log(logger, CONVOY_LOG_WARNING, "%s was saved from %.100s, but --model is %s", file->path,
                     value, convoy_options_text(options, name));
     }
     const char *recognized =
-        chooses_model && !convoy_options_is_set(options, "model") ? recognize(file) : NULL;
-    return recognized ? convoy_options_set(options, "model", recognized, err) : CONVOY_OK;
+        chooses_model && cvy_options_origin(options, "model") >= ORIGIN_RECIPE ? recognize(file) : NULL;
+    return recognized ? cvy_options_suggest(options, "model", recognized, err) : CONVOY_OK;
 }
 
 convoy_status cvy_weights_class_names(const TensorFile *file, JsonValue **list, convoy_error *err) {

@@ -1,5 +1,6 @@
 """The command with --device cuda: planning in any build, the real module without a GPU, and the stand-ins."""
 
+import re
 import shutil
 import subprocess
 
@@ -72,6 +73,19 @@ def test_too_few_gpus_are_refused(standin):
 def test_a_job_beyond_the_gpus_memory_is_refused(standin):
     line = standin.error("bench", "--device", "cuda", "--batch", 4096, "--recompute", "never")
     assert "GiB" in line and "--" in line
+
+
+def test_ranks_divide_a_gpus_memory_only_where_they_share_it(standin):
+    def limit(gpu, ranks):
+        """The refusal of a job that is too large names what a worker may take."""
+        with_gpu = ["sh", "-c", f'exec "$0" "$@" --gpu {gpu}']
+        too_large = ["bench", "--device", "cuda", "--batch", 4096, "--recompute", "never"]
+        errors = standin(*too_large, ranks=ranks, prefix=with_gpu, status=1).stderr
+        return float(re.search(r"but ([0-9.]+) GiB is available", errors)[1])
+
+    whole = limit(0, ranks=None)
+    assert limit("$OMPI_COMM_WORLD_RANK", ranks=2) == whole
+    assert limit(0, ranks=2) == pytest.approx(whole / 2, rel=0.01)
 
 
 def test_training_on_files_gives_the_references_weights(standin, make_images, tmp_path):

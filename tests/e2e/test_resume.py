@@ -188,6 +188,53 @@ def test_a_diverged_run_keeps_the_last_checkpoint(convoy, train, saved):
     assert "from step 4 to step 6" in convoy.error(*command, "--steps", 6)
 
 
+def test_a_signal_does_not_save_a_diverged_run(convoy, train, saved):
+    """Step 3 ruins the weights, and the ten failed steps that follow are slow enough to stop."""
+    slow = ["--device", "reference", "--lr", 1e30, "--lr-schedule", "constant", "--checkpoint-every", 1000]
+    process = convoy.start(*train, *ENDLESS, *slow, "--out", "run", "--resume")
+    wait_for_step(process, convoy.folder / "run", 4)
+    process.send_signal(signal.SIGTERM)
+    assert "without saving" in process.communicate()[1]
+    assert process.returncode == 75
+
+
+def test_paths_that_are_not_utf8_resume(convoy, make_images):
+    photos = make_images(convoy.folder / os.fsdecode(b"caf\xe9 #1"), ["a", os.fsdecode(b"\xff")], size=12)
+    out = os.fsdecode(b"\xe9t\xe9")
+    convoy(
+        "train",
+        "--model",
+        "resnet20",
+        "--image-size",
+        8,
+        "--batch",
+        4,
+        "--data",
+        photos,
+        "--steps",
+        1,
+        "--out",
+        out,
+    )
+    assert convoy.json("train", "--out", out, "--resume", "--steps", 2)["resumed_from_step"] == 1
+
+
+def test_a_resume_chooses_threads_afresh_unless_the_user_chose_them(convoy, train):
+    automatic = [*train[:5], *train[7:]]
+    for out, command, expected in ("chosen", automatic, len(os.sched_getaffinity(0))), ("own", train, 1):
+        one_core = ["taskset", "-c", min(os.sched_getaffinity(0))]
+        assert convoy.json(*command, "--steps", 1, "--out", out, prefix=one_core)["config"]["threads"] == 1
+        resumed = convoy.json("train", "--out", out, "--resume", "--steps", 2)
+        assert resumed["config"]["threads"] == min(expected, resumed["system"]["cores"])
+
+
+def test_a_greater_length_extends_a_finished_run(convoy, train):
+    assert convoy.json(*train, "--epochs", 1, "--out", "run")["steps"] == 6
+    assert convoy.json("train", "--out", "run", "--resume", "--steps", 8)["steps"] == 8
+    assert convoy.json("train", "--out", "run", "--resume", "--epochs", 2)["steps"] == 12
+    assert convoy.json("train", "--out", "run", "--resume")["steps"] == 12
+
+
 def test_two_runs_cannot_share_a_folder(convoy, train):
     first = convoy.start(*train, *ENDLESS, "--out", "run")
     wait_for_step(first, convoy.folder / "run", 1)

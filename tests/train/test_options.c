@@ -1,6 +1,8 @@
 
+#include <stdio.h>
+
 #include "base/sizes.h"
-#include "config/options.h"
+#include "config/config.h"
 #include "convoy/plan.h"
 #include "support/check.h"
 #include "support/tiny_trainer.h"
@@ -44,10 +46,10 @@ static void values_get_one_spelling(void **state) {
 static void bad_names_and_values_are_refused_with_the_remedy(void **state) {
     (void)state;
     static const char *const cases[][3] = {
-        {"bacth", "1", "did you mean --batch?"},
-        {"batch_size", "1", "did you mean --batch?"},
-        {"learning_rate", "1", "did you mean --lr?"},
-        {"zzzzzz", "1", "--help lists"},
+        {"bacth", "1", "did you mean `batch`?"},
+        {"batch_size", "1", "did you mean `batch`?"},
+        {"learning_rate", "1", "did you mean `lr`?"},
+        {"zzzzzz", "1", "lists them all"},
         {"batch", "0", "from 1 to"},
         {"batch", "2.5", "whole number"},
         {"batch", "", "whole number"},
@@ -92,6 +94,68 @@ static void flags_override_settings_which_override_the_recipe(void **state) {
     convoy_options_destroy(options);
 }
 
+static void a_comment_may_follow_any_value(void **state) {
+    (void)state;
+    static const char *const cases[][3] = {
+        {"model = resnet18 # small", "model", "resnet18"},
+        {"recipe = goyal\t# Goyal's \"recipe\"", "recipe", "goyal"},
+        {"data = \"my #1 set\"# the \"best\"", "data", "my #1 set"},
+        {"data = sets/#1", "data", "sets/#1"},
+        {"batch = 4#few", "batch", "4"},
+    };
+    convoy_error err;
+    convoy_options *options = options_from("");
+    for (int i = 0; i < CVY_COUNT_OF(cases); i++) {
+        ASSERT_OK(cvy_options_read_settings(options, "mine.txt", cases[i][0], &err));
+        assert_string_equal(convoy_options_text(options, cases[i][1]), cases[i][2]);
+    }
+    convoy_options_destroy(options);
+}
+
+static void every_option_has_a_field_of_its_own_that_holds_its_range(void **state) {
+    (void)state;
+    convoy_error err;
+    const OptionRow *row;
+    for (int i = 0; (row = cvy_option_row(i)); i++) {
+        for (int other = 0; other < i; other++)
+            assert_int_not_equal(cvy_option_row(other)->offset, row->offset);
+        if (row->most == 0)
+            continue;
+        char most[32];
+        snprintf(most, sizeof most, "%.17g", row->most);
+        convoy_options *given = options_from(""), *recorded = options_from("");
+        ASSERT_OK(convoy_options_set(given, row->option.name, most, &err));
+        Config config;
+        cvy_config_parse(given, &config);
+        ASSERT_OK(cvy_config_record(&config, recorded, &err));
+        assert_true(convoy_options_number(recorded, row->option.name) == row->most);
+        convoy_options_destroy(given);
+        convoy_options_destroy(recorded);
+    }
+}
+
+static void decisions_are_reported_but_are_not_the_users(void **state) {
+    (void)state;
+    convoy_error err;
+    convoy_options *options = options_from("device=reference batch=8 model=resnet20");
+    convoy_plan *plan;
+    ASSERT_OK(convoy_plan_create(options, NULL, &plan, &err));
+    const convoy_options *used = convoy_plan_options(plan);
+    assert_string_equal(convoy_options_text(used, "momentum"), "0.9");
+    assert_false(convoy_options_is_set(used, "momentum"));
+    assert_true(convoy_options_is_set(used, "batch"));
+    convoy_plan_destroy(plan);
+    convoy_options_destroy(options);
+}
+
+static void messages_can_be_respelled_for_a_command_line(void **state) {
+    (void)state;
+    char message[] = "in a`b: lower `batch`, use `recompute=always`, or run `convoy data check` with `lr`";
+    convoy_message_use_flags(message);
+    assert_string_equal(
+        message, "in a`b: lower --batch, use --recompute always, or run `convoy data check` with --lr");
+}
+
 static double planned_rate(const char *recipe, const char *words) {
     convoy_error err;
     convoy_options *options = options_from(words);
@@ -125,6 +189,10 @@ int main(void) {
         cmocka_unit_test(values_get_one_spelling),
         cmocka_unit_test(bad_names_and_values_are_refused_with_the_remedy),
         cmocka_unit_test(flags_override_settings_which_override_the_recipe),
+        cmocka_unit_test(a_comment_may_follow_any_value),
+        cmocka_unit_test(every_option_has_a_field_of_its_own_that_holds_its_range),
+        cmocka_unit_test(decisions_are_reported_but_are_not_the_users),
+        cmocka_unit_test(messages_can_be_respelled_for_a_command_line),
         cmocka_unit_test(recipes_scale_their_rate_with_the_global_batch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -144,6 +144,8 @@ convoy_status cvy_cuda_probe(const BackendConfig *config, BackendProbe *probe, c
     cvy_cuda_add_driver_facts(probe, config->gpu);
     CVY_TRY(check_card(config, &card, err));
 
+    for (size_t i = 0; i < sizeof card.uuid.bytes; i++)
+        probe->device_id = probe->device_id * 257 + (uint8_t)card.uuid.bytes[i];
     size_t free_bytes, total_bytes;
     CUDA_TRY(cudaMemGetInfo(&free_bytes, &total_bytes), "reading the free memory");
     /* cuDNN's kernels, the graph and NCCL's buffers are loaded later, outside the plan. */
