@@ -109,25 +109,16 @@ convoy_status cvy_channel_all_gather(Channel *channel, const void *mine, int64_t
     return CONVOY_OK;
 }
 
-/* All pieces are posted at once, or one transfer could hold up another. */
-convoy_status cvy_channel_begin_transfers(const Channel *channel, const Parcel *messages, int count,
-                                          MpiWork *work, convoy_error *err) {
-    int64_t pieces = 0, piece_bytes = cvy_min(channel->message_bytes, PIECE_BYTES);
-    for (int i = 0; i < count; i++)
-        pieces += count_pieces(&messages[i], piece_bytes);
-    *work = (MpiWork){.calls = malloc((size_t)(pieces + 1) * sizeof(MpiCall))};
-    if (!work->calls)
+convoy_status cvy_channel_transfer(const Channel *channel, const Parcel *message, convoy_error *err) {
+    int64_t piece_bytes = cvy_min(channel->message_bytes, PIECE_BYTES);
+    int count = (int)count_pieces(message, piece_bytes);
+    MpiCall *calls = malloc((size_t)(count + 1) * sizeof *calls);
+    if (!calls)
         return CVY_OUT_OF_MEMORY(err);
     for (int i = 0; i < count; i++)
-        for (int64_t index = 0; index < count_pieces(&messages[i], piece_bytes); index++)
-            work->calls[work->call_count++] = cut_piece(channel, &messages[i], piece_bytes, index);
-    cvy_mpi_begin(channel->mpi, work);
-    return CONVOY_OK;
-}
-
-convoy_status cvy_channel_finish_transfers(const Channel *channel, MpiWork *work, convoy_error *err) {
-    convoy_status status = cvy_mpi_finish(channel->mpi, work, err);
-    free(work->calls);
+        calls[i] = cut_piece(channel, message, piece_bytes, i);
+    convoy_status status = run_calls(channel, calls, count, err);
+    free(calls);
     return status;
 }
 

@@ -28,7 +28,5 @@ convoy_status cvy_channel_collect(Channel *channel, const Parcel *messages, int 
 convoy_status cvy_channel_all_gather(Channel *channel, const void *mine, int64_t size_bytes, void *all,
                                      convoy_error *err);
 
-/* Sends and receives, from any thread. Where `begin` succeeds, `finish` must follow. */
-convoy_status cvy_channel_begin_transfers(const Channel *channel, const Parcel *messages, int count,
-                                          MpiWork *work, convoy_error *err);
-convoy_status cvy_channel_finish_transfers(const Channel *channel, MpiWork *work, convoy_error *err);
+/* A send or a receive, from any thread. */
+convoy_status cvy_channel_transfer(const Channel *channel, const Parcel *message, convoy_error *err);

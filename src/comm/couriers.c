@@ -7,8 +7,8 @@ _Static_assert(MAX_WORKERS_PER_RANK *MAX_WORKERS_PER_RANK <= MAX_TAG, "MPI promi
 
 static convoy_status run_operation(Courier *courier, const CommOp *op, convoy_error *err) {
     CVY_TRY(courier->device->synchronize(courier->device, LANE_COMM, err));
-    return op->kind == COMM_EXCHANGE ? cvy_courier_run_exchange(courier, op, err)
-                                     : cvy_courier_run_collective(courier, op, err);
+    return cvy_comm_is_transfer(op) ? cvy_courier_run_transfer(courier, op, err)
+                                    : cvy_courier_run_collective(courier, op, err);
 }
 
 static void *run_courier(void *argument) {
@@ -52,7 +52,7 @@ static Courier *courier_of(Switchboard *board, int worker) {
 static convoy_status fabric_start(Fabric *fabric, int worker, const CommOp *op, convoy_error *err) {
     Switchboard *board = (Switchboard *)fabric;
     Courier *courier = courier_of(board, worker);
-    if (op->kind != COMM_EXCHANGE && board->config.groups[op->group].size == 1)
+    if (!cvy_comm_is_transfer(op) && board->config.groups[op->group].size == 1)
         return CONVOY_OK;
     CVY_TRY(courier->device->order(courier->device, LANE_COMPUTE, LANE_COMM, err));
     pthread_mutex_lock(&board->lock);

@@ -26,26 +26,22 @@ typedef enum {
     COMM_BROADCAST,      /* data = the root's */
     COMM_REDUCE_SCATTER, /* member i's i-th of `size` equal parts = that part's sum; the rest is undefined */
     COMM_ALL_GATHER,     /* the i-th of `size` equal parts = member i's */
-    COMM_EXCHANGE        /* all transfers proceed together; a send may block until it is received */
+    COMM_SEND,           /* may last until it is received */
+    COMM_RECEIVE
 } CommKind;
-
-typedef struct {
-    bool is_send;
-    int peer; /* a worker */
-    void *data;
-    int64_t size_bytes;
-} Transfer;
 
 /* In place, on the worker's device memory. */
 typedef struct {
     CommKind kind;
-    int group, root; /* the root is a member index */
+    int group, root; /* a collective's root is a member index; a transfer's is the other worker */
     void *data;
     int64_t count;
-    DType dtype; /* f32, bf16 or f16 */
-    int transfer_count;
-    Transfer transfers[2];
+    DType dtype; /* f32, bf16 or f16; a transfer counts bytes */
 } CommOp;
+
+static inline bool cvy_comm_is_transfer(const CommOp *op) {
+    return op->kind >= COMM_SEND;
+}
 
 typedef struct Fabric Fabric;
 struct Fabric {

@@ -30,8 +30,8 @@ typedef struct {
     pthread_cond_t wake; /* for the courier */
     pthread_cond_t idle; /* for its worker */
     CVY_ARRAY(CommOp) queue;
-    int64_t done;              /* operations of the queue */
-    const Transfer *offers[2]; /* sends that a local receiver has yet to take */
+    int64_t done;        /* operations of the queue */
+    const CommOp *offer; /* a send that a local receiver has yet to take */
 } Courier;
 
 /* One of a group's members that live in this rank. */
@@ -75,7 +75,7 @@ enum { MAX_WORKERS_PER_RANK = 181 };
 
 /* These run on the courier's thread, without the lock, and return with its device's lane idle. */
 convoy_status cvy_courier_run_collective(Courier *courier, const CommOp *op, convoy_error *err);
-convoy_status cvy_courier_run_exchange(Courier *courier, const CommOp *op, convoy_error *err);
+convoy_status cvy_courier_run_transfer(Courier *courier, const CommOp *op, convoy_error *err);
 
 /* Copies between the courier's memory and that of `other`, which may be the courier's own device. */
 convoy_status cvy_courier_copy(Courier *courier, Device *other, void *to, const void *from,

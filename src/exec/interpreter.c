@@ -3,7 +3,7 @@
 #include "exec/worker.h"
 
 static const int32_t *kernels_of(const Worker *worker, const Program *program) {
-    const LinkedProgram *linked = worker->programs;
+    const LinkedProgram *linked = worker->programs.items;
     while (linked->program != program)
         linked++;
     return linked->kernel_of;
@@ -54,8 +54,6 @@ static convoy_status execute(Worker *worker, const InstructionList *list, const 
     if (instruction->kind == INSTRUCTION_START) {
         CommOp op = instruction->comm;
         op.data = arena + cvy_place_offset(list, instruction->places[0]);
-        for (int i = 0; i < op.transfer_count; i++)
-            op.transfers[i].data = arena + cvy_place_offset(list, instruction->places[i]);
         return fabric->start(fabric, worker->number, &op, err);
     }
     char *on_device = arena + instruction->places[SIDE_DEVICE].offset_bytes;

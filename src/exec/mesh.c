@@ -38,7 +38,7 @@ static convoy_status lay_out_mesh(Engine *engine, convoy_error *err) {
     engine->rank_of_worker = calloc((size_t)total, sizeof *engine->rank_of_worker);
     engine->devices = calloc((size_t)total, sizeof *engine->devices);
     engine->group_members = calloc(2 * (size_t)total, sizeof *engine->group_members);
-    engine->groups = calloc((size_t)GROUP_FIRST_STAGE + stages, sizeof *engine->groups);
+    engine->groups = calloc((size_t)GROUP_FIRST_STATION + stages, sizeof *engine->groups);
     if (!engine->workers || !engine->rank_of_worker || !engine->devices || !engine->group_members ||
         !engine->groups)
         return CVY_OUT_OF_MEMORY(err);
@@ -48,7 +48,7 @@ static convoy_status lay_out_mesh(Engine *engine, convoy_error *err) {
         int replica = number / stages, stage = number % stages;
         int *replicas_of_stage = engine->group_members + total + stage * replicas;
         engine->group_members[number] = replicas_of_stage[replica] = number;
-        engine->groups[GROUP_FIRST_STAGE + stage] = (Group){replicas, replicas_of_stage};
+        engine->groups[GROUP_FIRST_STATION + stage] = (Group){replicas, replicas_of_stage};
         int rank =
             replica / config->local_replicas * ranks_per_pipeline(engine) + stage / config->stages_per_rank;
         engine->rank_of_worker[number] = rank;
@@ -87,7 +87,7 @@ static convoy_status connect_workers(Engine *engine, convoy_error *err) {
                            engine->groups[GROUP_ALL].size,
                            engine->rank_of_worker,
                            engine->devices,
-                           GROUP_FIRST_STAGE + engine->request->stages,
+                           GROUP_FIRST_STATION + engine->request->stages,
                            engine->groups,
                            config->backend_config.timeout_seconds,
                            config->backend_config.logger};

@@ -38,7 +38,7 @@ convoy_status cvy_engine_feed_samples(Engine *engine, SampleInput input, const v
 
 convoy_status cvy_engine_feed(Engine *engine, const void *images, const int32_t *labels, convoy_error *err) {
     CVY_TRY(stage_input(engine, REGION_IMAGES, 0, images,
-                        engine->request->batch * engine->workers[0].plan->image_bytes, err));
+                        engine->request->batch * cvy_row_bytes(engine->request, REGION_IMAGES), err));
     return labels ? cvy_engine_feed_samples(engine, SAMPLE_LABEL, labels, err) : CONVOY_OK;
 }
 

@@ -11,7 +11,7 @@ enum { FINGERPRINT_BLOCK_BYTES = 1 << 20, SLAB_FLOATS = 1 << 20 };
 
 typedef struct {
     const Variable *variable;
-    const Stage *stage;
+    const Station *station;
     int32_t filter_block;
     Region region;
     bool is_divided;
@@ -21,14 +21,14 @@ typedef struct {
 
 static Location locate(const Engine *engine, int index, VariableSlot slot) {
     const Variable *variable = cvy_model_variable(engine->request->model, index);
-    const Stage *stage = engine->config.plan->stages;
-    while (index >= stage->state.end_variable)
-        stage++;
-    const Placement *placement = cvy_state_placement(&stage->state, index);
+    const Station *station = engine->config.plan->stations;
+    while (!station->state.placements[index].is_held)
+        station++;
+    const Placement *placement = &station->state.placements[index];
     int64_t begin = placement->offset +
-                    (variable->kind == VARIABLE_RUNNING_VARIANCE ? stage->state.statistic_channels : 0);
+                    (variable->kind == VARIABLE_RUNNING_VARIANCE ? station->state.statistic_channels : 0);
     return (Location){variable,
-                      stage,
+                      station,
                       placement->filter_block,
                       cvy_variable_is_parameter(variable) ? REGION_WEIGHTS + slot : REGION_RUNNING,
                       cvy_slot_is_divided(slot),
@@ -39,12 +39,12 @@ static Location locate(const Engine *engine, int index, VariableSlot slot) {
 bool cvy_engine_has_slot(const Engine *engine, int variable, VariableSlot slot) {
     if (slot == SLOT_VALUE)
         return true;
-    return cvy_state_placement(&locate(engine, variable, slot).stage->state, variable)->is_trained &&
+    return locate(engine, variable, slot).station->state.placements[variable].is_trained &&
            cvy_slot_is_kept(engine->request, slot);
 }
 
 bool cvy_engine_holds(const Engine *engine, int variable) {
-    int stage = locate(engine, variable, SLOT_VALUE).stage->index;
+    int stage = locate(engine, variable, SLOT_VALUE).station->index;
     return stage >= engine->workers[0].stage &&
            stage < engine->workers[0].stage + engine->config.stages_per_rank;
 }
@@ -116,7 +116,7 @@ static convoy_status write_slab(Engine *engine, const Location *slab, int64_t of
                                 const void *values, convoy_error *err) {
     reorder(slab, (const float *)values + offset, stored, true);
     for (int i = 0; i < engine->worker_count; i++)
-        if (engine->workers[i].stage == slab->stage->index)
+        if (engine->workers[i].stage == slab->station->index)
             CVY_TRY(write_to_worker(&engine->workers[i], slab, stored, err));
     return CONVOY_OK;
 }
@@ -131,7 +131,7 @@ convoy_status cvy_engine_write(Engine *engine, int variable, VariableSlot slot, 
 /* One replica's part goes from its rank to all. */
 static convoy_status read_piece(Engine *engine, const Location *at, int replica, Interval piece,
                                 float *stored, convoy_error *err) {
-    int number = replica * engine->request->stages + at->stage->index;
+    int number = replica * engine->request->stages + at->station->index;
     if (piece.begin >= piece.end)
         return CONVOY_OK;
     for (const Worker *worker = engine->workers; worker < engine->workers + engine->worker_count; worker++)
@@ -148,7 +148,7 @@ static convoy_status read_slab(Engine *engine, const Location *slab, int64_t off
     bool is_value = slab->region == REGION_WEIGHTS || slab->region == REGION_RUNNING;
     bool is_divided = !is_value && cvy_strategy(engine->request->strategy)->updates_own_share;
     for (int replica = 0; replica < (is_divided ? engine->request->replicas : 1); replica++) {
-        Interval held = is_divided ? cvy_state_share(&slab->stage->state, replica) : slab->range;
+        Interval held = is_divided ? cvy_state_share(&slab->station->state, replica) : slab->range;
         CVY_TRY(read_piece(engine, slab, replica, intersect(slab->range, held), stored, err));
     }
     reorder(slab, stored, *(float *const *)values_pointer + offset, false);
@@ -177,7 +177,7 @@ static convoy_status hash_region(Worker *worker, Region region, int64_t count, c
 }
 
 static convoy_status take_fingerprint(Worker *worker, convoy_error *err) {
-    const StateTable *state = &worker->plan->stage->state;
+    const StateTable *state = &worker->plan->station->state;
     char *block = malloc(FINGERPRINT_BLOCK_BYTES);
     worker->fingerprint = 0;
     convoy_status status =

@@ -20,9 +20,10 @@ convoy_status cvy_worker_copy(const Worker *worker, Side side, void *to, const v
 static convoy_status link_program(Worker *worker, Side side, const Program *program, convoy_error *err) {
     SignatureSet *signatures = &worker->machines[side].signatures;
     int32_t *kernel_of = calloc((size_t)program->signatures.count + 1, sizeof *kernel_of);
-    if (!kernel_of)
+    if (!kernel_of || !CVY_PUSH(worker->programs, (LinkedProgram){kernel_of, program})) {
+        free(kernel_of);
         return CVY_OUT_OF_MEMORY(err);
-    worker->programs[worker->program_count++] = (LinkedProgram){kernel_of, program};
+    }
     for (int64_t i = 0; i < program->signatures.count; i++) {
         kernel_of[i] = cvy_signature_find(signatures, &program->signatures.items[i]);
         if (kernel_of[i] >= 0)
@@ -66,7 +67,7 @@ static convoy_status allocate_host_parts(Worker *worker, convoy_error *err) {
 
 convoy_status cvy_worker_open(Worker *worker, convoy_error *err) {
     const EngineConfig *engine = &worker->engine->config;
-    const Stage *stage = &engine->plan->stages[worker->stage];
+    const Station *station = &engine->plan->stations[worker->stage];
     BackendConfig config = engine->backend_config;
     config.plan_only = false;
     config.cores = engine->cores ? engine->cores + worker->local_index * config.threads : NULL;
@@ -76,12 +77,12 @@ convoy_status cvy_worker_open(Worker *worker, convoy_error *err) {
     Backend **backend = &worker->machines[SIDE_DEVICE].backend;
     CVY_TRY(engine->backend->open(&config, backend, err));
     CVY_TRY(
-        cvy_worker_plan_create(&engine->plan->setup, stage, worker->replica, *backend, &worker->plan, err));
+        cvy_worker_plan_create(&engine->plan->setup, station, worker->replica, *backend, &worker->plan, err));
     if (worker->plan->update_side == SIDE_HOST)
         CVY_TRY(cvy_host_backend_open(false, &worker->machines[SIDE_HOST].backend, err));
 
-    for (int i = 0; i < stage->variant_count; i++)
-        CVY_TRY(link_program(worker, SIDE_DEVICE, &stage->programs[i], err));
+    for (int64_t i = 0; i < station->compiled.count; i++)
+        CVY_TRY(link_program(worker, SIDE_DEVICE, &station->compiled.items[i].program, err));
     for (int side = 0; side <= (int)worker->plan->update_side; side++) {
         CVY_TRY(link_program(worker, side, &worker->plan->updates[side], err));
         CVY_TRY(equip(&worker->machines[side], worker->plan->arenas[side].size_bytes, err));
@@ -125,8 +126,9 @@ void cvy_worker_close(Worker *worker) {
     }
     for (int side = SIDE_COUNT - 1; side >= 0; side--)
         close_machine(&worker->machines[side], worker->plan ? worker->plan->arenas[side].size_bytes : 0);
-    for (int i = 0; i < worker->program_count; i++)
-        free(worker->programs[i].kernel_of);
+    for (int64_t i = 0; i < worker->programs.count; i++)
+        free(worker->programs.items[i].kernel_of);
+    free(worker->programs.items);
     free(worker->trace.items);
     cvy_worker_plan_destroy(worker->plan);
 }

@@ -52,8 +52,7 @@ struct Worker {
 
     WorkerPlan *plan;
     Machine machines[SIDE_COUNT];
-    int program_count;
-    LinkedProgram programs[MAX_VARIANTS + SIDE_COUNT];
+    CVY_ARRAY(LinkedProgram) programs;
     Span *spans[LIST_COUNT]; /* by first instruction */
     int64_t runs[LIST_COUNT];
     Mailbox *mailbox;

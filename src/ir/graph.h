@@ -57,7 +57,7 @@ typedef struct {
     int64_t first_channel;
 } Tensor;
 
-typedef enum { PHASE_FORWARD, PHASE_BACKWARD } Phase;
+typedef enum { PHASE_FORWARD, PHASE_BACKWARD, PHASE_COUNT } Phase;
 
 typedef struct {
     OpId op;

@@ -10,10 +10,10 @@ typedef struct {
     double idle_share; /* of a step, simulated from the stages' estimated costs */
 } PlanReport;
 
-/* Each worker makes its own lists from its stage. */
+/* Each worker makes its own lists from its station. */
 typedef struct {
     PlanSetup setup;
-    Stage *stages;
+    Station *stations;
     StageReport *reports;
     PlanReport report;
 } Plan;

@@ -179,9 +179,9 @@ static convoy_status every_collective(Rig *rig, int worker, convoy_error *err) {
                  {EVEN + worker % 2, DTYPE_F16, 301}};
     for (int i = 0; i < CVY_COUNT_OF(cases); i++) {
         const Group *group = &rig->groups[cases[i].group];
-        CommOp ops[COMM_EXCHANGE];
+        CommOp ops[COMM_SEND];
         convoy_status status = CONVOY_OK;
-        for (CommKind kind = 0; kind < COMM_EXCHANGE; kind++) {
+        for (CommKind kind = 0; kind < COMM_SEND; kind++) {
             int64_t count = kind >= COMM_REDUCE_SCATTER ? cases[i].part * group->size : cases[i].part * 3 - 2;
             ops[kind] = (CommOp){
                 kind,  cases[i].group, (i + 1) % group->size, make_input(rig, worker, cases[i].dtype, count),
@@ -189,7 +189,7 @@ static convoy_status every_collective(Rig *rig, int worker, convoy_error *err) {
             status = status ? status : rig->fabric->start(rig->fabric, worker, &ops[kind], err);
         }
         status = status ? status : rig->fabric->wait(rig->fabric, worker, err);
-        for (CommKind kind = 0; kind < COMM_EXCHANGE; kind++) {
+        for (CommKind kind = 0; kind < COMM_SEND; kind++) {
             status = status ? status : check_result(group, worker, &ops[kind], err);
             drop_input(rig, worker, ops[kind].data, ops[kind].count);
         }
@@ -202,7 +202,7 @@ static void collectives_give_the_defined_results(void **world) {
     run_everywhere(*world, every_collective);
 }
 
-/* All send at once, which only works where the transfers of an exchange proceed together. */
+/* A send lasts until it is received, so every other worker receives first. */
 static convoy_status pass_round_a_ring(Rig *rig, int worker, convoy_error *err) {
     enum { COUNT = 30011 };
     int count = rig->worker_count, previous = (worker + count - 1) % count;
@@ -210,10 +210,10 @@ static convoy_status pass_round_a_ring(Rig *rig, int worker, convoy_error *err) 
         return CONVOY_OK;
     void *mine = make_input(rig, worker, DTYPE_F32, COUNT),
          *theirs = make_input(rig, worker, DTYPE_F32, COUNT);
-    CommOp op = {
-        COMM_EXCHANGE, .transfer_count = 2,
-        .transfers = {{true, (worker + 1) % count, mine, COUNT * 4}, {false, previous, theirs, COUNT * 4}}};
-    CVY_TRY(rig->fabric->start(rig->fabric, worker, &op, err));
+    CommOp ops[] = {{COMM_SEND, .root = (worker + 1) % count, mine, COUNT * 4},
+                    {COMM_RECEIVE, .root = previous, theirs, COUNT * 4}};
+    for (int i = 0; i < 2; i++)
+        CVY_TRY(rig->fabric->start(rig->fabric, worker, &ops[(worker + i) % 2], err));
     CVY_TRY(rig->fabric->wait(rig->fabric, worker, err));
     CommOp as_if = {COMM_BROADCAST, .root = previous, .data = theirs, .count = COUNT, .dtype = DTYPE_F32};
     convoy_status status = check_result(&rig->groups[ALL], worker, &as_if, err);
@@ -244,7 +244,7 @@ static convoy_status fail_on_one_worker(Rig *rig, int worker, convoy_error *err)
     }
     CommOp op = {.data = &value, 1, DTYPE_F32};
     if (worker == 1)
-        op = (CommOp){COMM_EXCHANGE, .transfer_count = 1, .transfers = {{true, 2, &value, sizeof value}}};
+        op = (CommOp){COMM_SEND, .root = 2, &value, sizeof value};
     CVY_TRY(rig->fabric->start(rig->fabric, worker, &op, err));
     return rig->fabric->wait(rig->fabric, worker, err);
 }

@@ -48,7 +48,7 @@ static void prepare_workload(Backend *backend, const BackendConfig *config, cons
     request.recompute = RECOMPUTE_NEVER;
     Plan *plan;
     ASSERT_OK(cvy_plan_create(&request, &plan, &err));
-    const SignatureSet *nodes = &plan->stages[0].programs[0].signatures;
+    const SignatureSet *nodes = &plan->stations[0].compiled.items[0].program.signatures;
     bool directions[OP_COUNT] = {0};
     for (int64_t i = 0; i < nodes->count; i++) {
         directions[nodes->items[i].spec.op] = true;

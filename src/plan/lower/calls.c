@@ -40,8 +40,9 @@ static void lay_out_ports(Graph *graph, Program *program) {
     for (int port = 0; port < PORT_COUNT; port++)
         for (int64_t i = 0; i < graph->ports[port].count; i++) {
             Tensor *tensor = cvy_graph_tensor(graph, graph->ports[port].items[i]);
-            tensor->offset_bytes = program->port_bytes[port];
-            program->port_bytes[port] += cvy_round_up(cvy_tensor_bytes(tensor), BUFFER_ALIGNMENT);
+            tensor->offset_bytes = program->region_bytes[REGION_INPUT + port];
+            program->region_bytes[REGION_INPUT + port] +=
+                cvy_round_up(cvy_tensor_bytes(tensor), BUFFER_ALIGNMENT);
         }
 }
 
@@ -52,8 +53,8 @@ static void resolve_operands(const Graph *graph, const Node *node, Call *call, P
             cvy_graph_tensor(graph, cvy_graph_root(graph, node->operands[role], &first_channel));
         call->operands[role] =
             (Address){root->region, root->offset_bytes + first_channel * cvy_dtype_bytes(root->dtype)};
-        if (node->phase == PHASE_BACKWARD && cvy_region_is_port(root->region))
-            program->backward_reads[root->region - REGION_INPUT] = true;
+        if (node->operands[role] && (int)root->region < REGION_TRANSIENT_COUNT)
+            program->segments[node->phase].uses[root->region] = true;
     }
 }
 
@@ -67,9 +68,10 @@ static convoy_status lower(Graph *graph, const Backend *backend, Program *progra
         const Node *node = &graph->nodes.items[i];
         NodeSpec spec = cvy_node_spec(graph, node);
         CVY_TRY(find_kernel(program, backend, &spec, &program->calls[i].signature, err));
-        program->backward_begin += node->phase == PHASE_FORWARD;
-        *(node->is_recomputed ? &program->recomputed_flops : &program->flops[node->phase]) +=
-            cvy_spec_flops(&spec);
+        Segment *segment = &program->segments[node->phase];
+        segment->begin = segment->end ? segment->begin : i;
+        segment->end = i + 1;
+        *(node->is_recomputed ? &program->recomputed_flops : &program->flops) += cvy_spec_flops(&spec);
     }
     CVY_TRY(cvy_assign_offsets(graph, program, err));
     for (int32_t i = 0; i < program->call_count; i++)

@@ -5,8 +5,8 @@
 #include "ops/op_table.h"
 #include "plan/lower/buffers.h"
 
-/* Buffers of one area share an arena. */
-typedef enum { AREA_FORWARD, AREA_BACKWARD, AREA_STASH, AREA_COUNT } Area;
+/* Buffers that begin in one phase and end in one phase share an area, which lies in this region. */
+static const Region areas[PHASE_COUNT][PHASE_COUNT] = {[PHASE_FORWARD][PHASE_BACKWARD] = REGION_STASH};
 
 typedef struct {
     Graph *graph;
@@ -68,23 +68,30 @@ static bool collect_buffers(Liveness *live) {
     return grown;
 }
 
-static Area area_of(const Program *program, const Buffer *buffer) {
-    if (program->is_joint || buffer->last < program->backward_begin)
-        return AREA_FORWARD;
-    return buffer->first < program->backward_begin ? AREA_STASH : AREA_BACKWARD;
+static Phase phase_of(const Liveness *live, int32_t position) {
+    Phase phase = live->graph->nodes.items[position].phase;
+    return live->program->is_joint && phase == PHASE_BACKWARD ? PHASE_FORWARD : phase;
 }
 
-static convoy_status place_area(Liveness *live, Area area, int64_t *size_bytes, convoy_error *err) {
+static bool is_in_area(const Liveness *live, const Buffer *buffer, Phase first, Phase last) {
+    return buffer->size_bytes > 0 && phase_of(live, buffer->first) == first &&
+           phase_of(live, buffer->last) == last;
+}
+
+static convoy_status place_area(Liveness *live, Phase first, Phase last, convoy_error *err) {
+    Program *program = live->program;
+    int64_t *size_bytes =
+        first == last ? &program->segments[first].work_bytes : &program->region_bytes[areas[first][last]];
     BufferList members = {0};
     if (!CVY_RESERVE(members, live->buffers.count))
         return CVY_OUT_OF_MEMORY(err);
     for (int64_t i = 0; i < live->buffers.count; i++)
-        if (live->buffers.items[i].size_bytes > 0 && area_of(live->program, &live->buffers.items[i]) == area)
+        if (is_in_area(live, &live->buffers.items[i], first, last))
             members.items[members.count++] = live->buffers.items[i];
     *size_bytes = cvy_buffers_place(members.items, members.count);
     bool overlap = *size_bytes >= 0 && cvy_buffers_overlap(members.items, members.count);
     for (int64_t i = 0, next = 0; i < live->buffers.count; i++)
-        if (live->buffers.items[i].size_bytes > 0 && area_of(live->program, &live->buffers.items[i]) == area)
+        if (is_in_area(live, &live->buffers.items[i], first, last))
             live->buffers.items[i] = members.items[next++];
     free(members.items);
     if (overlap)
@@ -97,9 +104,9 @@ static convoy_status assign(Liveness *live, convoy_error *err) {
     Program *program = live->program;
     if (!live->last_use || !live->buffer_of || !collect_buffers(live))
         return CVY_OUT_OF_MEMORY(err);
-    CVY_TRY(place_area(live, AREA_FORWARD, &program->work_bytes[PHASE_FORWARD], err));
-    CVY_TRY(place_area(live, AREA_BACKWARD, &program->work_bytes[PHASE_BACKWARD], err));
-    CVY_TRY(place_area(live, AREA_STASH, &program->stash_bytes, err));
+    for (int first = 0; first < PHASE_COUNT; first++)
+        for (int last = first; last < PHASE_COUNT; last++)
+            CVY_TRY(place_area(live, first, last, err));
     for (int32_t i = 0; i < program->call_count; i++)
         program->calls[i].scratch_offset_bytes = live->buffers.items[1 + i].offset_bytes;
     for (TensorId id = 1; id < live->graph->tensors.count; id++) {
@@ -108,7 +115,7 @@ static convoy_status assign(Liveness *live, convoy_error *err) {
         const Buffer *buffer = &live->buffers.items[live->buffer_of[id]];
         Tensor *tensor = cvy_graph_tensor(live->graph, id);
         tensor->offset_bytes = buffer->offset_bytes;
-        tensor->region = area_of(program, buffer) == AREA_STASH ? REGION_STASH : REGION_WORK;
+        tensor->region = areas[phase_of(live, buffer->first)][phase_of(live, buffer->last)];
     }
     return CONVOY_OK;
 }

@@ -24,16 +24,21 @@ typedef struct {
     int64_t scratch_offset_bytes; /* in the work region */
 } Call;
 
+/* The calls of one phase. Other chunks may take their turns between two segments. */
+typedef struct {
+    int32_t begin, end;
+    int64_t work_bytes;
+    bool uses[REGION_TRANSIENT_COUNT];
+} Segment;
+
 typedef struct {
     SignatureSet signatures;
     Call *calls;
-    int32_t call_count, backward_begin;
-    int64_t work_bytes[2]; /* by phase */
-    int64_t stash_bytes;
-    int64_t port_bytes[PORT_COUNT];
+    int32_t call_count;
+    Segment segments[PHASE_COUNT];
+    int64_t region_bytes[REGION_TRANSIENT_COUNT]; /* of what outlives a segment: stashes and ports */
     bool is_joint; /* backward follows at once and goes on in the same work region, so there is no stash */
-    bool backward_reads[PORT_COUNT];
-    int64_t flops[2], recomputed_flops; /* by phase; recomputed ones count only in the last */
+    int64_t flops, recomputed_flops;
 } Program;
 
 /* The index of the equal signature, or -1. */

@@ -15,10 +15,11 @@ typedef struct {
     const Backend *backend;    /* may be opened plan_only; used only during the call */
     bool trains, evaluates;    /* which instruction lists to make */
 
-    int batch;    /* per replica */
-    int replicas; /* in the whole job; at least 1 */
-    int stages;   /* at least 1 */
-    int chunks;   /* 0: one, or four a stage in a pipeline, as far as the batch allows */
+    int batch;          /* per replica */
+    int replicas;       /* in the whole job; at least 1 */
+    int stages;         /* the workers of a pipeline; at least 1 */
+    int virtual_stages; /* that each of them holds; 0 for the schedule's own number */
+    int chunks;         /* 0: one, or four a stage in a pipeline, as far as the batch allows */
     const int *balance;
     int balance_count; /* 0: the fastest split that fits */
     ScheduleKind schedule;

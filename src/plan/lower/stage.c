@@ -1,13 +1,14 @@
 #include "plan/lower/stage.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "passes/passes.h"
 
-convoy_status cvy_stage_graph(const PlanRequest *request, StageLayers layers, const StateTable *state,
-                              StageVariant variant, Graph *graph, convoy_error *err) {
-    StageCut cut = {layers.first_layer,
-                    layers.end_layer,
+convoy_status cvy_stage_graph(const PlanRequest *request, const Station *station, StageVariant variant,
+                              Graph *graph, convoy_error *err) {
+    StageCut cut = {(int)station->layers.stages[variant.lap].begin,
+                    (int)station->layers.stages[variant.lap].end,
                     variant.images,
                     variant.trains,
                     request->freeze_body,
@@ -24,9 +25,9 @@ convoy_status cvy_stage_graph(const PlanRequest *request, StageLayers layers, co
     if (variant.trains)
         cvy_pass_autodiff(graph);
     if (variant.recomputes)
-        cvy_pass_recompute(graph, layers.first_layer + layers.recomputed_layers);
+        cvy_pass_recompute(graph, station->layers.recomputed_end);
     CVY_TRY(cvy_graph_verify(graph, "autodiff and recomputation", err));
-    cvy_state_bind(request, state, graph);
+    cvy_state_bind(request, &station->state, graph);
     if (!request->no_fuse) {
         cvy_pass_fuse_epilogues(graph, request->backend);
         cvy_pass_fuse_prologues(graph, request->backend);
@@ -36,27 +37,35 @@ convoy_status cvy_stage_graph(const PlanRequest *request, StageLayers layers, co
     return cvy_graph_verify(graph, "layout", err);
 }
 
-const Program *cvy_stage_program(const Stage *stage, StageVariant wanted) {
-    for (int i = 0; i < stage->variant_count; i++) {
-        const StageVariant *variant = &stage->variants[i];
-        if (variant->images == wanted.images && variant->trains == wanted.trains &&
-            variant->recomputes == wanted.recomputes && variant->is_joint == wanted.is_joint)
-            return &stage->programs[i];
+const Program *cvy_stage_program(const Station *station, StageVariant variant) {
+    for (int64_t i = 0; i < station->compiled.count; i++) {
+        const StageVariant *known = &station->compiled.items[i].variant;
+        if (known->lap == variant.lap && known->images == variant.images && known->trains == variant.trains &&
+            known->recomputes == variant.recomputes && known->is_joint == variant.is_joint)
+            return &station->compiled.items[i].program;
     }
     return NULL;
 }
 
-convoy_status cvy_stage_compile(const PlanRequest *request, Stage *stage, StageVariant variant,
+convoy_status cvy_stage_compile(const PlanRequest *request, Station *station, StageVariant variant,
                                 convoy_error *err) {
-    if (cvy_stage_program(stage, variant))
+    if (cvy_stage_program(station, variant))
         return CONVOY_OK;
+    if (!CVY_PUSH(station->compiled, (CompiledStage){variant}))
+        return CVY_OUT_OF_MEMORY(err);
     Graph graph = {0};
-    convoy_status status = cvy_stage_graph(request, stage->layers, &stage->state, variant, &graph, err);
+    convoy_status status = cvy_stage_graph(request, station, variant, &graph, err);
     if (status == CONVOY_OK)
         status = cvy_program_create(&graph, request->backend, variant.is_joint,
-                                    &stage->programs[stage->variant_count], err);
-    if (status == CONVOY_OK)
-        stage->variants[stage->variant_count++] = variant;
+                                    &station->compiled.items[station->compiled.count - 1].program, err);
     cvy_graph_release(&graph);
     return status;
+}
+
+void cvy_station_release(Station *station) {
+    for (int64_t i = 0; i < station->compiled.count; i++)
+        cvy_program_release(&station->compiled.items[i].program);
+    free(station->compiled.items);
+    cvy_state_release(&station->state);
+    *station = (Station){0};
 }

@@ -1,35 +1,41 @@
-/* One stage, compiled once for each way that it runs a chunk. */
+/* A station is a place in the pipeline, where every replica has a worker. It holds a list of stages, each a
+ * run of layers that is compiled once for each way in which it treats a chunk. */
 #pragma once
 
 #include "plan/lower/program.h"
 #include "plan/lower/state.h"
 
-typedef struct {
-    int first_layer, end_layer;
-    int recomputed_layers; /* the first ones, which hold the most memory for their FLOPs */
-} StageLayers;
+enum { MAX_VIRTUAL_STAGES = 16 };
 
 typedef struct {
+    int stage_count;
+    Interval stages[MAX_VIRTUAL_STAGES];
+    int recomputed_end; /* the layers below this are recomputed: they hold the most memory for their FLOPs */
+} StationLayers;
+
+typedef struct {
+    int lap; /* which of the station's stages */
     int images;
     bool trains, recomputes, is_joint;
 } StageVariant;
 
-enum { MAX_VARIANTS = 10 }; /* every combination above that training or evaluation can ask for */
+typedef struct {
+    StageVariant variant;
+    Program program;
+} CompiledStage;
 
 typedef struct {
     int index;
-    StageLayers layers;
+    StationLayers layers;
     StateTable state;
-    int variant_count;
-    StageVariant variants[MAX_VARIANTS];
-    Program programs[MAX_VARIANTS];
-} Stage;
+    CVY_ARRAY(CompiledStage) compiled;
+} Station;
 
 /* Runs all passes. The caller releases the graph, also after a failure. */
-convoy_status cvy_stage_graph(const PlanRequest *request, StageLayers layers, const StateTable *state,
-                              StageVariant variant, Graph *graph, convoy_error *err);
-
-/* Does nothing where the stage has that program already. */
-convoy_status cvy_stage_compile(const PlanRequest *request, Stage *stage, StageVariant variant,
+convoy_status cvy_stage_graph(const PlanRequest *request, const Station *station, StageVariant variant,
+                              Graph *graph, convoy_error *err);
+/* Does nothing where the station has that program already. May move its other programs. */
+convoy_status cvy_stage_compile(const PlanRequest *request, Station *station, StageVariant variant,
                                 convoy_error *err);
-const Program *cvy_stage_program(const Stage *stage, StageVariant variant);
+const Program *cvy_stage_program(const Station *station, StageVariant variant);
+void cvy_station_release(Station *station);

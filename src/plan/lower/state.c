@@ -42,7 +42,7 @@ static void place_trained(const PlanRequest *request, StateTable *state, Tenant 
     if (whole_tensors)
         balance_owners(tenants, count, request->replicas, state->share_bounds);
     for (int i = 0; i < count; i++) {
-        state->placements[tenants[i].variable - state->first_variable].offset = state->trained_count;
+        state->placements[tenants[i].variable].offset = state->trained_count;
         state->trained_count += tenants[i].count;
     }
     if (whole_tensors)
@@ -52,18 +52,14 @@ static void place_trained(const PlanRequest *request, StateTable *state, Tenant 
         state->share_bounds[replica] = state->trained_count / request->replicas * replica;
 }
 
-convoy_status cvy_state_create(const PlanRequest *request, int first_layer, int end_layer, StateTable *state,
-                               convoy_error *err) {
+convoy_status cvy_state_create(const PlanRequest *request, const Interval *layers, int count,
+                               StateTable *state, convoy_error *err) {
     const Variable *variables = request->model->variables.items;
     *state = (StateTable){0};
-    for (int i = 0; i < cvy_model_variable_count(request->model); i++) {
-        state->first_variable += variables[i].layer < first_layer;
-        state->end_variable += variables[i].layer < end_layer;
-    }
-    size_t count = (size_t)(state->end_variable - state->first_variable);
-    state->placements = calloc(count + 1, sizeof *state->placements);
+    int total = cvy_model_variable_count(request->model);
+    state->placements = calloc((size_t)total + 1, sizeof *state->placements);
     state->share_bounds = calloc((size_t)request->replicas + 1, sizeof *state->share_bounds);
-    Tenant *tenants = calloc(count + 1, sizeof *tenants);
+    Tenant *tenants = calloc((size_t)total + 1, sizeof *tenants);
     if (!state->placements || !state->share_bounds || !tenants) {
         free(tenants);
         cvy_state_release(state);
@@ -71,10 +67,14 @@ convoy_status cvy_state_create(const PlanRequest *request, int first_layer, int 
     }
 
     int trained = 0;
-    for (int i = state->first_variable; i < state->end_variable; i++) {
+    for (int i = 0; i < total; i++) {
         const Variable *variable = &variables[i];
         const int64_t *shape = variable->shape;
-        Placement *placement = &state->placements[i - state->first_variable];
+        Placement *placement = &state->placements[i];
+        for (int run = 0; run < count; run++)
+            placement->is_held |= variable->layer >= layers[run].begin && variable->layer < layers[run].end;
+        if (!placement->is_held)
+            continue;
         placement->filter_block =
             variable->rank > 1 ? cvy_filter_block(request->backend, shape[0], shape[2], shape[3], shape[1])
                                : 1;
@@ -95,9 +95,9 @@ convoy_status cvy_state_create(const PlanRequest *request, int first_layer, int 
     free(tenants);
 
     state->weight_count = state->trained_count;
-    for (int i = state->first_variable; i < state->end_variable; i++) {
-        Placement *placement = &state->placements[i - state->first_variable];
-        if (cvy_variable_is_parameter(&variables[i]) && !placement->is_trained) {
+    for (int i = 0; i < total; i++) {
+        Placement *placement = &state->placements[i];
+        if (placement->is_held && cvy_variable_is_parameter(&variables[i]) && !placement->is_trained) {
             placement->offset = state->weight_count;
             state->weight_count += cvy_round_up(variables[i].count, ALIGNED_FLOATS);
         }
@@ -120,9 +120,7 @@ void cvy_state_bind(const PlanRequest *request, const StateTable *state, Graph *
         bool is_statistic = tensor->region == REGION_RUNNING || tensor->region == REGION_TRACKED;
         if (!is_statistic && tensor->region != REGION_WEIGHTS && tensor->region != REGION_GRADIENTS)
             continue;
-        if (tensor->variable >= state->first_variable && tensor->variable < state->end_variable)
-            tensor->offset_bytes =
-                cvy_state_placement(state, tensor->variable)->offset * (int64_t)sizeof(float);
+        tensor->offset_bytes = state->placements[tensor->variable].offset * (int64_t)sizeof(float);
         if (is_statistic)
             tensor->pixel_stride = state->statistic_channels;
     }

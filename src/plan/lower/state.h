@@ -1,4 +1,4 @@
-/* Where a stage keeps its variables, in flat fp32 blocks. Trained parameters come first, at the same offsets
+/* Where a worker keeps its variables, in flat fp32 blocks. Trained parameters come first, at the same offsets
  * in the weights, the gradients and the optimizer's state. */
 #pragma once
 
@@ -12,12 +12,11 @@ typedef struct {
 typedef struct {
     int64_t offset; /* in its block; for a running statistic, the channel in its row */
     int32_t filter_block;
-    bool is_trained;
+    bool is_held, is_trained;
 } Placement;
 
 typedef struct {
-    int first_variable, end_variable;
-    Placement *placements; /* from first_variable on */
+    Placement *placements; /* for every variable of the model */
     int64_t parameters, trained_parameters;
     int64_t weight_count, trained_count; /* with the gaps that align each tensor */
     int64_t statistic_channels;
@@ -26,13 +25,10 @@ typedef struct {
         *share_bounds; /* replica r answers for [share_bounds[r], share_bounds[r + 1]) of the trained part */
 } StateTable;
 
-convoy_status cvy_state_create(const PlanRequest *request, int first_layer, int end_layer, StateTable *state,
-                               convoy_error *err);
+/* For the variables of `count` runs of layers. */
+convoy_status cvy_state_create(const PlanRequest *request, const Interval *layers, int count,
+                               StateTable *state, convoy_error *err);
 void cvy_state_release(StateTable *state);
-
-static inline const Placement *cvy_state_placement(const StateTable *state, int variable) {
-    return &state->placements[variable - state->first_variable];
-}
 
 static inline Interval cvy_state_share(const StateTable *state, int replica) {
     return (Interval){state->share_bounds[replica], state->share_bounds[replica + 1]};

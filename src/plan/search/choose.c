@@ -11,7 +11,7 @@
 
 enum { SHARED_RECOMPUTE_STEPS = 8 };
 
-static int64_t needed_bytes(const PlanRequest *request, const StageFit *fits) {
+static int64_t needed_bytes(const PlanRequest *request, const StationFit *fits) {
     int64_t needed = 0;
     for (int i = 0; i < request->stages; i++) {
         int64_t bytes = cvy_stage_bytes(&fits[i].report);
@@ -20,35 +20,37 @@ static int64_t needed_bytes(const PlanRequest *request, const StageFit *fits) {
     return needed;
 }
 
-static convoy_status cut_and_fit(const PlanSetup *setup, int64_t limit_bytes, StageFit *fits, bool *found,
+static convoy_status cut_and_fit(const PlanSetup *setup, int64_t limit_bytes, StationFit *fits, bool *found,
                                  convoy_error *err) {
     const PlanRequest *request = &setup->request;
     if (request->stages > 1 && request->balance_count == 0)
         return cvy_find_split(setup, limit_bytes, fits, found, err);
-    for (int i = 0, first = 0; i < request->stages; first = fits[i++].layers.end_layer) {
+    for (int i = 0, first = 0; i < request->stages; first += fits[i++].report.layer_count) {
         int end =
             request->balance_count ? first + request->balance[i] : cvy_model_layer_count(request->model);
-        CVY_TRY(cvy_stage_fit(setup, i, (StageLayers){first, end}, limit_bytes, &fits[i], err));
+        CVY_TRY(
+            cvy_station_fit(setup, i, (StationLayers){1, {{first, end}}, first}, limit_bytes, &fits[i], err));
     }
     *found = true;
     return CONVOY_OK;
 }
 
 /* Stages that share a memory gain nothing from moving a cut, so they recompute a growing part alike. */
-static convoy_status recompute_together(const PlanSetup *setup, StageFit *fits, convoy_error *err) {
+static convoy_status recompute_together(const PlanSetup *setup, StationFit *fits, convoy_error *err) {
     const PlanRequest *request = &setup->request;
     for (int step = 1;
          step <= SHARED_RECOMPUTE_STEPS && needed_bytes(request, fits) > request->memory_limit_bytes; step++)
         for (int i = 0; i < request->stages; i++) {
-            StageLayers layers = fits[i].layers;
-            layers.recomputed_layers = (int)cvy_ceil_div(
-                (int64_t)(layers.end_layer - layers.first_layer) * step, SHARED_RECOMPUTE_STEPS);
-            CVY_TRY(cvy_stage_measure(setup, i, layers, &fits[i], err));
+            StationLayers layers = fits[i].layers;
+            layers.recomputed_end =
+                fits[i].report.first_layer +
+                (int)cvy_ceil_div((int64_t)fits[i].report.layer_count * step, SHARED_RECOMPUTE_STEPS);
+            CVY_TRY(cvy_station_measure(setup, i, layers, &fits[i], err));
         }
     return CONVOY_OK;
 }
 
-static convoy_status try_stages(const PlanSetup *setup, StageFit *fits, bool *fitting, convoy_error *err) {
+static convoy_status try_stages(const PlanSetup *setup, StationFit *fits, bool *fitting, convoy_error *err) {
     const PlanRequest *request = &setup->request;
     int64_t limit = request->memory_limit_bytes;
     bool shared = request->limit_is_shared && request->stages > 1;
@@ -60,18 +62,20 @@ static convoy_status try_stages(const PlanSetup *setup, StageFit *fits, bool *fi
 }
 
 convoy_status cvy_plan_check_fit(const PlanRequest *request, convoy_error *err) {
-    PlanSetup setup;
-    CVY_TRY(cvy_setup_resolve(request, &setup, err));
     /* Every device holds its weights, and its gradients if it trains them; that alone may settle it. */
     int64_t least = convoy_model_parameters(request->model) * (int64_t)sizeof(float) *
                     (request->trains && !request->freeze_body ? 2 : 1);
-    bool fitting = !request->memory_limit_bytes ||
-                   least / (request->limit_is_shared ? 1 : request->stages) <= request->memory_limit_bytes;
-    StageFit *fits = calloc((size_t)request->stages, sizeof *fits);
-    convoy_status status = !fits     ? CVY_OUT_OF_MEMORY(err)
-                           : fitting ? try_stages(&setup, fits, &fitting, err)
-                                     : CONVOY_OK;
-    free(fits);
+    PlanSetup setup;
+    convoy_status status = cvy_setup_create(request, &setup, err);
+    bool fitting = status == CONVOY_OK &&
+                   (!request->memory_limit_bytes ||
+                    least / (request->limit_is_shared ? 1 : request->stages) <= request->memory_limit_bytes);
+    if (fitting) {
+        StationFit *fits = calloc((size_t)request->stages, sizeof *fits);
+        status = fits ? try_stages(&setup, fits, &fitting, err) : CVY_OUT_OF_MEMORY(err);
+        free(fits);
+    }
+    cvy_setup_release(&setup);
     if (status == CONVOY_OK && !fitting)
         return CVY_FAIL(err, CONVOY_ERROR_MEMORY, "%s does not fit in %s; raise --memory-limit or --stages",
                         convoy_model_name(request->model), cvy_bytes_text(request->memory_limit_bytes).text);
@@ -123,7 +127,7 @@ static Advice find_advice(const PlanSetup *setup) {
     return advice;
 }
 
-convoy_status cvy_choose_stages(const PlanSetup *setup, StageFit *fits, convoy_error *err) {
+convoy_status cvy_choose_stages(const PlanSetup *setup, StationFit *fits, convoy_error *err) {
     bool fitting;
     CVY_TRY(try_stages(setup, fits, &fitting, err));
     if (fitting)

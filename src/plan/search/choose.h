@@ -4,7 +4,7 @@
 #include "plan/search/fit.h"
 
 /* Fills one fit for each stage. Where nothing fits, the error says what is needed and what would fit. */
-convoy_status cvy_choose_stages(const PlanSetup *setup, StageFit *fits, convoy_error *err);
+convoy_status cvy_choose_stages(const PlanSetup *setup, StationFit *fits, convoy_error *err);
 
 /* Only asks whether a request fits, which is quicker: CONVOY_ERROR_MEMORY comes without advice. */
 convoy_status cvy_plan_check_fit(const PlanRequest *request, convoy_error *err);

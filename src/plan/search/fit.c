@@ -6,22 +6,26 @@ static int64_t range_count(Interval range) {
     return range.end - range.begin;
 }
 
-convoy_status cvy_stage_largest_worker(const PlanSetup *setup, const Stage *stage, WorkerPlan **out,
-                                       convoy_error *err) {
+convoy_status cvy_station_largest_worker(const PlanSetup *setup, const Station *station, WorkerPlan **out,
+                                         convoy_error *err) {
     int largest = 0;
     for (int replica = 1; replica < setup->request.replicas; replica++)
-        if (range_count(cvy_state_share(&stage->state, replica)) >
-            range_count(cvy_state_share(&stage->state, largest)))
+        if (range_count(cvy_state_share(&station->state, replica)) >
+            range_count(cvy_state_share(&station->state, largest)))
             largest = replica;
-    return cvy_worker_plan_create(setup, stage, largest, setup->request.backend, out, err);
+    return cvy_worker_plan_create(setup, station, largest, setup->request.backend, out, err);
 }
 
 StageReport cvy_worker_report(const WorkerPlan *worker) {
     const PlanRequest *request = &worker->setup->request;
-    const StateTable *state = &worker->stage->state;
-    StageLayers layers = worker->stage->layers;
-    StageReport report = {layers.first_layer, layers.end_layer - layers.first_layer, layers.recomputed_layers,
-                          state->parameters};
+    const StateTable *state = &worker->station->state;
+    const StationLayers *layers = &worker->station->layers;
+    StageReport report = {(int)layers->stages[0].begin, .parameters = state->parameters};
+    for (const Interval *stage = layers->stages; stage < layers->stages + layers->stage_count; stage++) {
+        report.layer_count += (int)range_count(*stage);
+        report.recomputed_layers +=
+            (int)cvy_max(0, cvy_min(stage->end, layers->recomputed_end) - stage->begin);
+    }
     int64_t optimized = worker->update_side == SIDE_DEVICE
                             ? cvy_min(range_count(worker->applied), state->trained_parameters)
                             : 0;
@@ -35,49 +39,50 @@ StageReport cvy_worker_report(const WorkerPlan *worker) {
     const InstructionList *list = &worker->lists[request->trains ? LIST_TRAIN : LIST_EVALUATE];
     for (int64_t i = 0; i < list->instructions.count; i++) {
         const Instruction *run = &list->instructions.items[i];
-        if (run->chunk < 0 || run->begin > 0) /* count each chunk at its forward */
+        if (run->chunk < 0 || !run->program || run->begin > 0) /* count each chunk at its forward */
             continue;
-        report.flops += run->program->flops[PHASE_FORWARD] + run->program->flops[PHASE_BACKWARD];
+        report.flops += run->program->flops;
         report.recomputed_flops += run->program->recomputed_flops;
     }
     return report;
 }
 
-convoy_status cvy_stage_measure(const PlanSetup *setup, int index, StageLayers layers, StageFit *fit,
-                                convoy_error *err) {
-    Stage stage;
-    WorkerPlan *worker;
-    CVY_TRY(cvy_stage_create(setup, index, layers, &stage, err));
-    convoy_status status = cvy_stage_largest_worker(setup, &stage, &worker, err);
+convoy_status cvy_station_measure(const PlanSetup *setup, int index, StationLayers layers, StationFit *fit,
+                                  convoy_error *err) {
+    Station station;
+    WorkerPlan *worker = NULL;
+    convoy_status status = cvy_station_create(setup, index, &layers, &station, err);
     if (status == CONVOY_OK)
-        *fit = (StageFit){layers, cvy_worker_report(worker)};
+        status = cvy_station_largest_worker(setup, &station, &worker, err);
+    if (status == CONVOY_OK)
+        *fit = (StationFit){layers, cvy_worker_report(worker)};
     cvy_worker_plan_destroy(worker);
-    cvy_stage_release(&stage);
+    cvy_station_release(&station);
     return status;
 }
 
-convoy_status cvy_stage_fit(const PlanSetup *setup, int index, StageLayers layers, int64_t limit_bytes,
-                            StageFit *fit, convoy_error *err) {
+convoy_status cvy_station_fit(const PlanSetup *setup, int index, StationLayers layers, int64_t limit_bytes,
+                              StationFit *fit, convoy_error *err) {
     RecomputeMode mode = setup->request.recompute;
-    int all = layers.end_layer - layers.first_layer;
+    int none = (int)layers.stages[0].begin, all = (int)layers.stages[layers.stage_count - 1].end;
     if (mode != RECOMPUTE_AUTO)
-        layers.recomputed_layers = mode == RECOMPUTE_NEVER ? 0 : all;
-    CVY_TRY(cvy_stage_measure(setup, index, layers, fit, err));
-    int too_few = layers.recomputed_layers;
+        layers.recomputed_end = mode == RECOMPUTE_NEVER ? none : all;
+    CVY_TRY(cvy_station_measure(setup, index, layers, fit, err));
+    int too_few = layers.recomputed_end;
     if (mode != RECOMPUTE_AUTO || limit_bytes == 0 || cvy_stage_bytes(&fit->report) <= limit_bytes ||
         too_few == all)
         return CONVOY_OK;
 
-    layers.recomputed_layers = all;
-    CVY_TRY(cvy_stage_measure(setup, index, layers, fit, err));
-    while (cvy_stage_bytes(&fit->report) <= limit_bytes && fit->layers.recomputed_layers - too_few > 1) {
-        StageFit trial;
-        layers.recomputed_layers = (too_few + fit->layers.recomputed_layers) / 2;
-        CVY_TRY(cvy_stage_measure(setup, index, layers, &trial, err));
+    layers.recomputed_end = all;
+    CVY_TRY(cvy_station_measure(setup, index, layers, fit, err));
+    while (cvy_stage_bytes(&fit->report) <= limit_bytes && fit->layers.recomputed_end - too_few > 1) {
+        StationFit trial;
+        layers.recomputed_end = (too_few + fit->layers.recomputed_end) / 2;
+        CVY_TRY(cvy_station_measure(setup, index, layers, &trial, err));
         if (cvy_stage_bytes(&trial.report) <= limit_bytes)
             *fit = trial;
         else
-            too_few = layers.recomputed_layers;
+            too_few = layers.recomputed_end;
     }
     return CONVOY_OK;
 }

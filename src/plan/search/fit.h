@@ -1,4 +1,4 @@
-/* What a stage really needs, from compiling it, and the least recomputation with which it fits. */
+/* What a station really needs, from compiling it, and the least recomputation with which it fits. */
 #pragma once
 
 #include "plan/step/assemble.h"
@@ -14,22 +14,22 @@ typedef struct {
 } StageReport;
 
 typedef struct {
-    StageLayers layers;
+    StationLayers layers;
     StageReport report;
-} StageFit;
+} StationFit;
 
 static inline int64_t cvy_stage_bytes(const StageReport *report) {
     return report->model_bytes + report->activation_bytes;
 }
 
 /* Plans the replica that needs most memory. */
-convoy_status cvy_stage_largest_worker(const PlanSetup *setup, const Stage *stage, WorkerPlan **out,
-                                       convoy_error *err);
+convoy_status cvy_station_largest_worker(const PlanSetup *setup, const Station *station, WorkerPlan **out,
+                                         convoy_error *err);
 StageReport cvy_worker_report(const WorkerPlan *worker);
 
-convoy_status cvy_stage_measure(const PlanSetup *setup, int index, StageLayers layers, StageFit *fit,
-                                convoy_error *err);
+convoy_status cvy_station_measure(const PlanSetup *setup, int index, StationLayers layers, StationFit *fit,
+                                  convoy_error *err);
 /* Follows the job's recomputation mode. Under `auto` it recomputes the fewest layers, from
- * layers.recomputed_layers up, that keep within `limit_bytes` (0 for no limit), or all if nothing does. */
-convoy_status cvy_stage_fit(const PlanSetup *setup, int index, StageLayers layers, int64_t limit_bytes,
-                            StageFit *fit, convoy_error *err);
+ * layers.recomputed_end up, that keep within `limit_bytes` (0 for no limit), or all if nothing does. */
+convoy_status cvy_station_fit(const PlanSetup *setup, int index, StationLayers layers, int64_t limit_bytes,
+                              StationFit *fit, convoy_error *err);

@@ -32,13 +32,11 @@ static void add_graph_costs(const Graph *graph, StageVariant variant, int32_t *m
     }
 }
 
-static convoy_status add_variant(const PlanSetup *setup, const StateTable *state, bool recomputes,
+static convoy_status add_variant(const PlanSetup *setup, const Station *whole, bool recomputes,
                                  LayerTotals *layers, convoy_error *err) {
-    int count = cvy_model_layer_count(setup->request.model);
-    StageVariant variant = {setup->chunk_size, setup->request.trains, recomputes};
+    StageVariant variant = {0, setup->chunk_size, setup->request.trains, recomputes};
     Graph graph = {0};
-    convoy_status status =
-        cvy_stage_graph(&setup->request, (StageLayers){0, count, count}, state, variant, &graph, err);
+    convoy_status status = cvy_stage_graph(&setup->request, whole, variant, &graph, err);
     int32_t *makers = cvy_graph_tensor_map(&graph);
     if (status == CONVOY_OK && !makers)
         status = CVY_OUT_OF_MEMORY(err);
@@ -53,25 +51,25 @@ static void add_model_bytes(const PlanRequest *request, const StateTable *state,
     double slots = request->host_parameters ? 0 : cvy_divided_slot_count(request);
     if (cvy_strategy(request->strategy)->updates_own_share)
         slots /= request->replicas;
-    for (int i = 0; i < state->end_variable; i++) {
+    for (int i = 0; i < cvy_model_variable_count(request->model); i++) {
         const Variable *variable = cvy_model_variable(request->model, i);
-        double copies = cvy_state_placement(state, i)->is_trained ? 2 + slots : 1;
+        double copies = state->placements[i].is_trained ? 2 + slots : 1;
         layers[variable->layer].model_bytes += copies * (double)variable->count * sizeof(float);
     }
 }
 
 convoy_status cvy_layer_totals(const PlanSetup *setup, LayerTotals **out, convoy_error *err) {
     int count = cvy_model_layer_count(setup->request.model);
-    StateTable state;
-    CVY_TRY(cvy_state_create(&setup->request, 0, count, &state, err));
+    Station whole = {0, {1, {{0, count}}, count}};
+    CVY_TRY(cvy_state_create(&setup->request, whole.layers.stages, 1, &whole.state, err));
     LayerTotals *totals = calloc((size_t)count + 1, sizeof *totals);
     convoy_status status =
-        totals ? add_variant(setup, &state, false, totals + 1, err) : CVY_OUT_OF_MEMORY(err);
+        totals ? add_variant(setup, &whole, false, totals + 1, err) : CVY_OUT_OF_MEMORY(err);
     if (status == CONVOY_OK && setup->request.recompute != RECOMPUTE_NEVER)
-        status = add_variant(setup, &state, true, totals + 1, err);
+        status = add_variant(setup, &whole, true, totals + 1, err);
     if (status == CONVOY_OK)
-        add_model_bytes(&setup->request, &state, totals + 1);
-    cvy_state_release(&state);
+        add_model_bytes(&setup->request, &whole.state, totals + 1);
+    cvy_state_release(&whole.state);
     if (status != CONVOY_OK) {
         free(totals);
         return status;

@@ -12,7 +12,7 @@
 
 typedef struct {
     int stage;
-    StageFit fit;
+    StationFit fit;
     double flops; /* infinite where it does not fit */
 } Compiled;
 
@@ -61,15 +61,23 @@ static Bound estimate(const Search *search, int first, int end, double images_in
 
 static double images_in_flight(const Search *search, int stage) {
     const PlanRequest *request = &search->setup->request;
-    int chunks = cvy_schedule_in_flight(request->schedule, stage, search->stages, request->chunks);
+    if (!request->trains)
+        return 0;
+    const TurnList *list = &search->setup->training.stations[stage];
+    int open = 0, chunks = 0;
+    for (int64_t i = 0; i < list->turns.count; i++) {
+        open +=
+            (list->turns.items[i].phase == PHASE_FORWARD) - (list->turns.items[i].phase == PHASE_BACKWARD);
+        chunks = (int)cvy_max(chunks, open);
+    }
     return (double)cvy_min((int64_t)chunks * search->setup->chunk_size, request->batch);
 }
 
 static const Compiled *find_compiled(const Search *search, int stage, int first, int end) {
     for (int64_t i = 0; i < search->compiled.count; i++) {
         const Compiled *known = &search->compiled.items[i];
-        if (known->stage == stage && known->fit.layers.first_layer == first &&
-            known->fit.layers.end_layer == end)
+        if (known->stage == stage && known->fit.layers.stages[0].begin == first &&
+            known->fit.layers.stages[0].end == end)
             return known;
     }
     return NULL;
@@ -80,8 +88,8 @@ static double stage_flops(const Search *search, int stage, int first, int end, d
     double flops = estimate(search, first, end, images).flops;
     for (int64_t i = 0; i < search->compiled.count && isfinite(flops); i++) {
         const Compiled *known = &search->compiled.items[i];
-        if (known->stage == stage && known->fit.layers.first_layer >= first &&
-            known->fit.layers.end_layer <= end)
+        if (known->stage == stage && known->fit.layers.stages[0].begin >= first &&
+            known->fit.layers.stages[0].end <= end)
             flops = fmax(flops, known->flops);
     }
     return flops;
@@ -112,19 +120,21 @@ static double solve(Search *search, double ceiling) {
 }
 
 /* Compiles the chosen stages that are new, and says whether there were any. */
-static convoy_status confirm(Search *search, StageFit *fits, bool *learned, convoy_error *err) {
+static convoy_status confirm(Search *search, StationFit *fits, bool *learned, convoy_error *err) {
     *learned = false;
     for (int stage = search->stages - 1, end = search->layers; stage >= 0;
-         end = fits[stage--].layers.first_layer) {
+         end = fits[stage--].report.first_layer) {
         int first = search->first_layers[stage * (search->layers + 1) + end];
         const Compiled *known = find_compiled(search, stage, first, end);
         if (known) {
             fits[stage] = known->fit;
             continue;
         }
-        StageLayers layers = {
-            first, end, estimate(search, first, end, images_in_flight(search, stage)).recomputed_layers};
-        CVY_TRY(cvy_stage_fit(search->setup, stage, layers, search->limit_bytes, &fits[stage], err));
+        StationLayers layers = {
+            1,
+            {{first, end}},
+            first + estimate(search, first, end, images_in_flight(search, stage)).recomputed_layers};
+        CVY_TRY(cvy_station_fit(search->setup, stage, layers, search->limit_bytes, &fits[stage], err));
         const StageReport *report = &fits[stage].report;
         bool fits_limit = !search->limit_bytes || cvy_stage_bytes(report) <= search->limit_bytes;
         if (!CVY_PUSH(search->compiled,
@@ -136,7 +146,7 @@ static convoy_status confirm(Search *search, StageFit *fits, bool *learned, conv
     return CONVOY_OK;
 }
 
-convoy_status cvy_find_split(const PlanSetup *setup, int64_t limit_bytes, StageFit *fits, bool *found,
+convoy_status cvy_find_split(const PlanSetup *setup, int64_t limit_bytes, StationFit *fits, bool *found,
                              convoy_error *err) {
     Search search = {setup, cvy_model_layer_count(setup->request.model), setup->request.stages, limit_bytes};
     size_t cells = (size_t)search.stages * ((size_t)search.layers + 1);

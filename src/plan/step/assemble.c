@@ -27,11 +27,11 @@ static void reserve_floats(Arena *arena, Region region, Interval range) {
 static void reserve_input(WorkerPlan *worker) {
     const PlanRequest *request = &worker->setup->request;
     Arena *arena = &worker->arenas[SIDE_DEVICE];
-    int64_t side = convoy_model_image_size(request->model);
-    bool is_first = worker->stage->index == 0,
-         is_end = is_first || worker->stage->index == request->stages - 1;
-    worker->image_bytes = side * side * 3 * cvy_dtype_bytes(request->image_dtype);
-    reserve_bytes(arena, REGION_IMAGES, is_first ? request->batch * worker->image_bytes : 0);
+    bool is_first = worker->station->index == 0,
+         is_end = is_first ||
+                  worker->station->index == cvy_station_of_stage(request, cvy_stage_count(request) - 1);
+    reserve_bytes(arena, REGION_IMAGES,
+                  is_first ? request->batch * cvy_row_bytes(request, REGION_IMAGES) : 0);
     worker->input_bytes = is_first ? arena->size_bytes - arena->bases[REGION_IMAGES] +
                                          cvy_sample_bytes(request, SAMPLE_FED_COUNT)
                                    : 0;
@@ -43,7 +43,7 @@ static void reserve_input(WorkerPlan *worker) {
 
 static void reserve_state(WorkerPlan *worker) {
     const PlanRequest *request = &worker->setup->request;
-    const StateTable *state = &worker->stage->state;
+    const StateTable *state = &worker->station->state;
     Arena *device = &worker->arenas[SIDE_DEVICE], *updating = &worker->arenas[worker->update_side];
     int64_t tracked_channels = state->tracks_statistics ? state->statistic_channels : 0;
     reserve_floats(device, REGION_WEIGHTS, (Interval){0, state->weight_count});
@@ -107,7 +107,7 @@ static convoy_status plan_lists(WorkerPlan *worker, const Backend *backend, conv
     return CONVOY_OK;
 }
 
-convoy_status cvy_worker_plan_create(const PlanSetup *setup, const Stage *stage, int replica,
+convoy_status cvy_worker_plan_create(const PlanSetup *setup, const Station *station, int replica,
                                      const Backend *backend, WorkerPlan **out, convoy_error *err) {
     const PlanRequest *request = &setup->request;
     WorkerPlan *worker = malloc(sizeof *worker);
@@ -115,13 +115,13 @@ convoy_status cvy_worker_plan_create(const PlanSetup *setup, const Stage *stage,
     if (!worker)
         return CVY_OUT_OF_MEMORY(err);
     *worker = (WorkerPlan){setup,
-                           stage,
+                           station,
                            replica,
-                           {0, stage->state.trained_count},
+                           {0, station->state.trained_count},
                            request->host_parameters ? SIDE_HOST : SIDE_DEVICE,
                            SUMMARY_COUNT};
     if (cvy_strategy(request->strategy)->updates_own_share)
-        worker->applied = cvy_state_share(&stage->state, replica);
+        worker->applied = cvy_state_share(&station->state, replica);
     if (request->optimizer.kind == OPTIMIZER_LARS)
         worker->summary_count += 2 * (int64_t)cvy_model_variable_count(request->model);
     reserve_state(worker);

@@ -6,109 +6,122 @@
 #define FLAW(err, format, ...)                                                                               \
     CVY_FAIL(err, CONVOY_ERROR_INTERNAL, "the plan is unsound: " format "; please report this", __VA_ARGS__)
 
+/* A worker computes on one clock, and carries out what it has started, in order, on another. */
 typedef struct {
     const InstructionList *list;
-    int64_t next;
-    bool matched[2]; /* the transfers of the exchange that it stands at */
-    double clock, busy;
+    int64_t next, oldest_open;
+    double *started; /* by instruction */
+    double clock, comm_clock, busy;
 } Simulated;
 
-static const Instruction *current(const Simulated *stage) {
-    return stage->next < stage->list->instructions.count ? &stage->list->instructions.items[stage->next]
-                                                         : NULL;
+/* The operation that the worker's communication stands at, or NULL. */
+static const CommOp *open_operation(Simulated *worker) {
+    const Instruction *instructions = worker->list->instructions.items;
+    while (worker->oldest_open < worker->next && instructions[worker->oldest_open].kind != INSTRUCTION_START)
+        worker->oldest_open++;
+    return worker->oldest_open < worker->next ? &instructions[worker->oldest_open].comm : NULL;
 }
 
-static bool is_exchange(const Instruction *instruction) {
-    return instruction && instruction->kind == INSTRUCTION_START && instruction->comm.kind == COMM_EXCHANGE;
+static double ready_time(const Simulated *worker) {
+    return fmax(worker->comm_clock, worker->started[worker->oldest_open]);
 }
 
-/* A stage's replicas run the same list, so among collectives only those of all workers can hold one up. */
-static bool is_barrier(const Instruction *instruction) {
-    return instruction && instruction->kind == INSTRUCTION_START && !is_exchange(instruction) &&
-           instruction->comm.group == GROUP_ALL;
+static void finish_operation(Simulated *worker, double time) {
+    worker->comm_clock = time;
+    worker->oldest_open++;
 }
 
-static bool is_blocked(const Simulated *stage) {
-    const Instruction *instruction = current(stage);
-    if (is_exchange(instruction))
-        return !stage->matched[0] || (instruction->comm.transfer_count == 2 && !stage->matched[1]);
-    return !instruction || is_barrier(instruction);
-}
-
-static bool advance(Simulated *stage) {
-    int64_t from = stage->next;
-    for (; !is_blocked(stage); stage->next++) {
-        const Instruction *instruction = current(stage);
-        stage->matched[0] = stage->matched[1] = false;
+static bool compute(Simulated *worker) {
+    int64_t from = worker->next;
+    for (; worker->next < worker->list->instructions.count; worker->next++) {
+        const Instruction *instruction = &worker->list->instructions.items[worker->next];
+        if (instruction->kind == INSTRUCTION_WAIT && open_operation(worker))
+            break;
+        if (instruction->kind == INSTRUCTION_WAIT)
+            worker->clock = fmax(worker->clock, worker->comm_clock);
+        worker->started[worker->next] = worker->clock;
         for (int32_t i = instruction->begin; i < instruction->end; i++) {
             const Program *program = instruction->program;
             double flops =
                 (double)cvy_spec_flops(&program->signatures.items[program->calls[i].signature].spec);
-            stage->clock += flops;
-            stage->busy += flops;
+            worker->clock += flops;
+            worker->busy += flops;
         }
     }
-    return stage->next > from;
+    return worker->next > from;
 }
 
-static convoy_status match_sends(Simulated *all, int stages, int index, bool *progress, convoy_error *err) {
-    Simulated *sender = &all[index];
-    for (int i = 0; is_exchange(current(sender)) && i < current(sender)->comm.transfer_count; i++) {
-        const Transfer *send = &current(sender)->comm.transfers[i];
-        Simulated *receiver = &all[send->peer % stages];
-        if (!send->is_send || sender->matched[i] || !is_exchange(current(receiver)))
-            continue;
-        for (int j = 0; j < current(receiver)->comm.transfer_count; j++) {
-            const Transfer *receive = &current(receiver)->comm.transfers[j];
-            if (receive->is_send || receiver->matched[j] || receive->peer % stages != index)
-                continue;
-            if (receive->size_bytes != send->size_bytes)
-                return FLAW(err, "stage %d sends a message of another size than its peer expects", index);
-            *progress = sender->matched[i] = receiver->matched[j] = true;
-            sender->clock = receiver->clock = fmax(sender->clock, receiver->clock);
-        }
+/* A station's replicas run the same list, so among collectives only those of all workers can hold one up. */
+static convoy_status communicate(Simulated *all, int stations, int index, bool *progress, convoy_error *err) {
+    const CommOp *op = open_operation(&all[index]);
+    if (op && !cvy_comm_is_transfer(op) && op->group != GROUP_ALL) {
+        finish_operation(&all[index], ready_time(&all[index]));
+        *progress = true;
     }
+    if (!op || op->kind != COMM_SEND)
+        return CONVOY_OK;
+    Simulated *receiver = &all[op->root % stations];
+    const CommOp *receive = open_operation(receiver);
+    if (!receive || receive->kind != COMM_RECEIVE || receive->root % stations != index)
+        return CONVOY_OK;
+    const Instruction *sent = &all[index].list->instructions.items[all[index].oldest_open],
+                      *wanted = &receiver->list->instructions.items[receiver->oldest_open];
+    if (receive->count != op->count || sent->chunk != wanted->chunk || sent->stage != wanted->stage ||
+        sent->phase != wanted->phase)
+        return FLAW(err, "station %d sends another message than its peer expects", index);
+    double arrival = fmax(ready_time(&all[index]), ready_time(receiver));
+    finish_operation(&all[index], arrival);
+    finish_operation(receiver, arrival);
+    *progress = true;
     return CONVOY_OK;
 }
 
-static bool pass_barrier(Simulated *all, int stages) {
-    for (int i = 0; i < stages; i++)
-        if (!is_barrier(current(&all[i])))
+static bool pass_barrier(Simulated *all, int stations) {
+    double time = 0;
+    for (int i = 0; i < stations; i++) {
+        const CommOp *op = open_operation(&all[i]);
+        if (!op || cvy_comm_is_transfer(op) || op->group != GROUP_ALL)
             return false;
-    for (int i = 0; i < stages; i++)
-        all[i].next++;
+        time = fmax(time, ready_time(&all[i]));
+    }
+    for (int i = 0; i < stations; i++)
+        finish_operation(&all[i], time);
     return true;
 }
 
-static convoy_status simulate(Simulated *all, int stages, double *idle_share, convoy_error *err) {
+static convoy_status simulate(Simulated *all, int stations, double *idle_share, convoy_error *err) {
     for (bool progress = true; progress;) {
-        progress = pass_barrier(all, stages);
-        for (int i = 0; i < stages; i++) {
-            progress |= advance(&all[i]);
-            CVY_TRY(match_sends(all, stages, i, &progress, err));
+        progress = pass_barrier(all, stations);
+        for (int i = 0; i < stations; i++) {
+            progress |= compute(&all[i]);
+            CVY_TRY(communicate(all, stations, i, &progress, err));
         }
     }
     double longest = 0, busy = 0;
-    for (int i = 0; i < stages; i++) {
-        if (current(&all[i]))
-            return FLAW(err, "stage %d would wait for ever at instruction %d", i, (int)all[i].next);
+    for (int i = 0; i < stations; i++) {
+        if (open_operation(&all[i]))
+            return FLAW(err, "station %d would wait for ever at instruction %d", i, (int)all[i].oldest_open);
         if (cvy_buffers_overlap(all[i].list->buffers.items, all[i].list->buffers.count))
-            return FLAW(err, "two live buffers of stage %d overlap", i);
+            return FLAW(err, "two live buffers of station %d overlap", i);
         longest = fmax(longest, all[i].clock);
         busy += all[i].busy;
     }
-    *idle_share = longest > 0 ? 1 - busy / (longest * stages) : 0;
+    *idle_share = longest > 0 ? 1 - busy / (longest * stations) : 0;
     return CONVOY_OK;
 }
 
-convoy_status cvy_check_pipeline(WorkerPlan *const *workers, int stages, ListKind kind, double *idle_share,
+convoy_status cvy_check_pipeline(WorkerPlan *const *workers, int stations, ListKind kind, double *idle_share,
                                  convoy_error *err) {
-    Simulated *all = calloc((size_t)stages, sizeof *all);
-    if (!all)
-        return CVY_OUT_OF_MEMORY(err);
-    for (int i = 0; i < stages; i++)
+    Simulated *all = calloc((size_t)stations, sizeof *all);
+    bool is_made = all != NULL;
+    for (int i = 0; is_made && i < stations; i++) {
         all[i].list = &workers[i]->lists[kind];
-    convoy_status status = simulate(all, stages, idle_share, err);
+        all[i].started = calloc((size_t)all[i].list->instructions.count + 1, sizeof *all[i].started);
+        is_made = all[i].started != NULL;
+    }
+    convoy_status status = is_made ? simulate(all, stations, idle_share, err) : CVY_OUT_OF_MEMORY(err);
+    for (int i = 0; all && i < stations; i++)
+        free(all[i].started);
     free(all);
     return status;
 }

@@ -25,7 +25,7 @@ void cvy_emit_collective(const WorkerPlan *worker, InstructionList *list, CommKi
     if (range.begin == range.end || request->replicas * (is_global ? request->stages : 1) == 1)
         return;
     DType dtype = region == REGION_COMPRESSED ? request->compression : DTYPE_F32;
-    CommOp op = {kind, is_global ? GROUP_ALL : GROUP_FIRST_STAGE + worker->stage->index, root,
+    CommOp op = {kind, is_global ? GROUP_ALL : GROUP_FIRST_STATION + worker->station->index, root,
                  .count = range.end - range.begin, .dtype = dtype};
     cvy_emit(list, (Instruction){INSTRUCTION_START, "start collective", -1, .comm = op,
                                  .places = {cvy_fixed_place(worker, SIDE_DEVICE, region,
@@ -41,26 +41,12 @@ void cvy_emit_wait(InstructionList *list, const char *label) {
         }
 }
 
-void cvy_emit_transfer(const WorkerPlan *worker, InstructionList *list, bool is_send, int peer_stage,
+void cvy_emit_transfer(const WorkerPlan *worker, InstructionList *list, CommKind kind, int peer, Turn sender,
                        Place place, int64_t size_bytes) {
-    if (size_bytes == 0)
-        return;
-    Transfer transfer = {is_send, worker->replica * worker->setup->request.stages + peer_stage,
-                         .size_bytes = size_bytes};
-    Instruction *earlier =
-        list->instructions.count >= 2 ? &list->instructions.items[list->instructions.count - 2] : NULL;
-    if (!is_send && earlier && earlier->kind == INSTRUCTION_START && earlier->comm.transfer_count == 1 &&
-        earlier->comm.transfers[0].is_send && earlier->comm.transfers[0].peer == transfer.peer) {
-        earlier->comm.transfers[earlier->comm.transfer_count++] = transfer;
-        earlier->places[1] = place;
-        earlier[1].label = "send and receive";
-        return;
-    }
-    cvy_emit(list, (Instruction){INSTRUCTION_START, "start transfer", -1,
-                                 .comm = {COMM_EXCHANGE, GROUP_ALL, .dtype = DTYPE_F32, .transfer_count = 1,
-                                          .transfers = {transfer}},
-                                 .places = {place}});
-    cvy_emit_wait(list, is_send ? "send" : "receive");
+    CommOp op = {kind, GROUP_ALL, worker->replica * worker->setup->request.stages + peer,
+                 .count = size_bytes};
+    cvy_emit(list, (Instruction){INSTRUCTION_START, "start transfer", sender.chunk, .stage = sender.stage,
+                                 .phase = sender.phase, .comm = op, .places = {place}});
 }
 
 void cvy_emit_copy(const WorkerPlan *worker, InstructionList *list, Side to, Region region, Interval range) {
@@ -88,8 +74,7 @@ int64_t cvy_list_place_buffers(InstructionList *list, int64_t base_bytes) {
         next_wait = instruction->kind == INSTRUCTION_WAIT ? i : next_wait;
         for (int region = 0; region < REGION_TRANSIENT_COUNT; region++)
             extend_life(list, instruction->regions[region], i, i);
-        for (int transfer = 0; transfer < instruction->comm.transfer_count; transfer++)
-            extend_life(list, instruction->places[transfer], i, next_wait);
+        extend_life(list, instruction->places[0], i, next_wait);
     }
     int64_t size_bytes = cvy_buffers_place(list->buffers.items, list->buffers.count);
     for (int64_t i = 1; i < list->buffers.count; i++)

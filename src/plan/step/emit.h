@@ -14,9 +14,8 @@ void cvy_emit_collective(const WorkerPlan *worker, InstructionList *list, CommKi
                          Interval range, int root);
 /* Nothing if no communication is under way. */
 void cvy_emit_wait(InstructionList *list, const char *label);
-/* Sends to or receives from another stage of the worker's pipeline, and waits. A receive joins a send to the
- * same peer just before it, since two neighbours that both send first would never finish. */
-void cvy_emit_transfer(const WorkerPlan *worker, InstructionList *list, bool is_send, int peer_stage,
+/* Starts to send to, or receive from, another station of the worker's pipeline what the turn has made. */
+void cvy_emit_transfer(const WorkerPlan *worker, InstructionList *list, CommKind kind, int peer, Turn sender,
                        Place place, int64_t size_bytes);
 /* Copies a range of a region's floats to the given side. */
 void cvy_emit_copy(const WorkerPlan *worker, InstructionList *list, Side to, Region region, Interval range);

@@ -70,11 +70,12 @@ static convoy_status check_counts(const PlanRequest *request, convoy_error *err)
     return check_magnitude(request, err);
 }
 
-convoy_status cvy_setup_resolve(const PlanRequest *request, PlanSetup *setup, convoy_error *err) {
+convoy_status cvy_setup_create(const PlanRequest *request, PlanSetup *setup, convoy_error *err) {
+    *setup = (PlanSetup){*request};
     CVY_TRY(check_counts(request, err));
     PlanRequest *resolved = &setup->request;
     const Strategy *strategy = cvy_strategy(request->strategy);
-    *resolved = *request;
+    resolved->virtual_stages = 1;
     if (!resolved->chunks)
         resolved->chunks = request->stages == 1
                                ? 1
@@ -98,5 +99,12 @@ convoy_status cvy_setup_resolve(const PlanRequest *request, PlanSetup *setup, co
         resolved->compression = DTYPE_NONE;
     resolved->host_parameters &=
         request->trains && strategy->can_update_on_host && !request->backend->ops->uses_host_memory;
-    return CONVOY_OK;
+    if (request->trains)
+        CVY_TRY(cvy_timetable_create(resolved, true, &setup->training, err));
+    return request->evaluates ? cvy_timetable_create(resolved, false, &setup->evaluation, err) : CONVOY_OK;
+}
+
+void cvy_setup_release(PlanSetup *setup) {
+    cvy_timetable_release(&setup->training);
+    cvy_timetable_release(&setup->evaluation);
 }

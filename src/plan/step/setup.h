@@ -1,8 +1,21 @@
+/* A request with its defaults filled in, and the order of its turns. */
 #pragma once
 
-#include "plan/step/station.h"
+#include "plan/step/timetable.h"
 
 enum { MAX_BATCH = 1 << 20, MAX_CHUNKS = 4096, MAX_WORKERS = 1 << 16 };
 
-/* Checks a request and fills in its defaults. */
-convoy_status cvy_setup_resolve(const PlanRequest *request, PlanSetup *setup, convoy_error *err);
+typedef struct {
+    PlanRequest request;
+    int chunk_size; /* of all chunks but perhaps the last */
+    Timetable training, evaluation;
+} PlanSetup;
+
+static inline int cvy_chunk_images(const PlanSetup *setup, int chunk) {
+    return chunk + 1 < setup->request.chunks ? setup->chunk_size
+                                             : setup->request.batch - chunk * setup->chunk_size;
+}
+
+/* Checks the request. The caller releases the set-up, also after a failure. */
+convoy_status cvy_setup_create(const PlanRequest *request, PlanSetup *setup, convoy_error *err);
+void cvy_setup_release(PlanSetup *setup);

@@ -4,7 +4,7 @@
 #include "plan/step/emit.h"
 
 static Interval all_trained(const StepBuilder *step) {
-    return (Interval){0, step->worker->stage->state.trained_count};
+    return (Interval){0, step->worker->station->state.trained_count};
 }
 
 static void on_all_trained(StepBuilder *step, CommKind kind, Region region, const char *label) {
@@ -15,7 +15,7 @@ static void on_all_trained(StepBuilder *step, CommKind kind, Region region, cons
 static void on_each_share(StepBuilder *step, CommKind kind, Region region, const char *label) {
     const WorkerPlan *worker = step->worker;
     for (int owner = 0; owner < worker->setup->request.replicas; owner++)
-        cvy_emit_collective(worker, step->list, kind, region, cvy_state_share(&worker->stage->state, owner),
+        cvy_emit_collective(worker, step->list, kind, region, cvy_state_share(&worker->station->state, owner),
                             owner);
     cvy_emit_wait(step->list, label);
 }

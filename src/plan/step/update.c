@@ -14,7 +14,7 @@ static TensorId add_range(StepBuilder *step, Side side, Region region, Interval 
 
 static TensorId add_statistics(StepBuilder *step, Region region) {
     Tensor table =
-        cvy_tensor_table(region == REGION_TRACKED ? 3 : 2, step->worker->stage->state.statistic_channels);
+        cvy_tensor_table(region == REGION_TRACKED ? 3 : 2, step->worker->station->state.statistic_channels);
     table.region = region;
     return cvy_graph_add_tensor(&step->graphs[SIDE_DEVICE], table);
 }
@@ -49,7 +49,7 @@ static void zero(StepBuilder *step, Region region, int64_t count) {
 }
 
 void cvy_update_clear(StepBuilder *step) {
-    const StateTable *state = &step->worker->stage->state;
+    const StateTable *state = &step->worker->station->state;
     zero(step, REGION_GRADIENTS, state->trained_count);
     zero(step, REGION_TRACKED, state->tracks_statistics ? 3 * state->statistic_channels : 0);
 }
@@ -65,7 +65,7 @@ void cvy_update_cast(StepBuilder *step, Interval range, bool compresses) {
 
 void cvy_update_pool_statistics(StepBuilder *step) {
     const WorkerPlan *worker = step->worker;
-    if (!worker->stage->state.tracks_statistics)
+    if (!worker->station->state.tracks_statistics)
         return;
     Node pool = {OP_BN_POOL};
     pool.attributes.norm.factor = 1.0f / (float)worker->setup->request.replicas;
@@ -73,7 +73,7 @@ void cvy_update_pool_statistics(StepBuilder *step) {
     pool.operands[ROLE_RESULT] = add_statistics(step, REGION_POOLED);
     run_node(step, SIDE_DEVICE, pool);
     cvy_emit_collective(worker, step->list, COMM_ALL_REDUCE, REGION_POOLED,
-                        (Interval){0, 2 * worker->stage->state.statistic_channels}, 0);
+                        (Interval){0, 2 * worker->station->state.statistic_channels}, 0);
 }
 
 static void add_squares(StepBuilder *step, Region region, Interval range, int64_t summary_index) {
@@ -99,7 +99,7 @@ static OptimizerRule rule_of(const PlanRequest *request, int variable) {
 
 /* The part of a trained variable, with the zeros that pad it, that lies within `limits`; may be empty. */
 static Interval piece_of(const WorkerPlan *worker, int variable, Interval limits) {
-    const Placement *placement = cvy_state_placement(&worker->stage->state, variable);
+    const Placement *placement = &worker->station->state.placements[variable];
     int64_t count = cvy_round_up(cvy_model_variable(worker->setup->request.model, variable)->count,
                                  BUFFER_ALIGNMENT / sizeof(float));
     if (!placement->is_trained)
@@ -111,10 +111,10 @@ static Interval piece_of(const WorkerPlan *worker, int variable, Interval limits
 /* Each replica measures only its share, so the sum over all workers counts every value once. */
 static void measure_norms(StepBuilder *step) {
     const WorkerPlan *worker = step->worker;
-    const StateTable *state = &worker->stage->state;
+    const StateTable *state = &worker->station->state;
     Interval share = cvy_state_share(state, worker->replica);
     add_squares(step, REGION_GRADIENTS, share, SUMMARY_GRAD_SQUARES);
-    for (int variable = state->first_variable; variable < state->end_variable; variable++) {
+    for (int variable = 0; variable < cvy_model_variable_count(worker->setup->request.model); variable++) {
         int32_t norm_index = rule_of(&worker->setup->request, variable).norm_index;
         if (norm_index < 0)
             continue;
@@ -142,11 +142,10 @@ static void optimize(StepBuilder *step, Interval range, OptimizerRule rule, bool
 /* Neighbours under the same rule become one node. */
 static void optimize_applied_range(StepBuilder *step) {
     const WorkerPlan *worker = step->worker;
-    const StateTable *state = &worker->stage->state;
     Interval run = {0};
     bool run_is_head = false;
     OptimizerRule run_rule = worker->setup->request.optimizer;
-    for (int variable = state->first_variable; variable < state->end_variable; variable++) {
+    for (int variable = 0; variable < cvy_model_variable_count(worker->setup->request.model); variable++) {
         Interval piece = piece_of(worker, variable, worker->applied);
         OptimizerRule rule = rule_of(&worker->setup->request, variable);
         if (piece.begin >= piece.end)
@@ -180,7 +179,7 @@ void cvy_update_apply(StepBuilder *step) {
     if (worker->update_side == SIDE_HOST)
         cvy_emit_copy(worker, step->list, SIDE_DEVICE, REGION_WEIGHTS, worker->applied);
 
-    if (worker->stage->state.tracks_statistics) {
+    if (worker->station->state.tracks_statistics) {
         Node commit = {OP_BN_COMMIT};
         commit.attributes.norm.momentum = worker->setup->request.bn_momentum;
         commit.operands[ROLE_X] = add_statistics(step, REGION_POOLED);
@@ -196,9 +195,9 @@ void cvy_update_bind_scratch(StepBuilder *step) {
     for (int64_t i = 0; i < step->list->instructions.count; i++) {
         Instruction *run = &step->list->instructions.items[i];
         if (run->program == &worker->updates[SIDE_DEVICE])
-            run->regions[REGION_WORK] = cvy_new_buffer(step->list, run->program->work_bytes[PHASE_FORWARD]);
+            run->regions[REGION_WORK] = cvy_new_buffer(step->list, run->program->segments[0].work_bytes);
         else if (run->program == &worker->updates[SIDE_HOST])
             run->regions[REGION_WORK] = (Place){0, host->size_bytes};
     }
-    host->size_bytes += worker->updates[SIDE_HOST].work_bytes[PHASE_FORWARD];
+    host->size_bytes += worker->updates[SIDE_HOST].segments[0].work_bytes;
 }

@@ -6,8 +6,6 @@
 #include "base/sizes.h"
 #include "plan/plan.h"
 #include "plan/search/fit.h"
-#include "plan/step/checker.h"
-#include "plan/step/emit.h"
 #include "support/check.h"
 #include "support/rig.h"
 
@@ -222,35 +220,6 @@ static void advice_on_memory_is_true(void **state) {
     convoy_model_destroy(model);
 }
 
-/* Two stages that each send and then receive: sound only because the two are joined into one exchange. */
-static void the_checker_finds_deadlock_and_overlap(void **state) {
-    (void)state;
-    convoy_error err;
-    double idle_share;
-    PlanSetup setup = {{.stages = 2}};
-    WorkerPlan *workers[2];
-    for (int i = 0; i < 2; i++) {
-        workers[i] = calloc(1, sizeof(WorkerPlan));
-        workers[i]->setup = &setup;
-        InstructionList *list = &workers[i]->lists[LIST_TRAIN];
-        assert_true(CVY_PUSH(list->buffers, (Buffer){0}));
-        cvy_emit_transfer(workers[i], list, true, 1 - i, cvy_new_buffer(list, 64), 64);
-        cvy_emit_transfer(workers[i], list, false, 1 - i, cvy_new_buffer(list, 64), 64);
-        assert_int_equal(cvy_list_place_buffers(list, 0), 2 * BUFFER_ALIGNMENT);
-    }
-    ASSERT_OK(cvy_check_pipeline(workers, 2, LIST_TRAIN, &idle_share, &err));
-    Buffer *buffers = workers[0]->lists[LIST_TRAIN].buffers.items;
-    buffers[2].offset_bytes = buffers[1].offset_bytes + 63;
-    ASSERT_FAILS(cvy_check_pipeline(workers, 2, LIST_TRAIN, &idle_share, &err), CONVOY_ERROR_INTERNAL,
-                 "overlap");
-    for (int i = 0; i < 2; i++)
-        workers[i]->lists[LIST_TRAIN].instructions.items[0].comm.transfer_count = 1;
-    ASSERT_FAILS(cvy_check_pipeline(workers, 2, LIST_TRAIN, &idle_share, &err), CONVOY_ERROR_INTERNAL,
-                 "wait for ever");
-    for (int i = 0; i < 2; i++)
-        cvy_worker_plan_destroy(workers[i]);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(models_have_their_published_parameters),
@@ -260,7 +229,6 @@ int main(void) {
         cmocka_unit_test(auto_recomputes_only_what_it_must),
         cmocka_unit_test(more_chunks_leave_less_idle),
         cmocka_unit_test(bad_layouts_are_refused_with_valid_numbers),
-        cmocka_unit_test(advice_on_memory_is_true),
-        cmocka_unit_test(the_checker_finds_deadlock_and_overlap)};
+        cmocka_unit_test(advice_on_memory_is_true)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

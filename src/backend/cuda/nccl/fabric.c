@@ -33,28 +33,21 @@ static ncclResult_t queue_collective(const CommOp *op, const Group *group, int w
     }
 }
 
-static ncclResult_t queue_transfers(const CommOp *op, ncclComm_t comm, cudaStream_t stream) {
-    ncclResult_t result = ncclSuccess;
-    for (int i = 0; i < op->transfer_count && (result == ncclSuccess || result == ncclInProgress); i++) {
-        const Transfer *transfer = &op->transfers[i];
-        size_t size = (size_t)transfer->size_bytes;
-        result = transfer->is_send ? ncclSend(transfer->data, size, ncclUint8, transfer->peer, comm, stream)
-                                   : ncclRecv(transfer->data, size, ncclUint8, transfer->peer, comm, stream);
-    }
-    return result;
+static ncclResult_t queue_transfer(const CommOp *op, ncclComm_t comm, cudaStream_t stream) {
+    return op->kind == COMM_SEND ? ncclSend(op->data, (size_t)op->count, ncclUint8, op->root, comm, stream)
+                                 : ncclRecv(op->data, (size_t)op->count, ncclUint8, op->root, comm, stream);
 }
 
-/* As one group: a send holds the stream until it is received, so neighbours that both send would deadlock. */
 static ncclResult_t queue(Communicators *all, int worker, const CommOp *op) {
     const FabricConfig *config = &all->config;
     Member *member = &all->members[worker];
-    bool is_exchange = op->kind == COMM_EXCHANGE;
+    bool is_transfer = cvy_comm_is_transfer(op);
     cudaStream_t stream = member->gpu->lanes[LANE_COMM];
     pthread_mutex_lock(&member->lock);
-    ncclComm_t comm = member->comms[is_exchange ? config->group_count : cvy_nccl_slot(config, op->group)];
+    ncclComm_t comm = member->comms[is_transfer ? config->group_count : cvy_nccl_slot(config, op->group)];
     ncclResult_t result = comm ? ncclGroupStart() : ncclInvalidUsage;
     if (result == ncclSuccess) {
-        result = is_exchange ? queue_transfers(op, comm, stream)
+        result = is_transfer ? queue_transfer(op, comm, stream)
                              : queue_collective(op, &config->groups[op->group], worker, comm, stream);
         ncclResult_t ended = ncclGroupEnd();
         if (result == ncclSuccess || result == ncclInProgress)
@@ -68,7 +61,7 @@ static convoy_status start(Fabric *fabric, int worker, const CommOp *op, convoy_
     Communicators *all = &((NcclFabric *)fabric)->all;
     Member *member = &all->members[worker];
     Gpu *gpu = member->gpu;
-    if (op->kind != COMM_EXCHANGE && (all->config.groups[op->group].size == 1 || op->count == 0))
+    if (!cvy_comm_is_transfer(op) && (all->config.groups[op->group].size == 1 || op->count == 0))
         return CONVOY_OK;
     CVY_TRY(gpu->device.order(&gpu->device, LANE_COMPUTE, LANE_COMM, err));
     CVY_TRY(cvy_nccl_check(all, queue(all, worker, op), err));
