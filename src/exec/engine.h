@@ -3,6 +3,7 @@
 #pragma once
 
 #include "comm/world.h"
+#include "convoy/trainer.h"
 #include "plan/plan.h"
 
 typedef struct Engine Engine;
@@ -87,18 +88,12 @@ typedef struct {
     int64_t compute_ns, communication_ns;
 } EngineTimes;
 
-/* Equal nodes, over all steps since the last reset and this rank's workers. */
-typedef struct {
-    const char *op, *kernel;
-    char description[160];
-    int64_t calls, elapsed_ns, flops;
-} ProfileRow;
-
 /* Also clears the profile and the trace. */
 void cvy_engine_reset_times(Engine *engine);
 EngineTimes cvy_engine_times(const Engine *engine);
 /* Slowest first; the caller frees *rows. */
-convoy_status cvy_engine_profile(const Engine *engine, ProfileRow **rows, int *count, convoy_error *err);
+convoy_status cvy_engine_profile(const Engine *engine, convoy_profile_row **rows, int *count,
+                                 convoy_error *err);
 /* The sum over this rank's workers, all measuring at once; 0 where the back end cannot. */
 convoy_status cvy_engine_measure_peak_flops(Engine *engine, double *flops, convoy_error *err);
 /* Collective: the timeline of all ranks in Chrome's trace format, which Perfetto opens. The caller frees it.

@@ -27,11 +27,11 @@ EngineTimes cvy_engine_times(const Engine *engine) {
     return mean;
 }
 
-typedef CVY_ARRAY(ProfileRow) ProfileRows;
+typedef CVY_ARRAY(convoy_profile_row) ProfileRows;
 
 static bool add_to_profile(ProfileRows *rows, const Signature *signature, const Kernel *kernel) {
-    ProfileRow fresh = {cvy_op_name(signature->spec.op),
-                        signature->info.kernel ? signature->info.kernel : ""};
+    convoy_profile_row fresh = {cvy_op_name(signature->spec.op),
+                                signature->info.kernel ? signature->info.kernel : ""};
     cvy_spec_describe(&signature->spec, fresh.description, sizeof fresh.description);
     int64_t at = 0;
     while (at < rows->count && (strcmp(rows->items[at].description, fresh.description) != 0 ||
@@ -40,17 +40,18 @@ static bool add_to_profile(ProfileRows *rows, const Signature *signature, const 
     if (at == rows->count && !CVY_PUSH(*rows, fresh))
         return false;
     rows->items[at].calls += kernel->calls;
-    rows->items[at].elapsed_ns += kernel->elapsed_ns;
+    rows->items[at].seconds += (double)kernel->elapsed_ns * 1e-9;
     rows->items[at].flops += kernel->calls * cvy_spec_flops(&signature->spec);
     return true;
 }
 
 static int slowest_first(const void *left, const void *right) {
-    int64_t a = ((const ProfileRow *)left)->elapsed_ns, b = ((const ProfileRow *)right)->elapsed_ns;
+    double a = ((const convoy_profile_row *)left)->seconds, b = ((const convoy_profile_row *)right)->seconds;
     return (a < b) - (a > b);
 }
 
-convoy_status cvy_engine_profile(const Engine *engine, ProfileRow **rows, int *count, convoy_error *err) {
+convoy_status cvy_engine_profile(const Engine *engine, convoy_profile_row **rows, int *count,
+                                 convoy_error *err) {
     ProfileRows all = {0};
     for (const Worker *worker = engine->workers; worker < engine->workers + engine->worker_count; worker++)
         for (const Machine *machine = worker->machines; machine < worker->machines + SIDE_COUNT; machine++)

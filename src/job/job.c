@@ -65,7 +65,7 @@ convoy_status cvy_job_set_model(JobSetup *job, const convoy_model *model, convoy
         convoy_model_destroy(job->own_model);
         model = job->own_model = made;
     }
-    job->model = model;
+    job->model = job->request.model = model;
     job->layout.layer_count = cvy_model_layer_count(model);
     config->classes = job->layout.classes = convoy_model_classes(model);
     config->image_size = job->layout.image_size = convoy_model_image_size(model);
@@ -136,8 +136,14 @@ convoy_status cvy_job_prepare(JobSetup *job, int usable_cores, convoy_error *err
     job->layout.batch = config->batch;
     job->layout.global_batch = (int64_t)config->batch * job->layout.replicas;
 
+    BackendConfig planning = job->backend_config;
+    planning.plan_only = true;
+    planning.logger = (convoy_logger){0};
+    CVY_TRY(job->backend->open(&planning, &job->planner, err));
     PlanRequest *request = &job->request;
     *request = (PlanRequest){
+        .model = job->model,
+        .backend = job->planner,
         .trains = cvy_job_trains(job),
         .evaluates = !cvy_job_trains(job),
         .batch = config->batch,
@@ -177,7 +183,6 @@ convoy_status cvy_job_prepare(JobSetup *job, int usable_cores, convoy_error *err
 static convoy_status describe_plan(JobSetup *job, convoy_error *err) {
     const PlanReport *report = cvy_plan_report(job->plan);
     convoy_layout *layout = &job->layout;
-    free(job->stages);
     layout->stages = job->stages = calloc((size_t)report->stage_count, sizeof *job->stages);
     if (!job->stages)
         return CVY_OUT_OF_MEMORY(err);
@@ -185,7 +190,6 @@ static convoy_status describe_plan(JobSetup *job, convoy_error *err) {
     layout->chunks = job->config.chunks = report->chunks;
     layout->chunk_size = report->chunk_size;
     layout->idle_share = report->idle_share;
-    layout->parameters = layout->model_bytes = layout->activation_bytes = layout->flops = 0;
     for (int i = 0; i < report->stage_count; i++) {
         const StageReport *stage = &report->stages[i];
         job->stages[i] = (convoy_stage){
@@ -211,50 +215,15 @@ static convoy_status describe_plan(JobSetup *job, convoy_error *err) {
     return cvy_config_record(&job->config, job->options, err);
 }
 
-/* Completes the request with the model, and with a back end that the caller closes. */
-static convoy_status open_for_planning(JobSetup *job, PlanRequest *request, Backend **backend,
-                                       convoy_error *err) {
-    BackendConfig config = job->backend_config;
-    config.plan_only = true;
-    config.logger = (convoy_logger){0};
-    CVY_TRY(job->backend->open(&config, backend, err));
-    *request = job->request;
-    request->model = job->model;
-    request->backend = *backend;
-    return CONVOY_OK;
-}
-
 convoy_status cvy_job_plan(JobSetup *job, convoy_error *err) {
-    cvy_plan_destroy(job->plan);
-    job->plan = NULL;
-    PlanRequest request;
-    Backend *backend;
-    CVY_TRY(open_for_planning(job, &request, &backend, err));
-    convoy_status status = cvy_plan_create(&request, &job->plan, err);
-    job->backend->close(backend);
-    return status == CONVOY_OK ? describe_plan(job, err) : status;
-}
-
-convoy_status cvy_job_check_fit(JobSetup *job, convoy_error *err) {
-    PlanRequest request;
-    Backend *backend;
-    CVY_TRY(open_for_planning(job, &request, &backend, err));
-    convoy_status status = cvy_plan_check_fit(&request, err);
-    job->backend->close(backend);
-    return status;
-}
-
-convoy_status cvy_job_largest_batch(JobSetup *job, int *batch, convoy_error *err) {
-    PlanRequest request;
-    Backend *backend;
-    CVY_TRY(open_for_planning(job, &request, &backend, err));
-    convoy_status status = cvy_plan_largest_batch(&request, batch, err);
-    job->backend->close(backend);
-    return status;
+    CVY_TRY(cvy_plan_create(&job->request, &job->plan, err));
+    return describe_plan(job, err);
 }
 
 void cvy_job_release(JobSetup *job) {
     cvy_plan_destroy(job->plan);
+    if (job->planner)
+        job->backend->close(job->planner);
     convoy_model_destroy(job->own_model);
     convoy_options_destroy(job->options);
     cvy_safetensors_close(job->weights);

@@ -26,6 +26,7 @@ typedef struct {
     World *world;      /* NULL for a plan, which is not placed on a machine */
     int *cores, *gpus; /* for the engine; either may be NULL */
 
+    Backend *planner; /* answers the plan's questions, and runs nothing */
     PlanRequest request;
     int balance[OPTION_LIST_CAPACITY];
     Plan *plan;
@@ -66,8 +67,4 @@ convoy_status cvy_job_set_model(JobSetup *job, const convoy_model *model, convoy
 /* Fills in `request`, which the caller may then adjust. */
 convoy_status cvy_job_prepare(JobSetup *job, int usable_cores, convoy_error *err);
 convoy_status cvy_job_plan(JobSetup *job, convoy_error *err);
-/* CONVOY_OK or CONVOY_ERROR_MEMORY, more quickly than planning. */
-convoy_status cvy_job_check_fit(JobSetup *job, convoy_error *err);
-/* The largest batch under the request's memory limit. */
-convoy_status cvy_job_largest_batch(JobSetup *job, int *batch, convoy_error *err);
 void cvy_job_release(JobSetup *job);

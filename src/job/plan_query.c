@@ -39,7 +39,7 @@ static convoy_status plan_largest_model(JobSetup *job, convoy_error *err) {
     int fits = 0, too_large = MOST_WIDTH_STEPS;
     for (int trial = 64; fits + 1 < too_large;) {
         CVY_TRY(set_amoebanet(job, depth, trial, err));
-        convoy_status status = cvy_job_check_fit(job, err);
+        convoy_status status = cvy_plan_check_fit(&job->request, err);
         if (status != CONVOY_OK && status != CONVOY_ERROR_MEMORY)
             return status;
         *(status == CONVOY_OK ? &fits : &too_large) = trial;
@@ -52,7 +52,7 @@ static convoy_status plan_largest_model(JobSetup *job, convoy_error *err) {
 
 static convoy_status plan_largest_batch(JobSetup *job, convoy_error *err) {
     int batch;
-    CVY_TRY(cvy_job_largest_batch(job, &batch, err));
+    CVY_TRY(cvy_plan_largest_batch(&job->request, &batch, err));
     job->config.batch = job->layout.batch = job->request.batch = batch;
     job->layout.global_batch = (int64_t)batch * job->layout.replicas;
     return cvy_job_plan(job, err);

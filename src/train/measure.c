@@ -51,21 +51,11 @@ convoy_status convoy_trainer_profile(convoy_trainer *trainer, const convoy_profi
                                      convoy_error *err) {
     if (!trainer->config->profile)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "no op was timed; give `profile`");
-    ProfileRow *measured;
+    convoy_profile_row *measured;
     CVY_TRY(cvy_engine_profile(trainer->engine, &measured, count, err));
-    convoy_profile_row *copies = calloc((size_t)*count + 1, sizeof *copies);
-    for (int i = 0; copies && i < *count; i++) {
-        copies[i] = (convoy_profile_row){.op = measured[i].op,
-                                         .kernel = measured[i].kernel,
-                                         .calls = measured[i].calls,
-                                         .flops = measured[i].flops,
-                                         .seconds = (double)measured[i].elapsed_ns * 1e-9};
-        snprintf(copies[i].description, sizeof copies[i].description, "%s", measured[i].description);
-    }
-    free(measured);
     free(trainer->measured.profile);
-    *rows = trainer->measured.profile = copies;
-    return copies ? CONVOY_OK : CVY_OUT_OF_MEMORY(err);
+    *rows = trainer->measured.profile = measured;
+    return CONVOY_OK;
 }
 
 convoy_status convoy_trainer_measure_peak(convoy_trainer *trainer, double *flops, convoy_error *err) {

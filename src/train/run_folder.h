@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #include "base/error.h"
 
@@ -12,7 +13,10 @@
 #define BEST_MODEL_FILE "best.safetensors"
 #define SETTINGS_FILE "settings.txt"
 
-typedef struct RunFolder RunFolder;
+typedef struct {
+    const char *path; /* borrowed; NULL on a rank that has no folder */
+    FILE *lock, *metrics, *events;
+} RunFolder;
 
 /* Longer than any path that opens, so one that is cut short names no file. */
 typedef struct {
@@ -20,8 +24,9 @@ typedef struct {
 } RunPath;
 
 RunPath cvy_run_folder_path(const char *folder, const char *name);
-/* Creates and locks it. A folder that holds a run is refused, unless that run can be resumed. */
-convoy_status cvy_run_folder_claim(const char *path, bool resumes, RunFolder **out, convoy_error *err);
+/* Creates and locks it; release it after a failure too. A folder that holds a run is refused, unless that run
+ * can be resumed. */
+convoy_status cvy_run_folder_claim(RunFolder *folder, const char *path, bool resumes, convoy_error *err);
 void cvy_run_folder_release(RunFolder *folder);
 /* Writes the settings, and opens the metrics to go on after `step`, where their file had `metrics_bytes`. */
 convoy_status cvy_run_folder_begin(RunFolder *folder, const char *settings, int64_t step,

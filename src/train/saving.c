@@ -55,7 +55,7 @@ static void move_to_batch(convoy_trainer *trainer, int64_t global_batch) {
 
 static convoy_status claim_and_read(convoy_trainer *trainer, TensorFile **checkpoint, convoy_error *err) {
     const Config *config = trainer->config;
-    CVY_TRY(cvy_run_folder_claim(config->out, config->resume, &trainer->folder, err));
+    CVY_TRY(cvy_run_folder_claim(&trainer->folder, config->out, config->resume, err));
     RunPath path = path_in_out(trainer, CHECKPOINT_FILE);
     if (access(path.text, F_OK) != 0)
         return CONVOY_OK;

@@ -52,10 +52,11 @@ static void notify(Run *run, convoy_event event) {
 
 static convoy_status record(Run *run, const char *event, const Metric *metrics, int count,
                             convoy_error *err) {
-    RunFolder *folder = run->trainer->folder;
-    convoy_status status = folder ? cvy_run_folder_record(folder, event, run->state->step, current_epoch(run),
-                                                          metrics, count, &run->state->metrics_bytes, err)
-                                  : CONVOY_OK;
+    RunFolder *folder = &run->trainer->folder;
+    convoy_status status = folder->path
+                               ? cvy_run_folder_record(folder, event, run->state->step, current_epoch(run),
+                                                       metrics, count, &run->state->metrics_bytes, err)
+                               : CONVOY_OK;
     return cvy_ranks_fail_alone(run->trainer->world, status, err);
 }
 
@@ -209,11 +210,11 @@ static convoy_status begin(Run *run, convoy_error *err) {
     convoy_trainer *trainer = run->trainer;
     char *settings = NULL;
     convoy_status status = CONVOY_OK;
-    if (trainer->folder) {
+    if (trainer->folder.path) {
         status =
             cvy_settings_format(trainer->job.options, CONVOY_TASK_TRAIN, OPTION_NOT_SAVED, &settings, err);
         if (status == CONVOY_OK)
-            status = cvy_run_folder_begin(trainer->folder, settings, run->state->step,
+            status = cvy_run_folder_begin(&trainer->folder, settings, run->state->step,
                                           run->state->metrics_bytes, err);
     }
     free(settings);

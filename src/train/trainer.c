@@ -240,7 +240,7 @@ void convoy_trainer_destroy(convoy_trainer *trainer) {
         convoy_trainer_finish_step(trainer, NULL, NULL);
     cvy_source_destroy(trainer->supply.source);
     cvy_engine_destroy(trainer->engine);
-    cvy_run_folder_release(trainer->folder);
+    cvy_run_folder_release(&trainer->folder);
     cvy_inputs_release(&trainer->inputs);
     cvy_job_release(&trainer->job);
     cvy_world_destroy(trainer->own_world);

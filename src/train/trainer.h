@@ -41,7 +41,7 @@ struct convoy_trainer {
     double rate; /* of the running step */
     bool is_stepping, requests_stop;
     const convoy_callbacks *callbacks; /* during a whole run */
-    RunFolder *folder;
+    RunFolder folder;
     Measurements measured;
 
     float *scores;    /* of one scored batch */

@@ -75,7 +75,12 @@ def test_a_job_beyond_the_gpus_memory_is_refused(standin):
     assert "GiB" in line and "--" in line
 
 
-def test_ranks_divide_a_gpus_memory_only_where_they_share_it(standin):
+def test_ranks_divide_a_gpus_memory_only_where_they_share_it(standin, tmp_path):
+    built = standin.program.parent
+    for module in [*built.glob("libconvoy-cuda.so"), *built.parent.glob("libconvoy-*mpi*.so")]:
+        shutil.copy(module, tmp_path)
+    standin.program = shutil.copy(standin.program, tmp_path / "convoy-with-mpi")
+
     def limit(gpu, ranks):
         """The refusal of a job that is too large names what a worker may take."""
         with_gpu = ["sh", "-c", f'exec "$0" "$@" --gpu {gpu}']
