@@ -60,7 +60,8 @@ foreach(name cudnn nccl)
 endforeach()
 
 header_version(nccl_version ${nccl_include}/nccl.h NCCL)
-if(nccl_version VERSION_LESS 2.14)
+# Earlier ones break on non-blocking communicators that are captured in graphs, two at a time.
+if(nccl_version VERSION_LESS 2.27)
   set(nccl_library "")
 endif()
 header_version(cudnn_version ${cudnn_include}/cudnn_version.h CUDNN)

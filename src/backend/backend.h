@@ -10,6 +10,10 @@ struct FabricConfig;
 
 typedef enum { CONVOLUTIONS_AUTO, CONVOLUTIONS_OWN, CONVOLUTIONS_ONEDNN } ConvolutionChoice;
 
+typedef enum { USE_NCCL_BETWEEN_GPUS, USE_NCCL_NEVER, USE_NCCL_EVEN_ALONE } NcclUse;
+/* The families of tuned GPU kernels, as bits. */
+enum { PLAIN_MAPS = 1, PLAIN_POOLS = 2 };
+
 /* Zero is the default of every field. */
 typedef struct {
     bool plan_only; /* only `query` and `filter_block` are called: start no threads, need no hardware */
@@ -28,13 +32,28 @@ typedef struct {
     int gpu;
     bool tf32;
     bool deterministic; /* no timed or nondeterministic engines */
+    bool no_graph, no_engine_timing;
+    unsigned plain_kernels; /* families that give way to their plain siblings */
+    NcclUse nccl;
+    bool times_launches;
+    int64_t most_elements; /* of a tensor in one weight gradient; 0 for 2^31 - 1 */
 } BackendConfig;
 
 typedef struct {
     bool supported;
     int64_t scratch_bytes;
     const char *kernel; /* a static name, for profiles */
+    int launches;       /* on a GPU, with the bytes that they read and write; else 0 */
+    int64_t traffic_bytes;
 } KernelInfo;
+
+/* One of the launches that a GPU makes of a node. */
+typedef struct {
+    const char *kernel;
+    int64_t traffic_bytes;
+    bool does_arithmetic; /* the node's FLOPs are this launch's */
+    int64_t elapsed_ns;   /* of all runs with `times_launches`; the caller may clear it */
+} LaunchTime;
 
 typedef struct BackendOps BackendOps;
 
@@ -90,8 +109,13 @@ struct BackendOps {
     /* Optional: the back end's own fabric (comm/fabric.h). It leaves *out NULL, on all ranks alike, where the
      * general one must serve. */
     convoy_status (*create_fabric)(const struct FabricConfig *config, struct Fabric **out, convoy_error *err);
-    /* Optional: measures the arithmetic peak of this instance. */
+    /* Optional: waits for the device, and gives a kernel's index-th launch, or NULL past the last. */
+    LaunchTime *(*launch_time)(Backend *backend, void *kernel, int index);
+    /* Optional: these measure the arithmetic peak of this instance, and its memory's in bytes a second. */
     double (*measure_peak_flops)(Backend *backend);
+    double (*measure_peak_bandwidth)(Backend *backend);
+    /* Optional: by how much the device's free memory has fallen since `open`, as its driver counts. */
+    int64_t (*taken_bytes)(Backend *backend);
 };
 
 /* "reference", "cpu" or "cuda"; the last is a module, loaded here. */

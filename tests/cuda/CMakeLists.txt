@@ -19,7 +19,7 @@ target_link_libraries(convoy_cuda_standin PRIVATE convoy_cuda_host)
 # A misaligned vector access faults on a GPU, so it must trap here.
 target_compile_options(convoy_cuda_standin PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O1;-Wall;-fno-strict-aliasing>"
                        "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=alignment;-fsanitize-undefined-trap-on-error>")
-set(wrapped Create Destroy SetStream BackendCreateDescriptor BackendDestroyDescriptor BackendSetAttribute
+set(wrapped GetVersion Create Destroy SetStream BackendCreateDescriptor BackendDestroyDescriptor BackendSetAttribute
             BackendGetAttribute BackendFinalize BackendExecute)
 list(TRANSFORM wrapped PREPEND LINKER:--wrap=cudnn)
 target_link_options(convoy_cuda_standin PRIVATE ${wrapped} LINKER:--no-undefined)

@@ -6,7 +6,7 @@
 #include "cuda/training.h"
 #include "selftest/op_compare.h"
 
-enum { BARRIERS_IN_THE_SOURCE = 5 };
+enum { BARRIERS_IN_THE_SOURCE = 6 };
 
 static bool some_kernel_differs(Backend *backend, const OpCaseList *list) {
     for (int descends = 0; descends < 2; descends++) {
@@ -26,6 +26,7 @@ static void each_barrier_is_missed(void **state) {
         if (all.items[i].spec.op == OP_LOSS)
             assert_true(CVY_PUSH(list, all.items[i]));
     assert_true(CVY_PUSH(list, op_case_make(OP_MAP, DTYPE_F32, (OpShape){2, 9, 9, 128}, WITH_MOMENTS)));
+    assert_true(CVY_PUSH(list, op_case_make(OP_AVG_POOL, DTYPE_F32, (OpShape){2, 5, 5, 8, 0, 5, 5, 1}, 0)));
     Backend *backend = open_cuda((BackendConfig){0});
     assert_false(some_kernel_differs(backend, &list));
     assert_int_equal(standin()->barriers_seen, BARRIERS_IN_THE_SOURCE);

@@ -72,8 +72,9 @@ static void *connect_rank(void *argument) {
     Rank *rank = argument;
     FabricConfig config = {
         (World *)rank, RANKS, workers, rank->devices, 1, &everyone, rank->job->timeout_seconds};
-    rank->status =
-        ((CudaInstance *)rank->backend)->module->create_fabric(&config, &calls, &rank->fabric, &rank->err);
+    const CudaModule *module =
+        (const CudaModule *)((const char *)rank->backend->ops - offsetof(CudaModule, ops));
+    rank->status = module->create_fabric(&config, &calls, &rank->fabric, &rank->err);
     return NULL;
 }
 

@@ -19,14 +19,20 @@ static void assert_refused(BackendConfig config, convoy_status status, const cha
 static void a_missing_or_old_driver_is_named(void **state) {
     (void)state;
     standin()->settings.driver_version = 0;
-    assert_refused((BackendConfig){0}, CONVOY_ERROR_UNSUPPORTED, "no NVIDIA driver", "--device cpu");
+    assert_refused((BackendConfig){0}, CONVOY_ERROR_UNSUPPORTED, "no NVIDIA driver", "`device=cpu`");
     standin()->settings.driver_version = 11040;
     assert_refused((BackendConfig){0}, CONVOY_ERROR_DEVICE, "supports CUDA 11.4", "update the driver");
 }
 
+static void an_old_cudnn_is_named_with_the_one_needed(void **state) {
+    (void)state;
+    standin()->settings.cudnn_version = 90100;
+    assert_refused((BackendConfig){0}, CONVOY_ERROR_DEVICE, "cuDNN 9.1 was loaded", "was built with 9.");
+}
+
 static void too_few_gpus_are_counted(void **state) {
     (void)state;
-    assert_refused((BackendConfig){.gpu = 4}, CONVOY_ERROR_USAGE, "only 4 are visible", "--gpu 0,0");
+    assert_refused((BackendConfig){.gpu = 4}, CONVOY_ERROR_USAGE, "only 4 are visible", "`gpu=0,0`");
     standin()->settings.gpu_count = 0;
     assert_refused((BackendConfig){0}, CONVOY_ERROR_UNSUPPORTED, "shows no GPU", "CUDA_VISIBLE_DEVICES");
 }
@@ -38,15 +44,15 @@ static void an_unsupported_card_is_named(void **state) {
     assert_refused((BackendConfig){0}, CONVOY_ERROR_DEVICE, "no code for stand-in sm_70",
                    "CUDA 12, cuDNN 9.10");
     standin()->settings.capability = 52;
-    assert_refused((BackendConfig){0}, CONVOY_ERROR_DEVICE, "older than Pascal", "--device cpu");
+    assert_refused((BackendConfig){0}, CONVOY_ERROR_DEVICE, "older than Pascal", "`device=cpu`");
 }
 
 static void an_unsupported_precision_is_named(void **state) {
     (void)state;
     standin()->settings.capability = 75;
     assert_refused((BackendConfig){.dtype = DTYPE_BF16}, CONVOY_ERROR_DEVICE, "has no bf16",
-                   "--precision fp16");
-    assert_refused((BackendConfig){.tf32 = true}, CONVOY_ERROR_DEVICE, "has no tf32", "--precision fp32");
+                   "`precision=fp16`");
+    assert_refused((BackendConfig){.tf32 = true}, CONVOY_ERROR_DEVICE, "has no tf32", "`precision=fp32`");
     Backend *backend = open_cuda((BackendConfig){.dtype = DTYPE_F16});
     backend->ops->close(backend);
 }
@@ -64,7 +70,7 @@ static void too_little_memory_is_measured(void **state) {
     Backend *backend = open_cuda((BackendConfig){.logger = {count_warning, &warnings}});
     Device *device = backend->device;
     ASSERT_FAILS(device->allocate(device, MEMORY_DEVICE, 3 << 20, &memory, &err), CONVOY_ERROR_MEMORY,
-                 "1.0 MiB free of 1.0 MiB, and 3.0 MiB more is needed; lower --batch");
+                 "1.0 MiB free of 1.0 MiB, and 3.0 MiB more is needed; lower `batch`");
 
     OpCase test = op_case_make(OP_CONV, DTYPE_F16, (OpShape){32, 28, 28, 64, 64, 1, 1, 1}, 0);
     ASSERT_OK(backend->ops->prepare(backend, &test.spec, &kernel, &err));
@@ -76,8 +82,8 @@ static void too_little_memory_is_measured(void **state) {
 int main(void) {
     require_standin();
     const struct CMUnitTest tests[] = {
-        CUDA_TEST(a_missing_or_old_driver_is_named), CUDA_TEST(too_few_gpus_are_counted),
-        CUDA_TEST(an_unsupported_card_is_named), CUDA_TEST(an_unsupported_precision_is_named),
-        CUDA_TEST(too_little_memory_is_measured)};
+        CUDA_TEST(a_missing_or_old_driver_is_named),  CUDA_TEST(an_old_cudnn_is_named_with_the_one_needed),
+        CUDA_TEST(too_few_gpus_are_counted),          CUDA_TEST(an_unsupported_card_is_named),
+        CUDA_TEST(an_unsupported_precision_is_named), CUDA_TEST(too_little_memory_is_measured)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -50,7 +50,7 @@ def test_the_real_module_loads_and_names_what_is_missing(convoy):
     hidden = {"CUDA_VISIBLE_DEVICES": ""}
     line = convoy.error(*BENCH, "--device", "cuda", env=hidden)
     assert "NVIDIA driver" in line and "--device cpu" in line
-    assert "has not yet run on a GPU" in convoy("doctor", env=hidden).stdout
+    assert "NVIDIA driver" in convoy("doctor", env=hidden).stdout
 
 
 def test_the_module_exports_one_symbol_and_needs_no_driver(convoy):

@@ -1,5 +1,5 @@
 # The core library plans for GPUs in every build. Running on them takes the module, and that takes a toolkit.
-convoy_add_sources(.)
+convoy_add_sources(. lower)
 
 option(CONVOY_CUDA "Build the CUDA module if a toolkit and cuDNN are found" ON)
 set(CONVOY_CUDA_ARCHITECTURES "" CACHE STRING "Such as 80;90. Empty for every generation that nvcc offers")
@@ -40,7 +40,7 @@ endif()
 
 # nvcc is called directly, since CMake's own CUDA support fails on toolkits that are newer than it.
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cu)
-file(GLOB kernel_headers CONFIGURE_DEPENDS kernels/*h ../../ops/*.h ../../ir/*.h ../../base/dtype.h)
+file(GLOB kernel_headers CONFIGURE_DEPENDS kernels/*h ../../ops/ops.h ../../ir/node.h ../../base/dtype.h)
 set(kernel_objects)
 foreach(source ${kernel_sources})
   get_filename_component(name ${source} NAME)
@@ -51,8 +51,8 @@ foreach(source ${kernel_sources})
 endforeach()
 
 # All but the kernels, which the tests link with stand-ins too.
-convoy_sources(cuda_host_sources host)
-add_library(convoy_cuda_host OBJECT ${cuda_host_sources} support.c ../../base/array.c ../../base/dtype.c
+convoy_sources(cuda_host_sources host lower)
+add_library(convoy_cuda_host OBJECT ${cuda_host_sources} ../../base/array.c ../../base/dtype.c
                                     ../../base/error.c ../../base/sizes.c)
 target_include_directories(convoy_cuda_host SYSTEM PUBLIC ${cuda_include} ${cudnn_include})
 target_link_libraries(convoy_cuda_host PUBLIC convoy_flags ${cudnn_library})
@@ -73,7 +73,7 @@ if(nccl_include AND nccl_library)
   get_filename_component(nccl_folder ${nccl_library} DIRECTORY)
   set_property(TARGET convoy-cuda APPEND PROPERTY INSTALL_RPATH ${nccl_folder})
 else()
-  message(NOTICE "convoy: NCCL 2.14 or later was not found, so GPUs will exchange data by plain copies")
+  message(NOTICE "convoy: NCCL 2.27 or later was not found (the version here: ${nccl_version}), so GPUs will exchange data by plain copies")
 endif()
 install(TARGETS convoy-cuda LIBRARY DESTINATION lib/convoy)
 target_compile_definitions(convoy_objects PUBLIC CVY_HAVE_CUDA)

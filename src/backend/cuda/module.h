@@ -19,7 +19,7 @@ typedef struct {
 
 typedef struct {
     int64_t layout; /* CUDA_MODULE_LAYOUT, as the module was compiled */
-    BackendOps ops; /* probe, open, close, prepare, release, run and the four for capture */
+    BackendOps ops; /* of the instances that it opens */
     convoy_status (*create_fabric)(const FabricConfig *config, const WorldCalls *world, Fabric **out,
                                    convoy_error *err);
 } CudaModule;
@@ -29,10 +29,3 @@ typedef struct {
 #define CUDA_MODULE_LAYOUT                                                                                   \
     ((int64_t)(sizeof(NodeSpec) << 32 | sizeof(BackendConfig) << 20 | sizeof(CudaModule) << 10 |             \
                sizeof(FabricConfig)))
-
-/* The start of every instance, and the whole of one that only plans. */
-typedef struct {
-    Backend base;
-    const CudaModule *module; /* NULL where it only plans */
-    bool tf32;
-} CudaInstance;

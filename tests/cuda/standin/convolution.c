@@ -39,17 +39,20 @@ static void add_terms(int computed, double *x, double *w, double *y, int64_t cha
 static void add_all_terms(const StandinConvolution *call, double *const values[STANDIN_TENSORS]) {
     const int64_t *x = call->tensors[STANDIN_X].dimensions, *w = call->tensors[STANDIN_W].dimensions,
                   *y = call->tensors[STANDIN_Y].dimensions, taps = w[2] * w[3];
+    const int64_t group_filters = y[1] / (x[1] / w[1]);
     for (int64_t output = 0; output < y[0] * y[2] * y[3]; output++)
         for (int64_t tap = 0; tap < taps; tap++) {
-            int64_t row = output / y[3] % y[2] * call->stride[0] - call->padding[0] + tap / w[3];
-            int64_t column = output % y[3] * call->stride[1] - call->padding[1] + tap % w[3];
+            int64_t row =
+                output / y[3] % y[2] * call->stride[0] - call->padding[0] + tap / w[3] * call->dilation[0];
+            int64_t column =
+                output % y[3] * call->stride[1] - call->padding[1] + tap % w[3] * call->dilation[1];
             if (row < 0 || row >= x[2] || column < 0 || column >= x[3])
                 continue;
             int64_t input = (output / y[3] / y[2] * x[2] + row) * x[3] + column;
             for (int64_t k = 0; k < y[1]; k++)
-                add_terms(call->computed, values[STANDIN_X] + input * x[1],
-                          values[STANDIN_W] + (k * taps + tap) * x[1], values[STANDIN_Y] + output * y[1] + k,
-                          x[1]);
+                add_terms(call->computed, values[STANDIN_X] + input * x[1] + k / group_filters * w[1],
+                          values[STANDIN_W] + (k * taps + tap) * w[1], values[STANDIN_Y] + output * y[1] + k,
+                          w[1]);
         }
 }
 
@@ -63,6 +66,8 @@ bool standin_convolve(void *convolution) {
         for (int64_t i = 0; t != call->computed && i < element_count(tensor); i++)
             values[t][i] = cvy_element_load(tensor->dtype, tensor->data, offset_of(tensor, i));
     }
+    convoy_standin.convolutions_of_zeros +=
+        values[call->computed == STANDIN_W ? STANDIN_X : STANDIN_W][0] == 0;
     add_all_terms(call, values);
     const StandinTensor *result = &call->tensors[call->computed];
     for (int64_t i = 0; i < element_count(result); i++) {

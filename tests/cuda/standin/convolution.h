@@ -15,7 +15,7 @@ enum { STANDIN_X, STANDIN_W, STANDIN_Y, STANDIN_TENSORS };
 typedef struct {
     StandinTensor tensors[STANDIN_TENSORS];
     int computed;
-    int64_t padding[2], stride[2];
+    int64_t padding[2], stride[2], dilation[2];
     float alpha, beta;
     void *workspace;
     int64_t workspace_bytes;

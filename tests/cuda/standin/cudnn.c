@@ -9,6 +9,7 @@
 #include "cuda/standin/convolution.h"
 
 #define WRAPPED(name) __typeof__(name) __real_##name, __wrap_##name
+WRAPPED(cudnnGetVersion);
 WRAPPED(cudnnCreate);
 WRAPPED(cudnnDestroy);
 WRAPPED(cudnnSetStream);
@@ -87,6 +88,11 @@ static cudnnBackendDescriptor_t describe_device(int capability) {
                 !__real_cudnnBackendFinalize(device),
             "cuDNN refuses the device's description");
     return device;
+}
+
+size_t __wrap_cudnnGetVersion(void) {
+    int version = convoy_standin.settings.cudnn_version;
+    return version ? (size_t)version : __real_cudnnGetVersion();
 }
 
 cudnnStatus_t __wrap_cudnnCreate(cudnnHandle_t *out) {
@@ -227,11 +233,10 @@ static StandinConvolution bind_operation(const Described *operation, const Descr
     for (int i = 0; i < STANDIN_TENSORS; i++)
         call.tensors[i] = bind_tensor(pointer(operation, names[i]), pack, gpu);
     const Described *window = pointer(operation, names[WINDOW]);
-    const int64_t *dilation = attribute(window, CUDNN_ATTR_CONVOLUTION_DILATIONS);
     REQUIRE(*(const cudnnConvolutionMode_t *)attribute(window, CUDNN_ATTR_CONVOLUTION_CONV_MODE) ==
-                    CUDNN_CROSS_CORRELATION &&
-                dilation[0] == 1 && dilation[1] == 1,
-            "only plain cross-correlation is stood in for");
+                CUDNN_CROSS_CORRELATION,
+            "only cross-correlation is stood in for");
+    memcpy(call.dilation, attribute(window, CUDNN_ATTR_CONVOLUTION_DILATIONS), sizeof call.dilation);
     memcpy(call.padding, attribute(window, CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS), sizeof call.padding);
     memcpy(call.stride, attribute(window, CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES), sizeof call.stride);
     memcpy(&call.alpha, attribute(operation, names[ALPHA]), sizeof call.alpha);

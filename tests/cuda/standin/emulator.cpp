@@ -20,10 +20,10 @@ dim3 threadIdx, blockIdx, gridDim;
 
 namespace {
 
-struct Launch {
-    void (*thread)(const void *call);
-    dim3 grid;
-    alignas(16) char call[4200];
+struct Grid {
+    void (*kernel)(KernelArgs);
+    dim3 blocks;
+    KernelArgs args;
 };
 
 /* A fiber runs one thread after another until one of them stops at a barrier. */
@@ -35,7 +35,7 @@ struct Fiber {
     alignas(16) char stack[32 << 10];
 };
 
-const Launch *current;
+const Grid *current;
 Fiber fibers[BLOCK_THREADS], *running;
 jmp_buf scheduler;
 int started, finished;
@@ -56,7 +56,7 @@ void run_threads() {
     for (;; yield()) {
         for (; started < BLOCK_THREADS; finished++) {
             threadIdx.x = running->thread = in_order(started++, BLOCK_THREADS);
-            current->thread(current->call);
+            current->kernel(current->args);
         }
     }
 }
@@ -98,8 +98,8 @@ void run_block() {
 }
 
 bool run_grid(void *payload) {
-    current = (const Launch *)payload;
-    gridDim = current->grid;
+    current = (const Grid *)payload;
+    gridDim = current->blocks;
     for (unsigned y = 0; y < gridDim.y; y++)
         for (unsigned x = 0; x < gridDim.x; x++) {
             blockIdx = dim3(in_order(x, gridDim.x), in_order(y, gridDim.y), 0);
@@ -130,26 +130,20 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *, const void *kernel) {
     return convoy_standin.settings.lacks_kernel_image ? cudaErrorNoKernelImageForDevice : cudaSuccess;
 }
 
-void emulator_require_loaded(const void *kernel) {
-    standin_enter();
-    REQUIRE(loaded.count(kernel), "a kernel is launched that was not loaded beforehand");
-    standin_leave();
-}
-
 float *emulator_shared(int count) {
     REQUIRE(count * sizeof(float) <= 48 << 10, "a block has 48 KiB of static shared memory");
     return shared.try_emplace(count, count, NAN).first->second.data();
 }
 
-cudaError_t emulator_launch(void (*thread)(const void *), const void *call, size_t size_bytes, dim3 grid,
-                            cudaStream_t stream) {
+cudaError_t cudaLaunchKernel(const void *kernel, dim3 blocks, dim3 threads, void **arguments, size_t,
+                             cudaStream_t stream) {
+    static_assert(sizeof(KernelArgs) <= 4096, "a kernel's arguments are limited to 4 KiB");
     standin_enter();
-    REQUIRE(grid.x >= 1 && grid.x <= INT32_MAX && grid.y >= 1 && grid.y <= 65535 && grid.z == 1,
-            "a grid of %u x %u x %u", grid.x, grid.y, grid.z);
-    Launch launch;
-    launch.thread = thread;
-    launch.grid = grid;
-    memcpy(launch.call, call, size_bytes);
-    standin_submit(stream, WORK_ON_GPU, run_grid, &launch, offsetof(Launch, call) + size_bytes);
+    REQUIRE(loaded.count(kernel), "a kernel is launched that was not loaded beforehand");
+    REQUIRE(blocks.x >= 1 && blocks.x <= INT32_MAX && blocks.y >= 1 && blocks.y <= 65535 && blocks.z == 1 &&
+                threads.x == BLOCK_THREADS && threads.y == 1 && threads.z == 1,
+            "a grid of %u x %u x %u", blocks.x, blocks.y, blocks.z);
+    Grid grid = {(void (*)(KernelArgs))kernel, blocks, *(const KernelArgs *)arguments[0]};
+    standin_submit(stream, WORK_ON_GPU, run_grid, &grid, sizeof grid);
     return standin_leave();
 }

@@ -14,23 +14,9 @@ extern dim3 threadIdx, blockIdx, gridDim;
 void emulator_barrier(const char *file, int line);
 /* As on the GPU, there is one array for each size. */
 float *emulator_shared(int count);
-void emulator_require_loaded(const void *kernel);
-cudaError_t emulator_launch(void (*thread)(const void *call), const void *call, size_t size_bytes, dim3 grid,
-                            cudaStream_t stream);
 
 template <int Count> float *shared_floats() {
     return emulator_shared(Count);
-}
-
-template <class Args> cudaError_t launch(void (*kernel)(Args), dim3 grid, Args args, cudaStream_t stream) {
-    static_assert(sizeof args <= 4096, "a kernel's arguments are limited to 4 KiB");
-    emulator_require_loaded((const void *)kernel);
-    struct Call {
-        void (*kernel)(Args);
-        Args args;
-    } call = {kernel, args};
-    auto thread = [](const void *stored) { ((const Call *)stored)->kernel(((const Call *)stored)->args); };
-    return emulator_launch(thread, &call, sizeof call, grid, stream);
 }
 
 static inline float __uint_as_float(uint32_t bits) {

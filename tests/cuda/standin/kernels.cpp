@@ -1,5 +1,4 @@
 /* The shipped kernels, compiled for the host. */
-#include "backend/cuda/kernels/copy.cu"
 #include "backend/cuda/kernels/loss.cu"
 #include "backend/cuda/kernels/map.cu"
 #include "backend/cuda/kernels/norm.cu"

@@ -28,6 +28,20 @@ static Allocation *allocations;
 static int exposed = NO_GPU;
 static _Thread_local int current_gpu;
 
+__attribute__((constructor)) static void read_environment(void) {
+    const char *gpus = getenv("CONVOY_STANDIN_GPUS"), *fault = getenv("CONVOY_STANDIN_FAULT");
+    if (gpus)
+        convoy_standin.settings.gpu_count = (int)strtol(gpus, NULL, 10);
+    if (fault)
+        convoy_standin.settings.fault = (StandinFault)strtol(fault, NULL, 10);
+}
+
+void standin_hang(void) {
+    standin_leave();
+    for (;;)
+        pause();
+}
+
 void standin_enter(void) {
     pthread_mutex_lock(&lock);
 }
@@ -196,6 +210,8 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size_bytes, enum 
     REQUIRE((target && source) || !standin_is_capturing(stream), "a graph copies pageable memory");
     REQUIRE((uintptr_t)to - (uintptr_t)from >= size_bytes && (uintptr_t)from - (uintptr_t)to >= size_bytes,
             "a copy overlaps itself");
+    if (target && source && target->gpu != NO_GPU && source->gpu != NO_GPU && target->gpu != source->gpu)
+        convoy_standin.copies_through_host += !(convoy_standin.peers[target->gpu] >> source->gpu & 1);
     standin_submit(stream, WORK_ACROSS_GPUS, run_move, &(Move){to, from, 0, size_bytes}, sizeof(Move));
     return standin_leave();
 }
@@ -231,6 +247,20 @@ cudaError_t cudaSetDevice(int gpu) {
         return cudaErrorInvalidDevice;
     current_gpu = gpu;
     return cudaSuccess;
+}
+
+cudaError_t cudaDeviceCanAccessPeer(int *can, int gpu, int peer) {
+    *can = gpu != peer && !convoy_standin.settings.lacks_peer_links;
+    return cudaSuccess;
+}
+
+cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned flags) {
+    standin_enter();
+    REQUIRE(flags == 0 && peer != current_gpu && !convoy_standin.settings.lacks_peer_links,
+            "there is no such peer");
+    bool was_enabled = convoy_standin.peers[current_gpu] >> peer & 1;
+    convoy_standin.peers[current_gpu] |= UINT64_C(1) << peer;
+    return standin_leave(), was_enabled ? cudaErrorPeerAccessAlreadyEnabled : cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *card, int gpu) {

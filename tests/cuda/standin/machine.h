@@ -13,6 +13,7 @@ enum { NO_GPU = -1, ALL_GPUS = -2 };
 void standin_enter(void);
 /* Gives cudaSuccess, to end a runtime call with. */
 cudaError_t standin_leave(void);
+__attribute__((noreturn)) void standin_hang(void);
 
 __attribute__((noreturn)) void standin_fail(const char *format, ...) CVY_PRINTF(1);
 #define REQUIRE(condition, ...) ((condition) ? (void)0 : standin_fail(__VA_ARGS__))

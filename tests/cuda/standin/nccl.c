@@ -266,21 +266,33 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm) {
     return standin_leave(), ncclSuccess;
 }
 
-ncclResult_t ncclCommAbort(ncclComm_t comm) {
-    standin_enter();
+static ncclResult_t end_communicator(ncclComm_t comm) {
     REQUIRE(!comm->has_ended, "a communicator ends twice");
     comm->has_ended = true;
     convoy_standin.live_objects--;
     return standin_leave(), ncclSuccess;
 }
 
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+    standin_enter();
+    convoy_standin.aborts_begun++;
+    if (convoy_standin.settings.fault == FAULT_ABORT_HANGS) {
+        end_communicator(comm);
+        standin_enter();
+        standin_hang();
+    }
+    return end_communicator(comm);
+}
+
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+    standin_enter();
     REQUIRE(comm->is_finalized, "a non-blocking communicator is destroyed before it is finalized");
-    return ncclCommAbort(comm);
+    return end_communicator(comm);
 }
 
 ncclResult_t ncclGetVersion(int *version) {
-    *version = NCCL_VERSION_CODE;
+    *version =
+        convoy_standin.settings.nccl_version ? convoy_standin.settings.nccl_version : NCCL_VERSION_CODE;
     return ncclSuccess;
 }
 

@@ -8,12 +8,23 @@
 
 typedef enum { DROP_NO_WAITS, DROP_WAITS_BEFORE_COMM, DROP_WAITS_AFTER_COMM } DroppedWaits;
 
+typedef enum {
+    FAULT_NONE,
+    FAULT_LAUNCH_HANGS,
+    FAULT_GRAPH_HANGS,
+    FAULT_GRAPH_IS_SKIPPED,
+    FAULT_ABORT_HANGS
+} StandinFault;
+
+/* The program takes `gpu_count` and `fault` from CONVOY_STANDIN_GPUS and CONVOY_STANDIN_FAULT, as numbers. */
 typedef struct {
     int gpu_count;
-    int capability;       /* such as 90 */
-    int driver_version;   /* such as 13000; 0 for none */
-    int64_t memory_bytes; /* of each GPU */
-    bool lacks_kernel_image;
+    int capability;                  /* such as 90 */
+    int driver_version;              /* such as 13000; 0 for none */
+    int64_t memory_bytes;            /* of each GPU */
+    int cudnn_version, nccl_version; /* 0 for those of the headers */
+    bool lacks_kernel_image, lacks_peer_links;
+    StandinFault fault;
     bool plans_only;      /* memory is never touched and no work runs, so any size can be prepared */
     bool nccl_blocks;     /* ncclGroupEnd waits for the stream, as it does when the launch queue is full */
     int refusing_engines; /* the first so many of each convolution's plans fail to execute */
@@ -29,6 +40,11 @@ typedef struct {
     int barriers_seen;
     int64_t live_objects; /* allocations, streams, events, graphs, descriptors, handles, communicators */
     int64_t graph_launches, nccl_operations, plans_made;
+    int64_t launches, captured_launches, largest_graph; /* kernels, convolutions and clearings */
+    int64_t copies_through_host;                        /* between GPUs */
+    int64_t convolutions_of_zeros;
+    uint64_t peers[64]; /* of each GPU, as bits */
+    int aborts_begun;
     /* Each plan is given an arbitrary duration. */
     int last_plan_duration, shortest_plan_duration;
     bool last_plan_used_tensor_cores;

@@ -5,6 +5,7 @@
 
 #include "base/array.h"
 #include "base/clock.h"
+#include "base/sizes.h"
 #include "cuda/standin/machine.h"
 
 enum { MAX_BRANCHES = 4, COMM_PRIORITY = -5, DEADLOCK_SECONDS = 120 };
@@ -41,6 +42,7 @@ struct CUgraph_st {
     int branch_count;
     Stream *sources[MAX_BRANCHES], *branches[MAX_BRANCHES];
     bool is_open, has_peers;
+    int64_t launches;
 };
 
 struct CUevent_st {
@@ -84,6 +86,9 @@ void standin_submit(cudaStream_t stream, WorkKind kind, bool (*run)(void *), con
                     size_t size_bytes) {
     REQUIRE(kind != WORK_ON_GPU || receiver(stream)->gpu == standin_current_gpu(),
             "a launch on another GPU's stream");
+    Graph *graph = receiver(stream)->graph;
+    *(graph ? &graph->launches : &convoy_standin.launches) += kind == WORK_ON_GPU;
+    standin_spend(stream, 1);
     if (!convoy_standin.settings.plans_only)
         append(receiver(stream), (Work){{0}, kind, run, (void *)payload, size_bytes});
 }
@@ -290,8 +295,12 @@ static cudaError_t count_graph(const Graph *graph, int change) {
 }
 
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *out, cudaGraph_t graph, unsigned long long flags) {
-    (void)flags;
+    REQUIRE(flags == cudaGraphInstantiateFlagUseNodePriority, "a graph loses its streams' priorities");
     *out = (cudaGraphExec_t)graph;
+    standin_enter();
+    convoy_standin.captured_launches += graph->launches;
+    convoy_standin.largest_graph = cvy_max(convoy_standin.largest_graph, graph->launches);
+    standin_leave();
     return count_graph(graph, 1);
 }
 
@@ -304,11 +313,25 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
     return count_graph((Graph *)executable, -1);
 }
 
+static bool never_ends(void *payload) {
+    (void)payload;
+    return false;
+}
+
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
     standin_enter();
     const Graph *graph = (Graph *)executable;
     REQUIRE(graph && !stream->branch && stream->gpu == graph->branches[0]->gpu,
             "a graph cannot be launched there");
+    StandinFault fault = convoy_standin.settings.fault;
+    if (fault == FAULT_LAUNCH_HANGS)
+        standin_hang();
+    if (fault == FAULT_GRAPH_HANGS)
+        append(stream, (Work){.run = never_ends, .payload = &fault, .size_bytes = sizeof fault});
+    convoy_standin.graph_launches++;
+    convoy_standin.launches += graph->launches;
+    if (fault == FAULT_GRAPH_IS_SKIPPED || convoy_standin.settings.plans_only)
+        return standin_leave();
     Stream *copies[MAX_BRANCHES] = {0};
     for (int i = 0; i < graph->branch_count; i++) {
         copies[i] = add_stream(stream->gpu);
@@ -324,6 +347,5 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
         }
     if (copies[0])
         append(stream, (Work){end_of(copies[0])});
-    convoy_standin.graph_launches++;
     return standin_leave();
 }

@@ -32,12 +32,13 @@ convoy_status cvy_gpu_capture_end(Backend *backend, void **out, convoy_error *er
     convoy_status joined = order_with_comm(gpu, LANE_COMM, LANE_COMPUTE, err);
     cudaError_t result = cudaStreamEndCapture(gpu->lanes[LANE_COMPUTE], &graph);
     gpu->is_capturing = false;
+    /* Without the flag, communication would lose its priority over compute. */
     if (joined == CONVOY_OK && result == cudaSuccess)
-        result = cudaGraphInstantiateWithFlags(&executable, graph, 0);
+        result = cudaGraphInstantiateWithFlags(&executable, graph, cudaGraphInstantiateFlagUseNodePriority);
     if (graph)
         (void)cudaGraphDestroy(graph);
     CVY_TRY(joined);
-    CUDA_TRY(result, "making a graph of the step (--no-fuse runs without one)");
+    CUDA_TRY(result, "making a graph of the step (`no-graph` runs without one)");
 
     Recording *recording = malloc(sizeof *recording);
     if (!recording) {

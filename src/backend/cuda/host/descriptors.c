@@ -24,7 +24,7 @@ convoy_status cvy_cudnn_check(cudnnStatus_t result, const char *doing, convoy_er
     detail[strcspn(detail, "\n")] = '\0';
     if (result == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED)
         return CVY_FAIL(err, CONVOY_ERROR_MEMORY,
-                        "the GPU ran out of memory in cuDNN while %s; lower --batch or --memory-limit",
+                        "the GPU ran out of memory in cuDNN while %s; lower `batch` or `memory-limit`",
                         doing);
     return CVY_FAIL(
         err, CONVOY_ERROR_DEVICE,
@@ -77,12 +77,11 @@ static Descriptor finalize(Builder *builder, Descriptor descriptor) {
     return descriptor;
 }
 
-/* Dimensions are always given as NCHW; the strides make the tensor NHWC. */
+/* Dimensions are always given as NCHW; the strides make the tensor NHWC. cuDNN takes the groups from the
+ * channels of the image and the filter. */
 static Descriptor describe_tensor(Builder *builder, const ConvProblem *problem, ConvTensor which) {
-    const int64_t shapes[CONV_TENSOR_COUNT][4] = {{problem->n, problem->c, problem->h, problem->w},
-                                                  {problem->k, problem->c, problem->r, problem->s},
-                                                  {problem->n, problem->k, problem->p, problem->q}};
-    const int64_t *shape = shapes[which], alignment_bytes = 16;
+    const TensorSpec spec = cvy_cuda_conv_tensor(problem, which);
+    const int64_t shape[4] = {spec.n, spec.c, spec.h, spec.w}, alignment_bytes = 16;
     const int64_t strides[4] = {shape[2] * shape[3] * shape[1], 1, shape[3] * shape[1], shape[1]};
     cudnnDataType_t type = problem->dtype == DTYPE_BF16  ? CUDNN_DATA_BFLOAT16
                            : problem->dtype == DTYPE_F16 ? CUDNN_DATA_HALF
@@ -99,16 +98,15 @@ static Descriptor describe_tensor(Builder *builder, const ConvProblem *problem, 
 static Descriptor describe_window(Builder *builder, const ConvProblem *problem) {
     const cudnnDataType_t type = CUDNN_DATA_FLOAT;
     const cudnnConvolutionMode_t mode = CUDNN_CROSS_CORRELATION;
-    const int64_t dimensions = 2, padding[] = {problem->pad_rows, problem->pad_columns}, dilation[] = {1, 1},
-                  stride[] = {problem->stride, problem->stride};
+    const int64_t dimensions = 2;
     Descriptor window = create(builder, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
     set(builder, window, CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &type);
     set(builder, window, CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, 1, &mode);
     set(builder, window, CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, 1, &dimensions);
-    set(builder, window, CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, 2, padding);
-    set(builder, window, CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, 2, padding);
-    set(builder, window, CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, 2, dilation);
-    set(builder, window, CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, 2, stride);
+    set(builder, window, CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, 2, problem->padding);
+    set(builder, window, CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, 2, problem->padding);
+    set(builder, window, CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, 2, problem->dilation);
+    set(builder, window, CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, 2, problem->stride);
     return finalize(builder, window);
 }
 

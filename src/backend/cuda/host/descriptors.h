@@ -3,7 +3,7 @@
 
 #include <cudnn.h>
 
-#include "backend/cuda/support.h"
+#include "backend/cuda/lower/lower.h"
 #include "base/array.h"
 
 /* Owns descriptors, which must outlive the plans made from them. */

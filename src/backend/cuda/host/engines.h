@@ -2,19 +2,21 @@
 #pragma once
 
 #include "backend/cuda/host/descriptors.h"
-#include "backend/cuda/host/gpu.h"
+#include "backend/cuda/host/stopwatch.h"
 
 typedef struct {
     ConvProblem problem;
     cudnnBackendDescriptor_t plan;
+    int64_t elapsed_ns; /* of its timed runs; 0 where it was not timed */
 } ChosenEngine;
 
 typedef struct {
     Gpu *gpu;
     EngineRules rules;
+    bool times; /* else the first engine that runs is taken */
     convoy_logger logger;
     bool has_warned;
-    cudaEvent_t started, finished;
+    Stopwatch *stopwatch;
     Descriptors descriptors;
     CVY_ARRAY(ChosenEngine) chosen;
 } Engines;
@@ -23,5 +25,7 @@ typedef struct {
 convoy_status cvy_engines_start(Engines *engines, Gpu *gpu, const BackendConfig *config, convoy_error *err);
 void cvy_engines_stop(Engines *engines);
 /* The plan lasts until the engines stop. */
-convoy_status cvy_engines_choose(Engines *engines, const ConvLayout *layout, cudnnBackendDescriptor_t *plan,
+convoy_status cvy_engines_choose(Engines *engines, const ConvProblem *problem, cudnnBackendDescriptor_t *plan,
                                  convoy_error *err);
+/* The time of the fastest engine, even where the job times none; 0 on a failure. */
+double cvy_engines_least_seconds(Engines *engines, const ConvProblem *problem);

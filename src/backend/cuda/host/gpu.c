@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backend/cuda/kernels/kernels.h"
+#include "backend/cuda/host/launcher.h"
 #include "base/sizes.h"
 
 convoy_status cvy_cuda_check(cudaError_t result, const char *doing, convoy_error *err) {
@@ -12,7 +12,7 @@ convoy_status cvy_cuda_check(cudaError_t result, const char *doing, convoy_error
     (void)cudaGetLastError(); /* clears it */
     if (result == cudaErrorMemoryAllocation)
         return CVY_FAIL(err, CONVOY_ERROR_MEMORY,
-                        "the GPU ran out of memory while %s; lower --batch or --memory-limit, or stop other "
+                        "the GPU ran out of memory while %s; lower `batch` or `memory-limit`, or stop other "
                         "programs on it (see nvidia-smi)",
                         doing);
     return CVY_FAIL(err, CONVOY_ERROR_DEVICE, "CUDA failed while %s: %s; check the GPU with `convoy doctor`",
@@ -29,8 +29,8 @@ static convoy_status refuse_allocation(const Gpu *gpu, int64_t size_bytes, convo
     (void)cudaMemGetInfo(&free_bytes, &total_bytes);
     return CVY_FAIL(
         err, CONVOY_ERROR_MEMORY,
-        "GPU %d has %s free of %s, and %s more is needed; lower --batch, add --chunks or --recompute "
-        "always, or stop other programs on it (see nvidia-smi)",
+        "GPU %d has %s free of %s, and %s more is needed; lower `batch`, add `chunks` or `recompute="
+        "always`, or stop other programs on it (see nvidia-smi)",
         gpu->index, cvy_bytes_text((int64_t)free_bytes).text, cvy_bytes_text((int64_t)total_bytes).text,
         cvy_bytes_text(size_bytes).text);
 }
@@ -45,7 +45,7 @@ static convoy_status allocate(Device *device, MemoryKind kind, int64_t size_byte
         cudaError_t pinned = cudaHostAlloc(&memory, size, cudaHostAllocPortable);
         if (pinned == cudaErrorMemoryAllocation)
             return CVY_FAIL(err, CONVOY_ERROR_MEMORY,
-                            "cannot pin %s of host memory; free some, or lower --batch",
+                            "cannot pin %s of host memory; free some, or lower `batch`",
                             cvy_bytes_text(size_bytes).text);
         CUDA_TRY(pinned, "pinning host memory");
         *out = memset(memory, 0, size);
@@ -85,19 +85,20 @@ static convoy_status sum(Device *device, Lane lane, void *to, const void *const 
                          int64_t count, DType dtype, convoy_error *err) {
     Gpu *gpu = (Gpu *)device;
     if (source_count > MAX_SUM_SOURCES)
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "at most %d replicas can share GPUs; lower --replicas",
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "at most %d replicas can share GPUs; lower `replicas`",
                         MAX_SUM_SOURCES);
     if (count == 0)
         return CONVOY_OK;
-    SumArgs args = {.to = {to, count, count, 1, 1, 1, dtype}, .source_count = source_count};
+    KernelArgs args = {.sum.to = {to, count, count, 1, 1, 1, (int16_t)dtype}};
     uintptr_t address_bits = (uintptr_t)to;
-    for (int i = 0; i < source_count; i++) {
-        args.sources[i] = sources[i];
-        address_bits |= (uintptr_t)sources[i];
+    for (int i = 0; i < MAX_SUM_SOURCES; i++) {
+        args.sum.sources[i] = i < source_count ? sources[i] : NULL;
+        address_bits |= (uintptr_t)args.sum.sources[i];
     }
-    args.to.is_vectorized = address_bits % (QUAD * cvy_dtype_bytes(dtype)) == 0;
+    args.sum.to.has_quads = address_bits % (QUAD * cvy_dtype_bytes(dtype)) == 0;
     CVY_TRY(cvy_gpu_select(gpu, err));
-    return cvy_cuda_check(cvy_launch_sum(&args, gpu->lanes[lane]), "adding gradients", err);
+    return cvy_cuda_check(cvy_cuda_launch_flat("sum", &args, count, gpu->lanes[lane]), "adding gradients",
+                          err);
 }
 
 static convoy_status order(Device *device, Lane first, Lane then, convoy_error *err) {
@@ -128,6 +129,21 @@ void cvy_gpu_fail(Gpu *gpu, const convoy_error *reason) {
     pthread_mutex_lock(&gpu->lock);
     gpu->failure = *reason;
     pthread_mutex_unlock(&gpu->lock);
+}
+
+convoy_status cvy_gpu_reach(const Gpu *gpu, const Gpu *peer, convoy_error *err) {
+    int can_reach = 0;
+    if (gpu->index != peer->index)
+        CUDA_TRY(cudaDeviceCanAccessPeer(&can_reach, gpu->index, peer->index),
+                 "looking for links between GPUs");
+    if (!can_reach)
+        return CONVOY_OK;
+    CVY_TRY(cvy_gpu_select(gpu, err));
+    cudaError_t result = cudaDeviceEnablePeerAccess(peer->index, 0);
+    if (result != cudaErrorPeerAccessAlreadyEnabled && result != cudaErrorTooManyPeers)
+        return cvy_cuda_check(result, "linking two GPUs", err);
+    (void)cudaGetLastError();
+    return CONVOY_OK;
 }
 
 static convoy_status create_streams(Gpu *gpu, convoy_error *err) {

@@ -12,6 +12,7 @@ typedef struct Recording Recording;
 typedef struct {
     Device device;
     int index;
+    NcclUse nccl;
     cudaStream_t lanes[LANE_COUNT];
     cudaStream_t setup; /* clears new memory, so that allocating never touches a lane under capture */
     cudaEvent_t marks[LANE_COUNT];
@@ -33,6 +34,8 @@ Gpu *cvy_gpu_retain(Device *device);
 void cvy_gpu_release(Gpu *gpu);
 /* Makes it the calling thread's current device. */
 convoy_status cvy_gpu_select(const Gpu *gpu, convoy_error *err);
+/* Lets copies go straight to the peer where the cards allow it; else they go through the host. */
+convoy_status cvy_gpu_reach(const Gpu *gpu, const Gpu *peer, convoy_error *err);
 /* From now on, synchronizing a lane fails with this reason. */
 void cvy_gpu_fail(Gpu *gpu, const convoy_error *reason);
 

@@ -1,207 +1,103 @@
-#include "backend/cuda/host/nodes.h"
+/* A node at run time: its launches, each with its kernel or its cuDNN plan. */
+#include <stdlib.h>
 
-#include <string.h>
+#include "backend/cuda/host/instance.h"
+#include "backend/cuda/host/launcher.h"
 
-View cvy_cuda_view(const TensorSpec *tensor, void *data) {
-    return (View){data,
-                  tensor->pixel_stride,
-                  tensor->c,
-                  (int32_t)tensor->n,
-                  (int32_t)tensor->h,
-                  (int32_t)tensor->w,
-                  tensor->dtype,
-                  cvy_cuda_is_vectorized(tensor)};
+typedef struct {
+    Launch launch;
+    const void *kernel;
+    cudnnBackendDescriptor_t plan;
+    LaunchTime time;
+} ReadyLaunch;
+
+typedef struct {
+    int count;
+    ReadyLaunch launches[];
+} ReadyNode;
+
+static void append(void *node, const Launch *launch) {
+    ReadyNode *ready = node;
+    bool does_arithmetic = launch->kind == LAUNCH_CUDNN;
+    ready->launches[ready->count++] = (ReadyLaunch){
+        *launch, cvy_cuda_find_kernel(launch->name, launch->spec.operands[ROLE_X].dtype, launch->pattern),
+        .time = {launch->name, cvy_launch_traffic_bytes(launch), does_arithmetic}};
 }
 
-static void *address(const NodeCall *call, Role role) {
-    return cvy_spec_has(call->spec, role) ? call->operands[role] : NULL;
+convoy_status cvy_cuda_prepare(Backend *backend, const NodeSpec *spec, void **kernel, convoy_error *err) {
+    CudaBackend *cuda = (CudaBackend *)backend;
+    *kernel = NULL;
+    for (int role = 0; role < ROLE_COUNT; role++)
+        if (cvy_spec_pixels(&spec->operands[role]) > INT32_MAX)
+            return CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                            "a feature map has more than 2^31 pixels; lower `batch` or add `chunks`");
+    size_t count = (size_t)cvy_cuda_lower(spec, &cuda->config, NULL, NULL).launches;
+    ReadyNode *node = calloc(1, sizeof *node + count * sizeof *node->launches);
+    if (!node)
+        return CVY_OUT_OF_MEMORY(err);
+    cvy_cuda_lower(spec, &cuda->config, append, node);
+    convoy_status status = cvy_gpu_select(cuda->gpu, err);
+    for (ReadyLaunch *ready = node->launches; ready < node->launches + count && status == CONVOY_OK; ready++)
+        if (ready->launch.kind == LAUNCH_CUDNN)
+            status = cvy_engines_choose(&cuda->engines, &ready->launch.problem, &ready->plan, err);
+    if (status == CONVOY_OK)
+        *kernel = node;
+    else
+        free(node);
+    return status;
 }
 
-View cvy_cuda_operand(const NodeCall *call, Role role) {
-    return cvy_cuda_view(&call->spec->operands[role], address(call, role));
+void cvy_cuda_release(Backend *backend, void *kernel) {
+    cvy_stopwatch_settle(((CudaBackend *)backend)->stopwatch);
+    free(kernel);
 }
 
-Affine cvy_cuda_affine(const NodeCall *call, Role role) {
-    const float *table = address(call, role);
-    return (Affine){table, table ? table + call->spec->operands[role].pixel_stride : NULL};
-}
-
-/* A dense operand as one pixel. */
-static View flattened(const NodeCall *call, Role role) {
-    TensorSpec tensor = call->spec->operands[role];
-    tensor.c = tensor.pixel_stride = cvy_spec_pixels(&tensor) * tensor.c;
-    tensor.n = tensor.h = tensor.w = 1;
-    return cvy_cuda_view(&tensor, address(call, role));
-}
-
-MapArgs cvy_cuda_epilogue(const NodeCall *call, const TensorSpec *values, void *data) {
-    const NodeSpec *spec = call->spec;
-    bool takes_moments = cvy_spec_has(spec, ROLE_MOMENTS);
-    return (MapArgs){
-        .tiling = cvy_cuda_tiling(spec, values),
-        .x = cvy_cuda_view(values, data),
-        .addend = cvy_cuda_operand(call, ROLE_ADDEND),
-        .gate = cvy_cuda_operand(call, ROLE_GATE),
-        .bn_input = cvy_cuda_operand(call, ROLE_BN_INPUT),
-        .result = cvy_cuda_operand(call, ROLE_RESULT),
-        .coef = cvy_cuda_affine(call, ROLE_COEF),
-        .addend_coef = cvy_cuda_affine(call, ROLE_ADDEND_COEF),
-        .gate_coef = cvy_cuda_affine(call, ROLE_GATE_COEF),
-        .bn_mean = address(call, ROLE_BN_MOMENTS),
-        .relu = spec->stages.activation,
-        .gate_first = spec->stages.gate_first,
-        .sums = takes_moments                        ? SUMS_MOMENTS
-                : cvy_spec_has(spec, ROLE_GRAD_SUMS) ? SUMS_GRADIENT
-                                                     : SUMS_NONE,
-        .tallies = call->scratch,
-        .totals = cvy_cuda_operand(call, takes_moments ? ROLE_MOMENTS : ROLE_GRAD_SUMS),
-    };
-}
-
-static cudaError_t launch_map(const NodeCall *call) {
-    MapArgs args = cvy_cuda_epilogue(call, &call->spec->operands[ROLE_X], call->operands[ROLE_X]);
-    if (call->spec->op == OP_BIAS)
-        args.coef.shift = address(call, ROLE_WEIGHT);
-    if (call->spec->op == OP_BIAS_GRAD) {
-        args.sums = SUMS_ADD_TO_TOTAL;
-        args.totals = cvy_cuda_operand(call, ROLE_TARGET);
+static convoy_status queue(CudaBackend *cuda, const ReadyLaunch *ready, void *const operands[ROLE_COUNT],
+                           char *scratch, convoy_error *err) {
+    const Launch *launch = &ready->launch;
+    const NodeSpec *spec = &launch->spec;
+    cudaStream_t stream = cuda->gpu->lanes[LANE_COMPUTE];
+    KernelArgs args = {.stages = spec->stages,
+                       spec->attributes,
+                       launch->tiling,
+                       launch->sums,
+                       (float *)(scratch + launch->partials_offset_bytes)};
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        OperandSource source = launch->sources[role];
+        char *base = source.role == IN_SCRATCH ? scratch : operands[source.role];
+        if (cvy_spec_has(spec, role))
+            args.operands[role] = cvy_cuda_view(&spec->operands[role], base + source.offset_bytes);
     }
-    return cvy_launch_map(&args, call->stream);
+    if (launch->kind == LAUNCH_KERNEL)
+        return cvy_cuda_check(cvy_cuda_launch(ready->kernel, &args, launch->blocks, stream),
+                              "launching a kernel", err);
+    if (launch->kind == LAUNCH_MEMSET)
+        return cvy_cuda_check(
+            cudaMemsetAsync(args.operands[ROLE_RESULT].data, 0, (size_t)ready->time.traffic_bytes, stream),
+            "clearing memory", err);
+    void *tensors[CONV_TENSOR_COUNT];
+    for (ConvTensor i = 0; i < CONV_TENSOR_COUNT; i++)
+        tensors[i] = args.operands[cvy_cuda_conv_role(spec->op, i)].data;
+    return cvy_cudnn_check(cvy_cudnn_execute(cuda->engines.rules.handle, ready->plan, tensors, args.partials),
+                           "launching a convolution", err);
 }
 
-static cudaError_t launch_copy(const NodeCall *call) {
-    const Attributes *attributes = &call->spec->attributes;
-    CopyArgs args = {cvy_cuda_operand(call, ROLE_X), cvy_cuda_operand(call, ROLE_RESULT),
-                     .is_image = call->spec->op == OP_NORMALIZE_IMAGE};
-    if (args.is_image) {
-        memcpy(args.image_scale, attributes->image.scale, sizeof attributes->image.scale);
-        memcpy(args.image_shift, attributes->image.shift, sizeof attributes->image.shift);
+convoy_status cvy_cuda_run(Backend *backend, void *kernel, void *const operands[ROLE_COUNT], void *scratch,
+                           convoy_error *err) {
+    CudaBackend *cuda = (CudaBackend *)backend;
+    ReadyNode *node = kernel;
+    /* This thread may have used another worker's device since. */
+    CVY_TRY(cvy_gpu_select(cuda->gpu, err));
+    for (ReadyLaunch *ready = node->launches; ready < node->launches + node->count; ready++) {
+        cvy_stopwatch_begin(cuda->stopwatch);
+        CVY_TRY(queue(cuda, ready, operands, scratch, err));
+        cvy_stopwatch_end(cuda->stopwatch, &ready->time.elapsed_ns);
     }
-    /* The two may group the same pixels differently. */
-    args.from.n = args.to.n;
-    args.from.h = args.to.h;
-    args.from.w = args.to.w;
-    return cvy_launch_copy(&args, call->stream);
+    return CONVOY_OK;
 }
 
-static cudaError_t launch_norm_grad(const NodeCall *call) {
-    NormGradArgs args = {cvy_cuda_tiling(call->spec, &call->spec->operands[ROLE_X]),
-                         cvy_cuda_operand(call, ROLE_X), cvy_cuda_operand(call, ROLE_BN_INPUT),
-                         cvy_cuda_operand(call, ROLE_WEIGHT), cvy_cuda_operand(call, ROLE_RESULT)};
-    return cvy_launch_norm_grad(&args, call->stream);
-}
-
-static cudaError_t launch_pool(const NodeCall *call) {
-    const NodeSpec *spec = call->spec;
-    PoolArgs args = {
-        .op = spec->op,
-        .window = spec->attributes.window,
-        .x = cvy_cuda_operand(call, ROLE_X),
-        .argmax = cvy_cuda_operand(call, spec->op == OP_MAX_POOL ? ROLE_ARGMAX : ROLE_INDICES),
-        .result = cvy_cuda_operand(call, ROLE_RESULT),
-        .coef = cvy_cuda_affine(call, ROLE_X_COEF),
-        .relu = spec->stages.x_activation,
-    };
-    return cvy_launch_pool(&args, call->stream);
-}
-
-static cudaError_t launch_norm(const NodeCall *call) {
-    const Attributes *attributes = &call->spec->attributes;
-    NormArgs args = {
-        .op = call->spec->op,
-        .x = cvy_cuda_operand(call, ROLE_X),
-        .moments = cvy_cuda_operand(call, ROLE_BN_MOMENTS),
-        .result = cvy_cuda_operand(call, ROLE_RESULT),
-        .target = cvy_cuda_operand(call, ROLE_TARGET),
-        .target2 = cvy_cuda_operand(call, ROLE_TARGET2),
-        .gamma = address(call, ROLE_WEIGHT),
-        .beta = address(call, ROLE_BETA),
-        .summary = address(call, ROLE_SUMMARY),
-        .epsilon = attributes->norm.epsilon,
-        .momentum = attributes->norm.momentum,
-        .count = attributes->norm.count,
-        .factor = attributes->norm.factor,
-    };
-    return cvy_launch_norm(&args, call->stream);
-}
-
-static cudaError_t launch_loss(const NodeCall *call) {
-    const TensorSpec *labels = &call->spec->operands[ROLE_INDICES];
-    LossArgs args = {
-        .scores = cvy_cuda_operand(call, ROLE_X),
-        .gradient = cvy_cuda_operand(call, ROLE_RESULT),
-        .labels = address(call, ROLE_INDICES),
-        .label_stride = labels->c == 1 ? labels->pixel_stride : 1,
-        .smoothing = call->spec->attributes.label_smoothing,
-        .control = address(call, ROLE_CONTROL),
-        .partials = call->scratch,
-        .summary = address(call, ROLE_TARGET),
-    };
-    return cvy_launch_loss(&args, call->stream);
-}
-
-static cudaError_t launch_squares(const NodeCall *call) {
-    SquaresArgs args = {flattened(call, ROLE_X), address(call, ROLE_CONTROL),
-                        cvy_cuda_sum_blocks(&call->spec->operands[ROLE_X]), call->scratch,
-                        address(call, ROLE_TARGET)};
-    return cvy_launch_squares(&args, call->stream);
-}
-
-static cudaError_t launch_optimizer(const NodeCall *call) {
-    OptimizerArgs args = {
-        .rule = call->spec->attributes.optimizer,
-        .count = flattened(call, ROLE_X).c,
-        .gradients = address(call, ROLE_X),
-        .control = address(call, ROLE_CONTROL),
-        .summary = address(call, ROLE_SUMMARY),
-        .weights = address(call, ROLE_TARGET),
-        .first_state = address(call, ROLE_TARGET2),
-        .second_state = address(call, ROLE_TARGET3),
-    };
-    return cvy_launch_optimizer(&args, call->stream);
-}
-
-static cudaError_t launch_zero(const NodeCall *call) {
-    View result = flattened(call, ROLE_RESULT);
-    return cudaMemsetAsync(result.data, 0, (size_t)(result.c * cvy_dtype_bytes(result.dtype)), call->stream);
-}
-
-cudaError_t cvy_cuda_launch_node(const NodeCall *call) {
-    /* A grid cannot be empty. */
-    const TensorSpec *first = &call->spec->operands[call->spec->op == OP_ZERO ? ROLE_RESULT : ROLE_X];
-    if (cvy_spec_pixels(first) * first->c == 0)
-        return cudaSuccess;
-    switch (call->spec->op) {
-    case OP_MAP:
-        return cvy_cuda_has_epilogue(call->spec) ? launch_map(call) : launch_copy(call);
-    case OP_NORMALIZE_IMAGE:
-        return launch_copy(call);
-    case OP_BIAS:
-    case OP_BIAS_GRAD:
-        return launch_map(call);
-    case OP_BN_GRAD_APPLY:
-        return launch_norm_grad(call);
-    case OP_MAX_POOL:
-    case OP_MAX_POOL_GRAD:
-    case OP_AVG_POOL:
-    case OP_AVG_POOL_GRAD:
-        return launch_pool(call);
-    case OP_BN_FINALIZE:
-    case OP_BN_TRACK:
-    case OP_BN_GRAD_FINALIZE:
-    case OP_BN_POOL:
-    case OP_BN_COMMIT:
-        return launch_norm(call);
-    case OP_LOSS:
-    case OP_LOSS_GRAD:
-        return launch_loss(call);
-    case OP_SUM_SQUARES:
-        return launch_squares(call);
-    case OP_OPTIMIZER:
-        return launch_optimizer(call);
-    case OP_ZERO:
-        return launch_zero(call);
-    default:
-        return cudaErrorInvalidValue;
-    }
+LaunchTime *cvy_cuda_launch_time(Backend *backend, void *kernel, int index) {
+    ReadyNode *node = kernel;
+    cvy_stopwatch_settle(((CudaBackend *)backend)->stopwatch);
+    return index < node->count ? &node->launches[index].time : NULL;
 }

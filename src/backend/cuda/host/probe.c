@@ -5,14 +5,14 @@
 #include <stdio.h>
 
 #include "backend/cuda/host/gpu.h"
-#include "backend/cuda/kernels/kernels.h"
+#include "backend/cuda/host/launcher.h"
 #include "base/sizes.h"
 
 #ifdef CVY_HAVE_NCCL
 #include <nccl.h>
 #endif
 
-enum { TOOLKIT_MAJOR = CUDART_VERSION / 1000, FIRST_CUDNN_WITHOUT_VOLTA = 91100 };
+enum { TOOLKIT_MAJOR = CUDART_VERSION / 1000 };
 
 void cvy_cuda_add_fact(BackendProbe *probe, const char *key, const char *format, ...) {
     if (probe->fact_count == CVY_COUNT_OF(probe->facts))
@@ -41,7 +41,7 @@ static convoy_status count_gpus(int *count, convoy_error *err) {
         return CVY_FAIL(
             err, CONVOY_ERROR_UNSUPPORTED,
             "no NVIDIA driver was found; install one (in a container, pass --gpus all or --nv), or "
-            "use --device cpu");
+            "use `device=cpu`");
     if (result == cudaErrorInsufficientDriver)
         return CVY_FAIL(
             err, CONVOY_ERROR_DEVICE,
@@ -52,7 +52,7 @@ static convoy_status count_gpus(int *count, convoy_error *err) {
         return CVY_FAIL(
             err, CONVOY_ERROR_UNSUPPORTED,
             "the NVIDIA driver shows no GPU; check CUDA_VISIBLE_DEVICES and that the job asked for "
-            "one, or use --device cpu");
+            "one, or use `device=cpu`");
     return CVY_FAIL(err, CONVOY_ERROR_DEVICE,
                     "the NVIDIA driver does not start: %s; check it with nvidia-smi",
                     cudaGetErrorString(result));
@@ -64,32 +64,42 @@ static convoy_status find_gpu(int gpu, int *count, struct cudaDeviceProp *card, 
         return CVY_FAIL(
             err, CONVOY_ERROR_USAGE,
             "GPU %d is needed, but only %d %s visible; use fewer replicas, stages or ranks, or share "
-            "one with --gpu 0,0",
+            "one with `gpu=0,0`",
             gpu, *count, *count == 1 ? "is" : "are");
     return cvy_cuda_check(cudaGetDeviceProperties(card, gpu), "reading the GPU's properties", err);
 }
 
-static cudaError_t load_kernels(void) {
-    static cudaError_t (*const loaders[])(void) = {cvy_load_copy_kernels, cvy_load_loss_kernels,
-                                                   cvy_load_map_kernels,  cvy_load_norm_kernels,
-                                                   cvy_load_pool_kernels, cvy_load_update_kernels};
-    cudaError_t result = cudaSuccess;
-    for (int i = 0; i < CVY_COUNT_OF(loaders) && result == cudaSuccess; i++)
-        result = loaders[i]();
-    return result;
+/* cuDNN runs what was built against its own minor version or an earlier one. */
+static convoy_status check_cudnn(const struct cudaDeviceProp *card, convoy_error *err) {
+    int found = (int)cudnnGetVersion() / 100, built = CUDNN_MAJOR * 100 + CUDNN_MINOR;
+    if (found < built)
+        return CVY_FAIL(
+            err, CONVOY_ERROR_DEVICE,
+            "cuDNN %d.%d was loaded, but convoy was built with %d.%d; put that or a later one first "
+            "in LD_LIBRARY_PATH, or build convoy again",
+            found / 100, found % 100, CUDNN_MAJOR, CUDNN_MINOR);
+    if (card->major >= 10 && found < 907)
+        return CVY_FAIL(err, CONVOY_ERROR_DEVICE,
+                        "%s needs cuDNN 9.7, and this is %d.%d; install a later one", card->name, found / 100,
+                        found % 100);
+    if (card->major * 10 + card->minor < 75 && found > 910)
+        return CVY_FAIL(err, CONVOY_ERROR_DEVICE,
+                        "cuDNN %d.%d no longer supports %s; install cuDNN 9.10 or older", found / 100,
+                        found % 100, card->name);
+    return CONVOY_OK;
 }
 
 static convoy_status check_card(const BackendConfig *config, const struct cudaDeviceProp *card,
                                 convoy_error *err) {
     bool is_before_turing = card->major * 10 + card->minor < 75;
     CUDA_TRY(cudaSetDevice(config->gpu), "opening the GPU");
-    cudaError_t result = load_kernels();
+    cudaError_t result = cvy_cuda_load_kernels();
     if (result == cudaErrorNoKernelImageForDevice || result == cudaErrorInvalidDeviceFunction ||
         result == cudaErrorUnsupportedPtxVersion || result == cudaErrorInvalidKernelImage) {
         (void)cudaGetLastError();
         if (card->major < 6)
             return CVY_FAIL(err, CONVOY_ERROR_DEVICE,
-                            "%s is older than Pascal; use a newer GPU, or --device cpu", card->name);
+                            "%s is older than Pascal; use a newer GPU, or `device=cpu`", card->name);
         return CVY_FAIL(
             err, CONVOY_ERROR_DEVICE,
             "this convoy has no code for %s; build it again with %s-DCONVOY_CUDA_ARCHITECTURES=%d%d",
@@ -97,12 +107,10 @@ static convoy_status check_card(const BackendConfig *config, const struct cudaDe
             card->minor);
     }
     CUDA_TRY(result, "loading convoy's kernels");
-    if (is_before_turing && cudnnGetVersion() >= FIRST_CUDNN_WITHOUT_VOLTA)
-        return CVY_FAIL(err, CONVOY_ERROR_DEVICE,
-                        "this cuDNN no longer supports %s; install cuDNN 9.10 or older", card->name);
+    CVY_TRY(check_cudnn(card, err));
     if (card->major < 8 && (config->tf32 || config->dtype == DTYPE_BF16))
         return CVY_FAIL(err, CONVOY_ERROR_DEVICE,
-                        "%s has no %s, which came with Ampere; use --precision fp16 or --precision fp32",
+                        "%s has no %s, which came with Ampere; use `precision=fp16` or `precision=fp32`",
                         card->name, config->dtype == DTYPE_BF16 ? "bf16" : "tf32");
     return CONVOY_OK;
 }
@@ -113,11 +121,14 @@ convoy_status cvy_cuda_admit(const BackendConfig *config, char *description, siz
     struct cudaDeviceProp card;
     CVY_TRY(find_gpu(config->gpu, &count, &card, err));
     snprintf(description, capacity, "cuda (%s)", card.name);
-    return check_card(config, &card, err);
+    CVY_TRY(check_card(config, &card, err));
+    if (config->dtype == DTYPE_F32 && !config->tf32 && card.major >= 7)
+        cvy_log(&config->logger, CONVOY_LOG_INFO, "fp32 leaves the GPU's tensor cores idle; %s uses them",
+                card.major >= 8 ? "`precision=tf32` or `precision=bf16`" : "`precision=fp16`");
+    return CONVOY_OK;
 }
 
 static void add_library_facts(BackendProbe *probe) {
-    cvy_cuda_add_fact(probe, "cuda_validation", "this back end has not yet run on a GPU");
     cvy_cuda_add_fact(probe, "cuda_runtime", "%d.%d", TOOLKIT_MAJOR, CUDART_VERSION % 1000 / 10);
     int version = (int)cudnnGetVersion();
     cvy_cuda_add_fact(probe, "cudnn", "%d.%d.%d", version / 10000, version % 10000 / 100, version % 100);

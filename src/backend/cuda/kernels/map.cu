@@ -1,242 +1,118 @@
-/* The passes over feature maps that batch norm, addition and ReLU fuse into, forward and backward. Memory
- * bandwidth limits them, so each thread issues the loads of several pixels before it uses any. */
-#include "backend/cuda/kernels/common.cuh"
+/* The passes whose anchors read one pixel for each that they write. */
+#include "backend/cuda/kernels/pass.cuh"
 
-/* A thread's part of a Tiling. */
-struct Seat {
-    int rows, row;
-    int64_t channel;
-};
+template <class Form> struct Map {
+    static constexpr int DEPTH = Form::DEPTH;
+    using Fetched = typename Form::Fetched;
+    using Values = typename Form::Values;
+    Prologue<Form> prologue;
 
-DEVICE Seat seat_in(const Tiling &tiling) {
-    int row = (int)threadIdx.x / tiling.lanes, lane = (int)threadIdx.x - row * tiling.lanes;
-    return {BLOCK_THREADS / tiling.lanes, row, ((int64_t)blockIdx.x * tiling.lanes + lane) * tiling.width};
-}
+    METHOD explicit Map(const Form &form) : prologue(form) {
+    }
 
-template <int Width> struct Channels {
-    float values[Width];
+    METHOD Fetched fetch(const Form &form, const Place &place) const {
+        return form.load(ROLE_X, place.pixel);
+    }
 
-    __device__ __forceinline__ Channels(const float *table, int64_t channel, float absent) {
-        UNROLL for (int i = 0; i < Width; i++) values[i] = table ? table[channel + i] : absent;
+    METHOD Values finish(const Form &form, const Place &place, const Fetched &x, Values &) const {
+        return prologue(form, place.image, x);
     }
 };
 
-template <int Width> struct Line {
-    Channels<Width> scale, shift;
+template <class Form> struct NormGrad : Map<Form> {
+    using Values = typename Form::Values;
+    Values a, b, d, mean;
 
-    __device__ __forceinline__ Line(const Affine &affine, int64_t channel)
-        : scale(affine.scale, channel, 1.0f), shift(affine.shift, channel, 0.0f) {
+    METHOD explicit NormGrad(const Form &form)
+        : Map<Form>(form), a(form.row(ROLE_WEIGHT, 0)), b(form.row(ROLE_WEIGHT, 1)),
+          d(form.row(ROLE_WEIGHT, 2)), mean(form.row(ROLE_WEIGHT, 3)) {
     }
 
-    __device__ __forceinline__ float operator()(int i, float value) const {
-        return fmaf(value, scale.values[i], shift.values[i]);
-    }
-};
-
-/* One channel's sums over `count` values. For moments: their mean, and their squared deviations from it. */
-struct Tally {
-    float count, first, second;
-};
-
-DEVICE Tally merged(SumKind kind, const Tally &a, const Tally &b) {
-    float count = a.count + b.count;
-    if (kind != SUMS_MOMENTS)
-        return {count, a.first + b.first, a.second + b.second};
-    float share = b.count / fmaxf(count, 1.0f), gap = b.first - a.first;
-    return {count, a.first + gap * share, a.second + b.second + gap * share * a.count * gap};
-}
-
-DEVICE Tally merged_rows(SumKind kind, const Tally *column, int rows, int row_length) {
-    Tally total = {};
-    for (int row = 0; row < rows; row++)
-        total = merged(kind, total, column[row * row_length]);
-    return total;
-}
-
-/* Moments are summed about the thread's first value, so that a large mean does not cancel the variance. */
-template <int Width> struct RunningSums {
-    float count, origin[Width], first[Width], second[Width];
-
-    __device__ __forceinline__ void add(SumKind kind, int i, float value, float bn_input) {
-        if (kind == SUMS_MOMENTS) {
-            origin[i] = count == 0.0f ? value : origin[i];
-            value -= origin[i];
-        }
-        first[i] += value;
-        second[i] = fmaf(value, kind == SUMS_MOMENTS ? value : bn_input - origin[i], second[i]);
-    }
-
-    __device__ __forceinline__ Tally tally(SumKind kind, int i) const {
-        if (kind != SUMS_MOMENTS)
-            return {count, first[i], second[i]};
-        float offset = first[i] / fmaxf(count, 1.0f);
-        return {count, origin[i] + offset, rectified(second[i] - first[i] * offset)};
+    METHOD Values finish(const Form &, const Place &, Values x, const Values &bn_input) const {
+        EACH(i, Form::WIDTH) x[i] = fmaf(a[i], x[i], fmaf(b[i], bn_input[i] - mean[i], d[i]));
+        return x;
     }
 };
 
-template <int Type, int Width, int Depth, bool Sums>
-DEVICE void map_pixels(const MapArgs &args, const Seat &seat, RunningSums<Width> &sums) {
-    const Line<Width> coef(args.coef, seat.channel), addend_coef(args.addend_coef, seat.channel),
-        gate_coef(args.gate_coef, seat.channel);
-    if (Sums && args.bn_mean) {
-        UNROLL for (int i = 0; i < Width; i++) sums.origin[i] = args.bn_mean[seat.channel + i];
-    }
-    /* There are fewer than 2^31 pixels, so these do not wrap. */
-    const uint32_t pixels = (uint32_t)args.tiling.pixels, span = seat.rows * Depth;
-    for (uint32_t first = blockIdx.y * span + seat.row; first < pixels; first += gridDim.y * span) {
-        Packed<Type, Width> x[Depth] = {}, addend[Depth] = {}, gate[Depth] = {}, bn_input[Depth] = {};
-        UNROLL for (int d = 0; d < Depth; d++) {
-            uint32_t pixel = first + d * seat.rows;
-            if (pixel >= pixels)
-                continue;
-            x[d].load(args.x.data, pixel * args.x.stride + seat.channel);
-            if (args.addend.data)
-                addend[d].load(args.addend.data, pixel * args.addend.stride + seat.channel);
-            if (args.gate.data)
-                gate[d].load(args.gate.data, pixel * args.gate.stride + seat.channel);
-            if (Sums && args.bn_input.data)
-                bn_input[d].load(args.bn_input.data, pixel * args.bn_input.stride + seat.channel);
-        }
-        UNROLL for (int d = 0; d < Depth; d++) {
-            uint32_t pixel = first + d * seat.rows;
-            if (pixel >= pixels)
-                continue;
-            Packed<Type, Width> result = {};
-            UNROLL for (int i = 0; i < Width; i++) {
-                bool is_open = !args.gate.data || gate_coef(i, gate[d][i]) > 0.0f;
-                float value = is_open || !args.gate_first ? coef(i, x[d][i]) : 0.0f;
-                value += addend_coef(i, addend[d][i]);
-                value = args.relu ? rectified(value) : value;
-                value = is_open || args.gate_first ? value : 0.0f;
-                result.put(i, value);
-                if (Sums)
-                    sums.add(args.sums, i, value, bn_input[d][i]);
-            }
-            sums.count += 1.0f;
-            if (args.result.data)
-                result.store(args.result.data, pixel * args.result.stride + seat.channel);
-        }
-    }
-}
+template <class Form> struct Bias : Eager<Form> {
+    Quad bias;
 
-template <int Type, int Width, bool Sums> KERNEL map_kernel(const MapArgs args) {
-    const Seat seat = seat_in(args.tiling);
-    RunningSums<Width> sums = {};
-    if (seat.channel < args.tiling.channels)
-        map_pixels<Type, Width, (Type == DTYPE_F32 && Width == QUAD ? 2 : 4), Sums>(args, seat, sums);
-    if constexpr (Sums) {
-        Tally *tallies = (Tally *)shared_floats<BLOCK_THREADS * Width * TALLY_FLOATS>();
-        UNROLL for (int i = 0; i < Width; i++) tallies[threadIdx.x * Width + i] = sums.tally(args.sums, i);
-        __syncthreads();
-        const int row_length = args.tiling.lanes * Width;
-        for (int i = threadIdx.x; i < row_length; i += BLOCK_THREADS) {
-            int64_t channel = (int64_t)blockIdx.x * row_length + i;
-            if (channel < args.tiling.channels)
-                ((Tally *)args.tallies)[blockIdx.y * args.tiling.channels + channel] =
-                    merged_rows(args.sums, tallies + i, seat.rows, row_length);
-        }
+    METHOD explicit Bias(const Form &form) : bias(form.row(ROLE_WEIGHT, 0)) {
     }
-}
 
-enum { TOTAL_LANES = 8, TOTAL_ROWS = BLOCK_THREADS / TOTAL_LANES };
+    METHOD Quad fetch(const Form &form, const Place &place) const {
+        Quad x = form.load(ROLE_X, place.pixel);
+        EACH(i, QUAD) x[i] += bias[i];
+        return x;
+    }
+};
 
-/* Merges the tallies that the blocks of map_kernel left. */
-KERNEL totals_kernel(const MapArgs args) {
+template <class Form> struct Image : Eager<Form> {
+    METHOD explicit Image(const Form &) {
+    }
+
+    METHOD Quad fetch(const Form &form, const Place &place) const {
+        const auto &image = form.args.attributes.image;
+        Quad x = form.load(ROLE_X, place.pixel);
+        EACH(i, 3) x[i] = fmaf(x[i], image.scale[i], image.shift[i]);
+        return x;
+    }
+};
+
+/* X through the prologue, moved by the window's padding; 0 where X has no such element. */
+template <class Form> struct Frame : Eager<Form> {
+    Prologue<Form> prologue;
+
+    METHOD explicit Frame(const Form &form) : prologue(form) {
+    }
+
+    METHOD Quad fetch(const Form &form, const Place &place) const {
+        const View &from = form.args.operands[ROLE_X];
+        const Window &window = form.args.attributes.window;
+        const int y = place.y - window.pad_top, x = place.x - window.pad_left;
+        if (place.image >= (uint32_t)from.n || y < 0 || y >= from.h || x < 0 || x >= from.w)
+            return {};
+        Quad values = prologue(form, place.image, form.load(ROLE_X, pixel_at(from, place.image, y, x)));
+        EACH(i, QUAD) values[i] = form.channel + i < from.c ? values[i] : 0.0f;
+        return values;
+    }
+};
+
+/* Merges the tallies that the blocks of a pass left. RESULT takes both sums; TARGET and TARGET2 add one each.
+ */
+KERNEL totals_kernel(const KernelArgs args) {
+    constexpr int ROWS = BLOCK_THREADS / TOTAL_LANES;
     const int row = threadIdx.x / TOTAL_LANES;
     const int64_t channels = args.tiling.channels;
     const int64_t channel = (int64_t)blockIdx.x * TOTAL_LANES + threadIdx.x % TOTAL_LANES;
     Tally total = {};
-    for (int block = row; channel < channels && block < args.tiling.pixel_blocks; block += TOTAL_ROWS)
-        total = merged(args.sums, total, ((const Tally *)args.tallies)[block * channels + channel]);
+    for (int block = row; channel < channels && block < args.tiling.pixel_blocks; block += ROWS)
+        total = merged(args.sums, total, ((const Tally *)args.partials)[block * channels + channel]);
     Tally *tallies = (Tally *)shared_floats<BLOCK_THREADS * TALLY_FLOATS>();
     tallies[threadIdx.x] = total;
     __syncthreads();
     if (row != 0 || channel >= channels)
         return;
-    total = merged_rows(args.sums, tallies + threadIdx.x, TOTAL_ROWS, TOTAL_LANES);
-    float *totals = (float *)args.totals.data + channel;
-    if (args.sums == SUMS_ADD_TO_TOTAL) {
-        totals[0] += total.first;
-    } else {
-        totals[0] = total.first;
-        totals[args.totals.stride] = args.sums == SUMS_MOMENTS ? total.second / total.count : total.second;
+    total = merged_rows(args.sums, tallies + threadIdx.x, ROWS, TOTAL_LANES);
+    if (floats_of(args, ROLE_TARGET))
+        cell(args, ROLE_TARGET, 0, channel) += total.first;
+    if (floats_of(args, ROLE_TARGET2))
+        cell(args, ROLE_TARGET2, 0, channel) += total.second;
+    if (floats_of(args, ROLE_RESULT)) {
+        cell(args, ROLE_RESULT, 0, channel) = total.first;
+        cell(args, ROLE_RESULT, 1, channel) =
+            args.sums == SUMS_MOMENTS ? total.second / total.count : total.second;
     }
 }
 
-template <int Type, int Width> KERNEL norm_grad_kernel(const NormGradArgs args) {
-    constexpr int DEPTH = 4;
-    const Seat seat = seat_in(args.tiling);
-    if (seat.channel >= args.tiling.channels)
-        return;
-    const float *table = (const float *)args.table.data;
-    const int64_t stride = args.table.stride;
-    const Channels<Width> a(table, seat.channel, 0), b(table + stride, seat.channel, 0),
-        d(table + 2 * stride, seat.channel, 0), mean(table + 3 * stride, seat.channel, 0);
-    const uint32_t pixels = (uint32_t)args.tiling.pixels, span = seat.rows * DEPTH;
-    for (uint32_t first = blockIdx.y * span + seat.row; first < pixels; first += gridDim.y * span) {
-        Packed<Type, Width> x[DEPTH] = {}, bn_input[DEPTH] = {};
-        UNROLL for (int j = 0; j < DEPTH; j++) {
-            uint32_t pixel = first + j * seat.rows;
-            if (pixel < pixels) {
-                x[j].load(args.x.data, pixel * args.x.stride + seat.channel);
-                bn_input[j].load(args.bn_input.data, pixel * args.bn_input.stride + seat.channel);
-            }
-        }
-        UNROLL for (int j = 0; j < DEPTH; j++) {
-            uint32_t pixel = first + j * seat.rows;
-            Packed<Type, Width> result = {};
-            UNROLL for (int i = 0; i < Width; i++) {
-                float correction = fmaf(b.values[i], bn_input[j][i] - mean.values[i], d.values[i]);
-                result.put(i, fmaf(a.values[i], x[j][i], correction));
-            }
-            if (pixel < pixels)
-                result.store(args.result.data, pixel * args.result.stride + seat.channel);
-        }
-    }
-}
-
-static dim3 grid_of(const Tiling &tiling) {
-    return dim3(tiling.channel_blocks, tiling.pixel_blocks);
-}
-
-template <int Type, int Width> static cudaError_t launch_instance(const MapArgs &args, cudaStream_t stream) {
-    if (args.sums == SUMS_NONE)
-        return launch(map_kernel<Type, Width, false>, grid_of(args.tiling), args, stream);
-    cudaError_t status = launch(map_kernel<Type, Width, true>, grid_of(args.tiling), args, stream);
-    dim3 grid((unsigned)((args.tiling.channels + TOTAL_LANES - 1) / TOTAL_LANES));
-    return status != cudaSuccess ? status : launch(totals_kernel, grid, args, stream);
-}
-
-template <int Type, int Width>
-static cudaError_t launch_instance(const NormGradArgs &args, cudaStream_t stream) {
-    return launch(norm_grad_kernel<Type, Width>, grid_of(args.tiling), args, stream);
-}
-
-template <int Type, class Args> static cudaError_t launch_type(const Args &args, cudaStream_t stream) {
-    return args.tiling.width == QUAD ? launch_instance<Type, QUAD>(args, stream)
-                                     : launch_instance<Type, 1>(args, stream);
-}
-
-template <class Args> static cudaError_t launch_any(const Args &args, cudaStream_t stream) {
-    return args.x.dtype == DTYPE_BF16  ? launch_type<DTYPE_BF16>(args, stream)
-           : args.x.dtype == DTYPE_F16 ? launch_type<DTYPE_F16>(args, stream)
-                                       : launch_type<DTYPE_F32>(args, stream);
-}
-
-cudaError_t cvy_launch_map(const MapArgs *args, cudaStream_t stream) {
-    return launch_any(*args, stream);
-}
-
-cudaError_t cvy_launch_norm_grad(const NormGradArgs *args, cudaStream_t stream) {
-    return launch_any(*args, stream);
-}
-
-template <int... Types> static cudaError_t load_types() {
-    return load_kernels(totals_kernel, map_kernel<Types, 1, false>..., map_kernel<Types, 1, true>...,
-                        map_kernel<Types, QUAD, false>..., map_kernel<Types, QUAD, true>...,
-                        norm_grad_kernel<Types, 1>..., norm_grad_kernel<Types, QUAD>...);
-}
-
-cudaError_t cvy_load_map_kernels(void) {
-    return load_types<DTYPE_F32, DTYPE_BF16, DTYPE_F16>();
-}
+/* clang-format off */
+const KernelEntry cvy_map_kernels[] = {
+    PLAIN_PASS("map", Map)
+    PLAIN_PASS("bn_grad_apply", NormGrad)
+    PLAIN_PASS("bias", Bias)
+    PLAIN_PASS("image", Image)
+    PLAIN_PASS("frame", Frame)
+    TUNED_MAPS(TUNED_PASS)
+    {"totals", (const void *)totals_kernel},
+    {}};
+/* clang-format on */

@@ -1,69 +1,61 @@
 /* Batch norm's arithmetic on per-channel tables, one thread a channel. */
 #include "backend/cuda/kernels/common.cuh"
 
-DEVICE float &cell(const View &table, int row, int64_t channel) {
-    return ((float *)table.data)[row * table.stride + channel];
+DEVICE void finalize(const KernelArgs &args, int64_t c) {
+    float mean = cell(args, ROLE_X, 0, c), variance = cell(args, ROLE_X, 1, c);
+    float scale = cell(args, ROLE_WEIGHT, 0, c) / sqrtf(variance + args.attributes.norm.epsilon);
+    cell(args, ROLE_RESULT, 0, c) = scale;
+    cell(args, ROLE_RESULT, 1, c) = cell(args, ROLE_BETA, 0, c) - mean * scale;
 }
 
-DEVICE void finalize(const NormArgs &args, int64_t c) {
-    float mean = cell(args.x, 0, c), scale = args.gamma[c] / sqrtf(cell(args.x, 1, c) + args.epsilon);
-    cell(args.result, 0, c) = scale;
-    cell(args.result, 1, c) = args.beta[c] - mean * scale;
+DEVICE void track(const KernelArgs &args, int64_t c) {
+    float added = args.attributes.norm.count, earlier = cell(args, ROLE_TARGET, 0, c);
+    float share = added / (earlier + added), gap = cell(args, ROLE_X, 0, c) - cell(args, ROLE_TARGET, 1, c);
+    cell(args, ROLE_TARGET, 0, c) = earlier + added;
+    cell(args, ROLE_TARGET, 1, c) += gap * share;
+    cell(args, ROLE_TARGET, 2, c) += cell(args, ROLE_X, 1, c) * added + gap * earlier * share * gap;
 }
 
-DEVICE void track(const NormArgs &args, int64_t c) {
-    float earlier = cell(args.target, 0, c), count = earlier + args.count, share = args.count / count;
-    float gap = cell(args.x, 0, c) - cell(args.target, 1, c);
-    cell(args.target, 0, c) = count;
-    cell(args.target, 1, c) += gap * share;
-    cell(args.target, 2, c) += cell(args.x, 1, c) * args.count + gap * earlier * share * gap;
-}
-
-DEVICE void finalize_gradient(const NormArgs &args, int64_t c) {
-    float sum = cell(args.x, 0, c), product = cell(args.x, 1, c), mean = cell(args.moments, 0, c);
-    float reciprocal = 1.0f / sqrtf(cell(args.moments, 1, c) + args.epsilon), a = args.gamma[c] * reciprocal;
-    if (args.target.data)
-        cell(args.target, 0, c) += product * reciprocal;
-    if (args.target2.data)
-        cell(args.target2, 0, c) += sum;
-    if (!args.result.data)
+DEVICE void finalize_gradient(const KernelArgs &args, int64_t c) {
+    const auto &norm = args.attributes.norm;
+    float sum = cell(args, ROLE_X, 0, c), product = cell(args, ROLE_X, 1, c);
+    float mean = cell(args, ROLE_BN_MOMENTS, 0, c);
+    float reciprocal = 1.0f / sqrtf(cell(args, ROLE_BN_MOMENTS, 1, c) + norm.epsilon);
+    float a = cell(args, ROLE_WEIGHT, 0, c) * reciprocal;
+    if (floats_of(args, ROLE_TARGET))
+        cell(args, ROLE_TARGET, 0, c) += product * reciprocal;
+    if (floats_of(args, ROLE_TARGET2))
+        cell(args, ROLE_TARGET2, 0, c) += sum;
+    if (!floats_of(args, ROLE_RESULT))
         return;
-    cell(args.result, 0, c) = a;
-    cell(args.result, 1, c) = -a * reciprocal * reciprocal * product / args.count;
-    cell(args.result, 2, c) = -a * sum / args.count;
-    cell(args.result, 3, c) = mean;
+    cell(args, ROLE_RESULT, 0, c) = a;
+    cell(args, ROLE_RESULT, 1, c) = -a * reciprocal * reciprocal * product / norm.count;
+    cell(args, ROLE_RESULT, 2, c) = -a * sum / norm.count;
+    cell(args, ROLE_RESULT, 3, c) = mean;
 }
 
-DEVICE void pool(const NormArgs &args, int64_t c) {
-    float mean = cell(args.x, 1, c), variance = cell(args.x, 2, c) / fmaxf(cell(args.x, 0, c) - 1.0f, 1.0f);
-    cell(args.result, 0, c) = mean * args.factor;
-    cell(args.result, 1, c) = variance * args.factor;
+DEVICE void pool(const KernelArgs &args, int64_t c) {
+    float mean = cell(args, ROLE_X, 1, c);
+    float variance = cell(args, ROLE_X, 2, c) / fmaxf(cell(args, ROLE_X, 0, c) - 1.0f, 1.0f);
+    cell(args, ROLE_RESULT, 0, c) = mean * args.attributes.norm.factor;
+    cell(args, ROLE_RESULT, 1, c) = variance * args.attributes.norm.factor;
 }
 
-DEVICE void commit(const NormArgs &args, int64_t c) {
-    for (int row = 0; row < args.x.n * args.x.h * args.x.w; row++)
-        cell(args.target, row, c) += args.momentum * (cell(args.x, row, c) - cell(args.target, row, c));
+DEVICE void commit(const KernelArgs &args, int64_t c) {
+    for (int row = 0; step_is_finite(args) && row < args.tiling.pixels; row++)
+        cell(args, ROLE_TARGET, row, c) +=
+            args.attributes.norm.momentum * (cell(args, ROLE_X, row, c) - cell(args, ROLE_TARGET, row, c));
 }
 
-KERNEL norm_kernel(const NormArgs args) {
-    FOR_EACH_ITEM(channel, args.x.c) {
-        if (args.op == OP_BN_FINALIZE)
-            finalize(args, channel);
-        else if (args.op == OP_BN_TRACK)
-            track(args, channel);
-        else if (args.op == OP_BN_GRAD_FINALIZE)
-            finalize_gradient(args, channel);
-        else if (args.op == OP_BN_POOL)
-            pool(args, channel);
-        else if (step_is_finite(args.summary))
-            commit(args, channel);
+template <void (*Work)(const KernelArgs &, int64_t)> KERNEL table_kernel(const KernelArgs args) {
+    FOR_EACH_ITEM(channel, args.tiling.channels) {
+        Work(args, channel);
     }
 }
 
-cudaError_t cvy_launch_norm(const NormArgs *args, cudaStream_t stream) {
-    return launch(norm_kernel, blocks_for(args->x.c), *args, stream);
-}
-
-cudaError_t cvy_load_norm_kernels(void) {
-    return load_kernels(norm_kernel);
-}
+const KernelEntry cvy_norm_kernels[] = {{"bn_finalize", (const void *)table_kernel<finalize>},
+                                        {"bn_track", (const void *)table_kernel<track>},
+                                        {"bn_grad_finalize", (const void *)table_kernel<finalize_gradient>},
+                                        {"bn_pool", (const void *)table_kernel<pool>},
+                                        {"bn_commit", (const void *)table_kernel<commit>},
+                                        {}};

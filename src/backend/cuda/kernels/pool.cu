@@ -1,105 +1,161 @@
 /* Pooling. The gradients gather from the windows that cover a pixel, so nothing is written twice. */
-#include "backend/cuda/kernels/quad.cuh"
+#include "backend/cuda/kernels/pass.cuh"
 
 struct Span {
     int begin, end;
 };
 
-/* The inputs, along one axis, that an output reads. */
-DEVICE Span inputs_of(int output, int stride, int pad, int window, int input_size) {
-    int first = output * stride - pad;
-    return {first < 0 ? 0 : first, first + window < input_size ? first + window : input_size};
-}
+/* One direction of a pool. */
+struct Axis {
+    int window, stride, pad, inputs, outputs;
+    bool is_adaptive;
 
-/* The outputs, along one axis, that read an input. */
-DEVICE Span outputs_of(int input, int stride, int pad, int window, int output_size) {
-    int padded = input + pad, end = padded < 0 ? 0 : padded / stride + 1;
-    return {padded < window ? 0 : (padded - window) / stride + 1, end < output_size ? end : output_size};
-}
+    DEVICE Span share(int index, int from, int to) {
+        return {(int)((int64_t)index * to / from), (int)(((int64_t)(index + 1) * to + from - 1) / from)};
+    }
 
-DEVICE int tap_of(const Window &window, const Place &input, const Place &output) {
-    return (input.y + window.pad_top - output.y * window.stride_y) * window.width + input.x +
-           window.pad_left - output.x * window.stride_x;
-}
+    METHOD Span read_by(int output) const {
+        int first = output * stride - pad;
+        return is_adaptive ? share(output, outputs, inputs)
+                           : Span{first < 0 ? 0 : first, first + window < inputs ? first + window : inputs};
+    }
 
-/* The share of each input in an output's average. */
-DEVICE float share_of(const Window &window, const View &input, const Place &output) {
-    Span rows = inputs_of(output.y, window.stride_y, window.pad_top, window.height, input.h);
-    Span columns = inputs_of(output.x, window.stride_x, window.pad_left, window.width, input.w);
-    bool is_empty = rows.end <= rows.begin || columns.end <= columns.begin;
-    return is_empty ? 0.0f : 1.0f / (float)((rows.end - rows.begin) * (columns.end - columns.begin));
-}
+    METHOD Span reading(int input) const {
+        int padded = input + pad, end = padded < 0 ? 0 : padded / stride + 1;
+        return is_adaptive ? share(input, inputs, outputs)
+                           : Span{padded < window ? 0 : (padded - window) / stride + 1,
+                                  end < outputs ? end : outputs};
+    }
+};
 
-template <bool IsMax> KERNEL pool_kernel(const PoolArgs args) {
-    const Window &window = args.window;
-    FOR_EACH_ITEM(index, quad_count(args.result)) {
-        Place output = place_of(args.result, index), input = output;
-        Span rows = inputs_of(output.y, window.stride_y, window.pad_top, window.height, args.x.h);
-        Span columns = inputs_of(output.x, window.stride_x, window.pad_left, window.width, args.x.w);
-        Quad pooled = {}, taps = {};
-        bool is_first = true;
-        for (input.y = rows.begin; input.y < rows.end; input.y++) {
-            for (input.x = columns.begin; input.x < columns.end; input.x++, is_first = false) {
-                Quad quad = load_with_prologue(args.x, input, args.coef, args.relu);
-                UNROLL for (int i = 0; i < QUAD; i++) {
-                    float value = quad.values[i];
-                    if (!IsMax) {
-                        pooled.values[i] += value;
-                    } else if (is_first || value > pooled.values[i] || value != value) {
-                        pooled.values[i] = value;
-                        taps.values[i] = (float)tap_of(window, input, output);
-                    }
+struct Windows {
+    Axis rows, columns;
+    bool counts_padding;
+
+    METHOD Windows(const KernelArgs &args, Role input, Role output) {
+        const Window &window = args.attributes.window;
+        const View &in = args.operands[input], &out = args.operands[output];
+        const bool is_adaptive = window.pooling == POOLING_ADAPTIVE;
+        rows = {window.height, is_adaptive ? 1 : window.stride_y, window.pad_top, in.h, out.h, is_adaptive};
+        columns = {window.width, is_adaptive ? 1 : window.stride_x, window.pad_left, in.w, out.w,
+                   is_adaptive};
+        counts_padding = window.pooling == POOLING_COUNTS_PADDING;
+    }
+
+    METHOD float tap(int input_y, int input_x, int output_y, int output_x) const {
+        return (float)((input_y + rows.pad - output_y * rows.stride) * columns.window + input_x +
+                       columns.pad - output_x * columns.stride);
+    }
+
+    /* The share of each input in an output's average. */
+    METHOD float weight(int output_y, int output_x) const {
+        Span ys = rows.read_by(output_y), xs = columns.read_by(output_x);
+        if (ys.end <= ys.begin || xs.end <= xs.begin)
+            return 0.0f;
+        return 1.0f / (float)(counts_padding ? rows.window * columns.window
+                                             : (ys.end - ys.begin) * (xs.end - xs.begin));
+    }
+};
+
+template <class Form, bool IsMax> struct Pool : Eager<Form> {
+    using Values = typename Form::Values;
+    Prologue<Form> prologue;
+
+    METHOD explicit Pool(const Form &form) : prologue(form) {
+    }
+
+    METHOD Values fetch(const Form &form, const Place &output) const {
+        const Windows windows(form.args, ROLE_X, ROLE_RESULT);
+        const Span ys = windows.rows.read_by(output.y), xs = windows.columns.read_by(output.x);
+        Values pooled = {}, taps = {};
+        for (int y = ys.begin; y < ys.end; y++) {
+            for (int x = xs.begin; x < xs.end; x++) {
+                const uint32_t pixel = pixel_at(form.args.operands[ROLE_X], output.image, y, x);
+                const Values v = prologue(form, output.image, form.load(ROLE_X, pixel));
+                const bool is_first = y == ys.begin && x == xs.begin;
+                const float tap = windows.tap(y, x, output.y, output.x);
+                EACH(i, Form::WIDTH) {
+                    bool wins = is_first || v[i] > pooled[i] || v[i] != v[i];
+                    taps[i] = wins ? tap : taps[i];
+                    pooled[i] = !IsMax ? pooled[i] + v[i] : wins ? v[i] : pooled[i];
                 }
             }
         }
-        if (!IsMax) {
-            float share = share_of(window, args.x, output);
-            UNROLL for (int i = 0; i < QUAD; i++) pooled.values[i] *= share;
-        }
-        store_quad(args.result, output, pooled);
-        if (IsMax && args.argmax.data)
-            store_typed<DTYPE_U8>(args.argmax, output, taps);
+        if (IsMax && form.has(ROLE_ARGMAX))
+            form.store_bytes(ROLE_ARGMAX, output.pixel, taps);
+        const float weight = IsMax ? 1.0f : windows.weight(output.y, output.x);
+        EACH(i, Form::WIDTH) pooled[i] *= weight;
+        return pooled;
     }
-}
+};
 
-template <bool IsMax> KERNEL pool_grad_kernel(const PoolArgs args) {
-    const Window &window = args.window;
-    FOR_EACH_ITEM(index, quad_count(args.result)) {
-        Place input = place_of(args.result, index), output = input;
-        Span rows = outputs_of(input.y, window.stride_y, window.pad_top, window.height, args.x.h);
-        Span columns = outputs_of(input.x, window.stride_x, window.pad_left, window.width, args.x.w);
-        Quad total = {};
-        for (output.y = rows.begin; output.y < rows.end; output.y++) {
-            for (output.x = columns.begin; output.x < columns.end; output.x++) {
-                Quad gradient = load_quad(args.x, output);
-                if (IsMax) {
-                    Quad taps = load_typed<DTYPE_U8>(args.argmax, output);
-                    float tap = (float)tap_of(window, input, output);
-                    UNROLL for (int i = 0; i < QUAD; i++) {
-                        total.values[i] += taps.values[i] == tap ? gradient.values[i] : 0.0f;
-                    }
+template <class Form, bool IsMax> struct PoolGrad : Eager<Form> {
+    using Values = typename Form::Values;
+
+    METHOD explicit PoolGrad(const Form &) {
+    }
+
+    METHOD Values fetch(const Form &form, const Place &input) const {
+        const Windows windows(form.args, ROLE_RESULT, ROLE_X);
+        const Span ys = windows.rows.reading(input.y), xs = windows.columns.reading(input.x);
+        Values total = {};
+        for (int y = ys.begin; y < ys.end; y++) {
+            for (int x = xs.begin; x < xs.end; x++) {
+                const uint32_t pixel = pixel_at(form.args.operands[ROLE_X], input.image, y, x);
+                const Values gradient = form.load(ROLE_X, pixel);
+                if constexpr (IsMax) {
+                    const Values taps = form.load_bytes(ROLE_INDICES, pixel);
+                    const float tap = windows.tap(input.y, input.x, y, x);
+                    EACH(i, Form::WIDTH) total[i] += taps[i] == tap ? gradient[i] : 0.0f;
                 } else {
-                    float share = share_of(window, args.result, output);
-                    UNROLL for (int i = 0; i < QUAD; i++) total.values[i] += gradient.values[i] * share;
+                    const float weight = windows.weight(y, x);
+                    EACH(i, Form::WIDTH) total[i] += gradient[i] * weight;
                 }
             }
         }
-        store_quad(args.result, input, total);
+        return total;
     }
+};
+
+template <class Form> using MaxPool = Pool<Form, true>;
+template <class Form> using AveragePool = Pool<Form, false>;
+template <class Form> using MaxPoolGrad = PoolGrad<Form, true>;
+template <class Form> using AveragePoolGrad = PoolGrad<Form, false>;
+
+/* RESULT = the mean of X over each image, or the sum of X * DY. A block takes some channels of one image,
+ * since a thread for each result would leave most of the GPU idle. */
+KERNEL image_sums_kernel(const KernelArgs args) {
+    const Tiling &tiling = args.tiling;
+    const uint32_t image = blockIdx.x / tiling.channel_blocks, block = blockIdx.x % tiling.channel_blocks;
+    const int lanes = tiling.lanes, row = threadIdx.x / lanes, rows = BLOCK_THREADS / lanes;
+    const Plain form = {args, ((int64_t)block * lanes + threadIdx.x % lanes) * QUAD};
+    const Prologue<Plain> prologue(form);
+    const float share = 1.0f / (float)tiling.image_pixels;
+    Quad sums = {};
+    for (int within = row; form.channel < tiling.channels && within < tiling.image_pixels; within += rows) {
+        const uint32_t pixel = image * tiling.image_pixels + within;
+        const Quad x = prologue(form, image, form.load(ROLE_X, pixel));
+        const Quad weights =
+            form.has(ROLE_DY) ? form.load(ROLE_DY, pixel) : Quad{{share, share, share, share}};
+        EACH(i, QUAD) sums[i] = fmaf(x[i], weights[i], sums[i]);
+    }
+    Quad *all = (Quad *)shared_floats<BLOCK_THREADS * QUAD>();
+    all[threadIdx.x] = sums;
+    __syncthreads();
+    if (row != 0 || form.channel >= tiling.channels)
+        return;
+    for (int other = 1; other < rows; other++)
+        EACH(i, QUAD) sums[i] += all[other * lanes + threadIdx.x][i];
+    form.store(ROLE_RESULT, image, sums);
 }
 
-cudaError_t cvy_launch_pool(const PoolArgs *args, cudaStream_t stream) {
-    void (*kernel)(PoolArgs) = pool_grad_kernel<false>;
-    if (args->op == OP_MAX_POOL)
-        kernel = pool_kernel<true>;
-    else if (args->op == OP_AVG_POOL)
-        kernel = pool_kernel<false>;
-    else if (args->op == OP_MAX_POOL_GRAD)
-        kernel = pool_grad_kernel<true>;
-    return launch(kernel, blocks_for(quad_count(args->result)), *args, stream);
-}
-
-cudaError_t cvy_load_pool_kernels(void) {
-    return load_kernels(pool_kernel<true>, pool_kernel<false>, pool_grad_kernel<true>,
-                        pool_grad_kernel<false>);
-}
+/* clang-format off */
+const KernelEntry cvy_pool_kernels[] = {
+    PLAIN_PASS("max_pool", MaxPool)
+    PLAIN_PASS("max_pool_grad", MaxPoolGrad)
+    PLAIN_PASS("avg_pool", AveragePool)
+    PLAIN_PASS("avg_pool_grad", AveragePoolGrad)
+    TUNED_POOLS(TUNED_PASS)
+    {"image_sums", (const void *)image_sums_kernel},
+    {}};
+/* clang-format on */

@@ -3,12 +3,20 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "base/clock.h"
 
-enum { POLL_NS = 20000, WATCH_NS = 20000000 };
+enum { POLL_NS = 20000, WATCH_NS = 20000000, ABORT_SECONDS = 10 };
 
 static void sleep_ns(long duration_ns) {
     nanosleep(&(struct timespec){0, duration_ns}, NULL);
+}
+
+static struct timespec deadline_in(int seconds) {
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += seconds;
+    return deadline;
 }
 
 int cvy_nccl_slot(const FabricConfig *config, int group) {
@@ -85,7 +93,7 @@ static convoy_status check_health(Communicators *all, int worker, ncclResult_t s
         return CONVOY_OK;
     cvy_error_set(&reason, CONVOY_ERROR_PEER,
                   "GPU %d of rank %d waited %g s for its NCCL peers; check the other ranks and the network "
-                  "(NCCL_DEBUG=WARN), or raise --timeout",
+                  "(NCCL_DEBUG=WARN), or raise `timeout`",
                   all->members[worker].gpu->index, all->config.rank_of_worker[worker], timeout);
     return cvy_nccl_fail(all, &reason, err);
 }
@@ -123,9 +131,7 @@ static void watch_worker(Communicators *all, int worker) {
 /* A worker that keeps its lock for a second after a failure is stuck in NCCL, and only the abort can free it.
  */
 static ncclComm_t take(Member *member, int slot) {
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec++;
+    struct timespec deadline = deadline_in(1);
     bool is_locked = pthread_mutex_timedlock(&member->lock, &deadline) == 0;
     ncclComm_t comm = member->comms[slot];
     member->comms[slot] = NULL;
@@ -134,23 +140,43 @@ static ncclComm_t take(Member *member, int slot) {
     return comm;
 }
 
-/* Takes every communicator from its worker and hands it to `end`. */
-static void end_each(Communicators *all, ncclResult_t (*end)(ncclComm_t)) {
-    for (int worker = 0; worker < all->config.worker_count; worker++) {
-        Member *member = &all->members[worker];
-        for (int slot = 0; member->comms && slot <= all->config.group_count; slot++) {
-            ncclComm_t comm = member->comms[slot] ? take(member, slot) : NULL;
-            if (comm && cvy_gpu_select(member->gpu, NULL) == CONVOY_OK)
-                (void)end(comm);
-        }
-    }
+typedef struct {
+    ncclComm_t comm;
+    int gpu;
+} Abortion;
+
+static void *abort_one(void *argument) {
+    Abortion *abortion = argument;
+    if (cudaSetDevice(abortion->gpu) == cudaSuccess)
+        (void)ncclCommAbort(abortion->comm);
+    free(abortion);
+    return NULL;
 }
 
-/* As a group, because aborting one may wait for the GPU, and so for the kernels of another. */
+/* Side by side, because aborting one may wait for the GPU, and so for the kernels of another. One that has
+ * not ended by the deadline is left to its thread. */
 static void abort_all(Communicators *all) {
-    (void)ncclGroupStart();
-    end_each(all, ncclCommAbort);
-    (void)ncclGroupEnd();
+    CVY_ARRAY(pthread_t) threads = {0};
+    for (Member *member = all->members; member < all->members + all->config.worker_count; member++) {
+        for (int slot = 0; member->comms && slot <= all->config.group_count; slot++) {
+            Abortion *abortion = member->comms[slot] ? malloc(sizeof *abortion) : NULL;
+            if (!abortion)
+                continue;
+            *abortion = (Abortion){take(member, slot), member->gpu->index};
+            if (CVY_RESERVE(threads, threads.count + 1) &&
+                pthread_create(&threads.items[threads.count], NULL, abort_one, abortion) == 0)
+                threads.count++;
+            else
+                abort_one(abortion);
+        }
+    }
+    double timeout = all->config.timeout_seconds;
+    struct timespec deadline =
+        deadline_in(timeout > 0 && timeout < ABORT_SECONDS ? (int)timeout + 1 : ABORT_SECONDS);
+    for (int64_t i = 0; i < threads.count; i++)
+        if (pthread_timedjoin_np(threads.items[i], NULL, &deadline) != 0)
+            pthread_detach(threads.items[i]);
+    free(threads.items);
 }
 
 /* A worker can be blocked inside CUDA, on a full launch queue for one, where it cannot watch the clock. */
@@ -262,14 +288,16 @@ convoy_status cvy_nccl_open(Communicators *all, convoy_error *err) {
                              : CVY_FAIL(err, CONVOY_ERROR_MEMORY, "cannot start a thread; raise ulimit -u");
 }
 
-static convoy_status finalize_all(Communicators *all) {
-    (void)ncclGroupStart();
-    for (int worker = 0; worker < all->config.worker_count; worker++) {
-        Member *member = &all->members[worker];
+static void for_each_communicator(Communicators *all, ncclResult_t (*call)(ncclComm_t)) {
+    for (Member *member = all->members; member < all->members + all->config.worker_count; member++)
         for (int slot = 0; member->comms && slot <= all->config.group_count; slot++)
             if (member->comms[slot] && cvy_gpu_select(member->gpu, NULL) == CONVOY_OK)
-                (void)ncclCommFinalize(member->comms[slot]);
-    }
+                (void)call(member->comms[slot]);
+}
+
+static convoy_status finalize_all(Communicators *all) {
+    (void)ncclGroupStart();
+    for_each_communicator(all, ncclCommFinalize);
     CVY_TRY(cvy_nccl_check(all, ncclGroupEnd(), NULL));
     return settle_all(all, NULL);
 }
@@ -283,7 +311,7 @@ void cvy_nccl_close(Communicators *all) {
         if (all->has_watchdog)
             pthread_join(all->watchdog, NULL);
         if (all->has_watchdog && !all->has_failed && finalize_all(all) == CONVOY_OK)
-            end_each(all, ncclCommDestroy);
+            for_each_communicator(all, ncclCommDestroy);
         else
             abort_all(all);
     }

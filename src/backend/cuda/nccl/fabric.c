@@ -61,7 +61,8 @@ static convoy_status start(Fabric *fabric, int worker, const CommOp *op, convoy_
     Communicators *all = &((NcclFabric *)fabric)->all;
     Member *member = &all->members[worker];
     Gpu *gpu = member->gpu;
-    if (!cvy_comm_is_transfer(op) && (all->config.groups[op->group].size == 1 || op->count == 0))
+    if (!cvy_comm_is_transfer(op) &&
+        (op->count == 0 || (all->config.groups[op->group].size == 1 && gpu->nccl != USE_NCCL_EVEN_ALONE)))
         return CONVOY_OK;
     CVY_TRY(gpu->device.order(&gpu->device, LANE_COMPUTE, LANE_COMM, err));
     CVY_TRY(cvy_nccl_check(all, queue(all, worker, op), err));
@@ -103,14 +104,29 @@ static void destroy(Fabric *fabric) {
     free(fabric);
 }
 
+/* Earlier ones break on non-blocking communicators that are captured in graphs, two at a time. */
+static convoy_status check_version(convoy_error *err) {
+    int version = 0;
+    if (ncclGetVersion(&version) == ncclSuccess && version >= NCCL_VERSION(2, 27, 0))
+        return CONVOY_OK;
+    return CVY_FAIL(err, CONVOY_ERROR_DEVICE,
+                    "NCCL %d.%d was loaded, but convoy needs 2.27 or later; install one, or use `no-nccl`",
+                    version / 10000, version % 10000 / 100);
+}
+
 convoy_status cvy_nccl_fabric_create(const FabricConfig *config, const WorldCalls *world, Fabric **out,
                                      convoy_error *err) {
     *out = NULL;
-    bool distinct = false;
-    if (config->worker_count > 1)
+    int first = 0;
+    while (!config->devices[first])
+        first++;
+    NcclUse use = ((const Gpu *)config->devices[first])->nccl;
+    bool distinct = use == USE_NCCL_EVEN_ALONE;
+    if (config->worker_count > 1 && use != USE_NCCL_NEVER)
         CVY_TRY(cvy_nccl_gpus_are_distinct(config, world, &distinct, err));
     if (!distinct)
         return CONVOY_OK;
+    CVY_TRY(check_version(err));
     NcclFabric *fabric = calloc(1, sizeof *fabric);
     if (!fabric)
         return CVY_OUT_OF_MEMORY(err);

@@ -1,0 +1,87 @@
+/* One pass over a feature map: an anchor makes each pixel's values, and the epilogue takes them from there.
+ *
+ * An anchor is a template over the form. `fetch` only loads, and `finish` makes values of what it gave. */
+#pragma once
+
+#include "backend/cuda/kernels/stages.cuh"
+#include "backend/cuda/kernels/tally.cuh"
+
+/* A pixel of the result. What an anchor does not use of it is not computed. */
+struct Place {
+    uint32_t pixel, image;
+    int32_t y, x;
+};
+
+DEVICE Place place_of(const Tiling &tiling, uint32_t pixel) {
+    uint32_t image = pixel / (uint32_t)tiling.image_pixels, within = pixel - image * tiling.image_pixels;
+    uint32_t y = within / (uint32_t)tiling.row_pixels;
+    return {pixel, image, (int32_t)y, (int32_t)(within - y * tiling.row_pixels)};
+}
+
+DEVICE uint32_t pixel_at(const View &view, uint32_t image, int y, int x) {
+    return (image * view.h + y) * view.w + x;
+}
+
+/* The base of anchors that do all their work in `fetch`, one pixel at a time. */
+template <class Form> struct Eager {
+    static constexpr int DEPTH = 1;
+    using Fetched = typename Form::Values;
+
+    METHOD Fetched finish(const Form &, const Place &, const Fetched &values, Fetched &) const {
+        return values;
+    }
+};
+
+/* `partner` starts as BN_INPUT, and is what the second sum multiplies by. */
+template <class Form, class Anchor>
+DEVICE void pass_pixels(const Form &form, uint32_t row, uint32_t rows, RunningSums<Form::WIDTH> &sums) {
+    constexpr int DEPTH = Anchor::DEPTH;
+    const Tiling &tiling = form.args.tiling;
+    const Anchor anchor(form);
+    const Epilogue<Form> epilogue(form);
+    sums.origin = form.row(ROLE_BN_MOMENTS, 0);
+    /* There are fewer than 2^31 pixels, so these do not wrap. */
+    const uint32_t pixels = (uint32_t)tiling.pixels, span = rows * DEPTH;
+    for (uint32_t first = blockIdx.y * span + row; first < pixels; first += gridDim.y * span) {
+        typename Anchor::Fetched anchored[DEPTH] = {};
+        typename Epilogue<Form>::Fetched others[DEPTH] = {};
+        typename Form::Fetched bn_input[DEPTH] = {};
+        EACH(d, DEPTH) {
+            const Place place = place_of(tiling, first + d * rows);
+            if (d > 0 && place.pixel >= pixels)
+                continue;
+            anchored[d] = anchor.fetch(form, place);
+            others[d] = epilogue.fetch(form, place.pixel);
+            if (form.has(ROLE_BN_INPUT))
+                bn_input[d] = form.load(ROLE_BN_INPUT, place.pixel);
+        }
+        EACH(d, DEPTH) {
+            const Place place = place_of(tiling, first + d * rows);
+            if (d > 0 && place.pixel >= pixels)
+                continue;
+            typename Form::Values partner = bn_input[d], v = anchor.finish(form, place, anchored[d], partner);
+            epilogue.apply(form, place.image, others[d], v);
+            if (form.sums() != SUMS_NONE)
+                sums.add(form.sums(), v, partner);
+            if (form.has(ROLE_RESULT))
+                form.store(ROLE_RESULT, place.pixel, v);
+        }
+    }
+}
+
+template <template <class> class Anchor, class Form> KERNEL pass_kernel(const KernelArgs args) {
+    const uint32_t lanes = args.tiling.lanes, row = threadIdx.x / lanes;
+    const Form form = {args, ((int64_t)blockIdx.x * lanes + threadIdx.x - row * lanes) * Form::WIDTH};
+    RunningSums<Form::WIDTH> sums = {};
+    if (form.channel < args.tiling.channels)
+        pass_pixels<Form, Anchor<Form>>(form, row, BLOCK_THREADS / lanes, sums);
+    if (form.sums() != SUMS_NONE)
+        sums.publish(args, form.sums());
+}
+
+#define PLAIN_PASS(name, Anchor) {name, (const void *)pass_kernel<Anchor, Plain>},
+#define TUNED_PASS_IN(type, name, Anchor, pattern)                                                           \
+    {name "-tuned", (const void *)pass_kernel<Anchor, Tuned<type, pattern>>, type, pattern},
+#define TUNED_PASS(...)                                                                                      \
+    TUNED_PASS_IN(DTYPE_F32, __VA_ARGS__)                                                                    \
+    TUNED_PASS_IN(DTYPE_BF16, __VA_ARGS__) TUNED_PASS_IN(DTYPE_F16, __VA_ARGS__)

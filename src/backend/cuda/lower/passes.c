@@ -1,0 +1,99 @@
+/* Passes over feature maps: the choice between a tuned kernel and the plain one, and the tiling. */
+#include <string.h>
+
+#include "backend/cuda/kernels/tuned.h"
+#include "backend/cuda/lower/lowering.h"
+#include "base/sizes.h"
+
+#define MAP_ROW(name, anchor, pattern) {name, name "-tuned", pattern, PLAIN_MAPS},
+#define POOL_ROW(name, anchor, pattern) {name, name "-tuned", pattern, PLAIN_POOLS},
+
+static const struct {
+    const char *plain, *name;
+    Features pattern;
+    unsigned family;
+} tuned[] = {TUNED_MAPS(MAP_ROW) TUNED_POOLS(POOL_ROW)};
+
+static int tuned_width(const Launch *launch) {
+    return (int)(TUNED_BYTES / cvy_dtype_bytes(launch->spec.operands[ROLE_X].dtype));
+}
+
+static bool suits_tuned_kernels(const Launch *launch, int64_t channels) {
+    static const Role maps[] = {ROLE_X,      ROLE_ADDEND, ROLE_GATE,   ROLE_BN_INPUT,
+                                ROLE_RESULT, ROLE_ARGMAX, ROLE_INDICES};
+    int32_t dtype = launch->spec.operands[ROLE_X].dtype, width = tuned_width(launch);
+    bool suits = channels % width == 0 && dtype <= DTYPE_F16;
+    for (int i = 0; i < CVY_COUNT_OF(maps); i++) {
+        const TensorSpec *map = &launch->spec.operands[maps[i]];
+        bool holds_taps = maps[i] == ROLE_ARGMAX || maps[i] == ROLE_INDICES;
+        suits &= map->dtype == DTYPE_NONE ||
+                 (map->dtype == (holds_taps ? DTYPE_U8 : dtype) && map->alignment_bytes >= TUNED_BYTES &&
+                  map->pixel_stride % width == 0);
+    }
+    return suits;
+}
+
+static void tune(const Lowering *lowering, Launch *launch, int64_t channels) {
+    Features features = cvy_spec_features(&launch->spec) & ~FEATURE_TWO_STRIDES;
+    for (int i = 0; i < CVY_COUNT_OF(tuned) && !launch->pattern; i++) {
+        if (features == (tuned[i].pattern & (features | ~CUDA_ACTIVATIONS)) &&
+            !(lowering->settings->plain_kernels & tuned[i].family) &&
+            strcmp(launch->name, tuned[i].plain) == 0 && suits_tuned_kernels(launch, channels)) {
+            launch->name = tuned[i].name;
+            launch->pattern = tuned[i].pattern;
+        }
+    }
+}
+
+/* `stacked` is how many pixels the rows of one block can share. */
+static Tiling tiling_of(const TensorSpec *map, int width, int64_t stacked) {
+    Tiling tiling = {cvy_spec_pixels(map), map->c, (int32_t)(map->h * map->w),
+                     (int32_t)map->w,      width,  .lanes = 1};
+    int64_t columns = cvy_ceil_div(map->c, width);
+    /* A warp's width, unless there are too few pixels to fill the block. */
+    while (tiling.lanes < cvy_min(columns, BLOCK_THREADS) &&
+           (tiling.lanes < 32 || BLOCK_THREADS / tiling.lanes > stacked))
+        tiling.lanes *= 2;
+    tiling.channel_blocks = tiling.pixels ? (int32_t)cvy_ceil_div(columns, tiling.lanes) : 0;
+    int64_t wanted = cvy_ceil_div(tiling.pixels, 8 * (BLOCK_THREADS / tiling.lanes));
+    tiling.pixel_blocks =
+        (int32_t)cvy_max(1, cvy_min(wanted, MAX_BLOCKS / cvy_max(tiling.channel_blocks, 1)));
+    return tiling;
+}
+
+bool cvy_lower_pass(Lowering *lowering, Launch *launch) {
+    const NodeSpec *spec = &launch->spec;
+    const TensorSpec *map = &spec->operands[cvy_spec_has(spec, ROLE_RESULT) ? ROLE_RESULT : ROLE_X];
+    Launch totals = {LAUNCH_KERNEL, "totals"};
+    cvy_launch_bind(&totals, ROLE_RESULT, launch,
+                    cvy_spec_has(spec, ROLE_MOMENTS) ? ROLE_MOMENTS : ROLE_GRAD_SUMS);
+    cvy_launch_bind(&totals, ROLE_TARGET, launch, ROLE_TARGET);
+    cvy_launch_bind(&totals, ROLE_TARGET2, launch, ROLE_TARGET2);
+    totals.sums = cvy_spec_has(spec, ROLE_MOMENTS)  ? SUMS_MOMENTS
+                  : cvy_spec_features(&totals.spec) ? SUMS_PRODUCTS
+                                                    : SUMS_NONE;
+
+    tune(lowering, launch, map->c);
+    totals.tiling = tiling_of(map, launch->pattern ? tuned_width(launch) : QUAD, cvy_spec_pixels(map));
+    if (totals.sums != SUMS_NONE)
+        totals.partials_bytes = totals.tiling.pixel_blocks * map->c * TALLY_FLOATS * (int64_t)sizeof(float);
+    totals.blocks[0] = cvy_ceil_div(map->c, TOTAL_LANES);
+    launch->sums = totals.sums;
+    launch->tiling = totals.tiling;
+    launch->partials_bytes = totals.partials_bytes;
+    launch->blocks[0] = totals.tiling.channel_blocks;
+    launch->blocks[1] = totals.tiling.pixel_blocks;
+    cvy_lowering_emit(lowering, launch);
+    if (totals.sums != SUMS_NONE)
+        cvy_lowering_emit(lowering, &totals);
+    return true;
+}
+
+bool cvy_lower_image_sums(Lowering *lowering, Launch *launch) {
+    const TensorSpec *x = &launch->spec.operands[ROLE_X];
+    launch->name = "image_sums";
+    launch->tiling = tiling_of(x, QUAD, x->h * x->w);
+    launch->blocks[0] = x->n * launch->tiling.channel_blocks;
+    cvy_lowering_emit(lowering, launch);
+    return true;
+}
