@@ -20,16 +20,21 @@ def noise(name: str, shape: Sequence[int]) -> Any:
 
 
 def initial_tensor(name: str, shape: Sequence[int]) -> Any:
-    """Residual branches start weak, as trained ones are; at full strength rounding errors explode."""
+    """Batch norms shift their channels 3.5 deviations above and below zero in turn, so that rounding hardly
+    ever decides a ReLU. Residual branches start weak, as trained ones are."""
     if name.endswith("num_batches_tracked"):
         return np.zeros((), np.int64)
     values = noise(name, shape)
     if len(shape) > 1:
         values /= np.sqrt(np.prod(shape[1:]))
-    elif name.endswith(("weight", "running_var")):
-        values = (1 + 0.1 * values) * (0.2 if name.endswith("bn3.weight") else 1)
-    else:
+    elif name == "fc.bias" or name.endswith("running_mean"):
         values *= 0.1
+    elif name.endswith("running_var"):
+        values = 1 + 0.1 * values
+    else:
+        values = (1 + 0.05 * values) * (0.02 if ".bn3." in name else 0.1)
+        if name.endswith("bias"):
+            values *= np.resize([3.5, -3.5], shape)
     return values.astype(np.float32)
 
 

@@ -1,8 +1,6 @@
 /* Whole training steps, with graphs, replicas and stages, give the reference's weights. */
 #include "cuda/training.h"
 
-enum { TRIES = 3 };
-
 static const int one_gpu[] = {0, 0, 0, 0}, own_gpus[] = {0, 1, 2, 3};
 
 /* Of the weights' change, which is itself about a thousandth of the weights. */
@@ -13,12 +11,7 @@ static void assert_trains(PlanRequest request, const int *gpus, double bound) {
     bool uses_nccl = gpus == own_gpus && workers > 1;
     if (uses_nccl && count_gpus_or_skip() < workers)
         skip();
-    /* Now and then a value lies so near zero that rounding decides its ReLU, which in a batch this small
-     * moves all earlier gradients by percents. A fault would show on other batches too, so there are several
-     * tries. */
-    double distance = INFINITY;
-    for (uint64_t seed = 1; seed <= TRIES && !(distance < bound); seed++)
-        distance = distance_from_reference(request, gpus, uses_nccl ? "nccl" : "threads", seed);
+    double distance = distance_from_reference(request, gpus, uses_nccl ? "nccl" : "threads", 1);
     print_message("%s, %s, %d replicas of %d stages, strategy %d: %.1e\n", convoy_model_name(request.model),
                   cvy_dtype_name(request.dtype ? request.dtype : DTYPE_F32), request.replicas, request.stages,
                   request.strategy, distance);
@@ -41,7 +34,7 @@ static void a_resnet_trains_on_two_replicas(void **state) {
 }
 
 static void an_amoebanet_trains_in_two_stages(void **state) {
-    convoy_model *model = rig_model("amoebanetd-3x16", 64, 10);
+    convoy_model *model = rig_model("amoebanetd-3x32", 64, 10);
     PlanRequest request = rig_request(model, 4);
     request.stages = request.chunks = 2;
     request.recompute = RECOMPUTE_ALWAYS;
@@ -83,17 +76,12 @@ static void sixteen_bit_training_is_as_close_as_the_reference(void **state) {
     convoy_error err;
     convoy_model *model = small_model();
     PlanRequest exact = rig_request(model, 16), rounded = exact;
+    exact.evaluates = rounded.evaluates = true;
     for (rounded.dtype = DTYPE_F16; rounded.dtype >= DTYPE_BF16; rounded.dtype--) {
         BackendProbe probe;
         if (cuda_ops()->probe(&(BackendConfig){.dtype = rounded.dtype}, &probe, &err) != CONVOY_OK)
             skip();
-        double noise = 0;
-        for (uint64_t seed = 1; seed <= TRIES; seed++) {
-            Rig rigs[] = {rig_create("reference", rounded), rig_create("reference", exact)};
-            noise += rig_distance(trained_change(&rigs[0], seed), trained_change(&rigs[1], seed)) / TRIES;
-            rig_destroy(&rigs[0]);
-            rig_destroy(&rigs[1]);
-        }
+        double noise = distance_after_training(rig_create("reference", rounded), rig_create("reference", exact), 1);
         assert_true(noise < 0.1);
         assert_trains(rounded, one_gpu, 2 * noise);
     }

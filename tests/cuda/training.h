@@ -26,6 +26,7 @@ static inline Values scores_of(Rig *rig) {
 
 /* The weights as a change from their start, which is far smaller than they are. */
 static inline Values trained_change(Rig *rig, uint64_t seed) {
+    rig_avoid_kinks(rig);
     Values before = rig_parameters(rig, SLOT_VALUE);
     train_three_steps(rig, seed);
     Values change = rig_parameters(rig, SLOT_VALUE);
@@ -35,21 +36,25 @@ static inline Values trained_change(Rig *rig, uint64_t seed) {
     return change;
 }
 
-/* The largest relative distance: of the weights' change, the running statistics, and an evaluation's scores.
- */
-static inline double distance_from_reference(PlanRequest request, const int *gpus, const char *fabric,
-                                             uint64_t seed) {
-    request.evaluates = true;
-    Rig rig = rig_create_on_gpus(gpus, request);
-    request.host_parameters = false;
-    Rig plain = rig_create("reference", request);
-    assert_string_equal(cvy_engine_fabric_name(rig.engine), fabric);
+/* Trains and destroys both. The largest relative distance: of the weights' change, each tensor's momentum, the
+ * running statistics, and an evaluation's scores. */
+static inline double distance_after_training(Rig rig, Rig plain, uint64_t seed) {
     double distance = rig_distance(trained_change(&rig, seed), trained_change(&plain, seed));
+    distance = fmax(distance, rig_worst_distance(rig.request.model, rig_parameters(&rig, SLOT_OPTIMIZER0), rig_parameters(&plain, SLOT_OPTIMIZER0)));
     distance = fmax(distance, rig_distance(rig_statistics(&rig), rig_statistics(&plain)));
     distance = fmax(distance, rig_distance(scores_of(&rig), scores_of(&plain)));
     rig_destroy(&rig);
     rig_destroy(&plain);
     return distance;
+}
+
+static inline double distance_from_reference(PlanRequest request, const int *gpus, const char *fabric,
+                                             uint64_t seed) {
+    request.evaluates = true;
+    Rig rig = rig_create_on_gpus(gpus, request);
+    request.host_parameters = false;
+    assert_string_equal(cvy_engine_fabric_name(rig.engine), fabric);
+    return distance_after_training(rig, rig_create("reference", request), seed);
 }
 
 /* Three layers, with a residual, a concatenation, both pools and a window that skips a row. */

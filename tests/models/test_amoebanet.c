@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "io/safetensors.h"
 #include "support/check.h"
@@ -44,15 +45,17 @@ static void load_step(Rig *rig, const TensorFile *file) {
     free(labels.values);
 }
 
-/* The largest error of any tensor, relative to its gradient or, where that all but vanishes, to the mean one.
- */
-static double worst_gradient_error(Rig *rig, const TensorFile *file, double gradient_norm) {
+/* The largest error of any tensor from layer `first` on, relative to its gradient or, where that all but
+ * vanishes, to the mean one. */
+static double worst_gradient_error(Rig *rig, const TensorFile *file, double gradient_norm, const char *first) {
+    bool has_begun = false;
     convoy_error err;
     double worst = 0,
            mean_square = gradient_norm * gradient_norm / (double)convoy_model_parameters(rig->request.model);
     for (int i = 0; i < cvy_model_variable_count(rig->request.model); i++) {
         const Variable *variable = cvy_model_variable(rig->request.model, i);
-        if (!cvy_variable_is_parameter(variable))
+        has_begun |= strncmp(variable->name, first, strlen(first)) == 0;
+        if (!has_begun || !cvy_variable_is_parameter(variable))
             continue;
         Values expected = read_tensor(file, "grad/", variable->name);
         float *actual = malloc((size_t)expected.count * sizeof *actual);
@@ -67,11 +70,11 @@ static double worst_gradient_error(Rig *rig, const TensorFile *file, double grad
         free(actual);
         free(expected.values);
     }
+    assert_true(has_begun);
     return worst;
 }
 
-/* Checks the loss, and returns the worst gradient error. */
-static double take_fixture_step(const char *backend, int stages, RecomputeMode recompute) {
+static void check_fixture_step(const char *backend, int stages, RecomputeMode recompute, const char *first) {
     convoy_error err;
     TensorFile *file;
     ASSERT_OK(cvy_safetensors_open(CVY_TEST_DATA "/amoebanet-3x16.safetensors", &file, &err));
@@ -85,44 +88,44 @@ static double take_fixture_step(const char *backend, int stages, RecomputeMode r
     load_step(&rig, file);
     StepOutcome outcome = rig_step(&rig, 0);
     Values loss = read_tensor(file, "", "loss");
-    double error = worst_gradient_error(&rig, file, outcome.gradient_norm);
+    double error = worst_gradient_error(&rig, file, outcome.gradient_norm, first);
+    print_message("%s, from %s on: %.1e\n", backend, first, error);
+    assert_true(error < 1e-4);
     assert_float_equal(outcome.loss, loss.values[0], 1e-5);
     free(loss.values);
     rig_destroy(&rig);
     convoy_model_destroy(model);
     cvy_safetensors_close(file);
-    return error;
 }
 
 static void gradients_are_torchgpipes(void **state) {
     (void)state;
-    assert_true(take_fixture_step("reference", 1, RECOMPUTE_NEVER) < 1e-4);
-    assert_true(take_fixture_step("reference", 9, RECOMPUTE_ALWAYS) < 1e-4);
+    check_fixture_step("reference", 1, RECOMPUTE_NEVER, "stem1");
+    check_fixture_step("reference", 9, RECOMPUTE_ALWAYS, "stem1");
+    /* One of the fixture's ReLU inputs, in cell3_normal1, lies within fp32 rounding of zero. The layers up to
+     * there are left to the next test. */
+    check_fixture_step("cpu", 1, RECOMPUTE_NEVER, "cell4_reduction");
 }
 
-/* One of the fixture's ReLU inputs (in cell3_normal1) lies within fp32 rounding of zero, and its side moves
- * all earlier gradients by up to 6%. Such a kink spoils a batch by chance, whereas a defect spoils every one,
- * so the cpu's gradients are held to the reference's on the best of a few batches. */
-static void the_cpu_follows(void **state) {
+static void the_cpu_gives_the_references_gradients_on_every_batch(void **state) {
     (void)state;
-    take_fixture_step("cpu", 1, RECOMPUTE_NEVER);
-    convoy_model *model = rig_model("amoebanetd-3x24", 96, 10);
+    convoy_model *model = rig_model("amoebanetd-3x32", 64, 10);
     PlanRequest request = rig_request(model, 4);
     request.chunks = 1;
     Rig reference = rig_create("reference", request);
     request.stages = 3;
     request.recompute = RECOMPUTE_ALWAYS;
     Rig cpu = rig_create("cpu", request);
-    double best = INFINITY;
-    for (uint64_t batch = 0; batch < 6 && !(best < 2e-4); batch++) {
+    rig_avoid_kinks(&reference);
+    rig_avoid_kinks(&cpu);
+    for (uint64_t batch = 0; batch < 3; batch++) {
         rig_feed(&reference, batch);
         rig_feed(&cpu, batch);
         assert_float_equal(rig_step(&cpu, 0).loss, rig_step(&reference, 0).loss, 1e-4);
-        best = fmin(best, rig_distance(rig_parameters(&cpu, SLOT_GRADIENT),
-                                       rig_parameters(&reference, SLOT_GRADIENT)));
-        print_message("best distance after batch %d: %.1e\n", (int)batch, best);
+        double distance = rig_worst_distance(model, rig_parameters(&cpu, SLOT_GRADIENT), rig_parameters(&reference, SLOT_GRADIENT));
+        print_message("batch %d: %.1e\n", (int)batch, distance);
+        assert_true(distance < 2e-4);
     }
-    assert_true(best < 2e-4);
     rig_destroy(&reference);
     rig_destroy(&cpu);
     convoy_model_destroy(model);
@@ -130,6 +133,6 @@ static void the_cpu_follows(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(gradients_are_torchgpipes),
-                                       cmocka_unit_test(the_cpu_follows)};
+                                       cmocka_unit_test(the_cpu_gives_the_references_gradients_on_every_batch)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -74,6 +74,21 @@ Rig rig_create_on_gpus(const int *gpus, PlanRequest request) {
     return create("cuda", gpus, request);
 }
 
+void rig_avoid_kinks(Rig *rig) {
+    convoy_error err;
+    for (int i = 0; i < cvy_model_variable_count(rig->request.model); i++) {
+        const Variable *variable = cvy_model_variable(rig->request.model, i);
+        if (variable->kind != VARIABLE_BN_SCALE)
+            continue;
+        float *values = malloc((size_t)variable->count * sizeof *values);
+        ASSERT_OK(cvy_engine_read(rig->engine, i, SLOT_VALUE, values, &err));
+        for (int64_t j = 0; j < variable->count; j++)
+            values[j] *= j % 2 ? -3.5f : 3.5f;
+        ASSERT_OK(cvy_engine_write(rig->engine, i + 1, SLOT_VALUE, values, &err));
+        free(values);
+    }
+}
+
 void rig_destroy(Rig *rig) {
     cvy_engine_destroy(rig->engine);
     cvy_plan_destroy(rig->plan);
@@ -132,4 +147,28 @@ double rig_distance(Values actual, Values expected) {
     free(actual.values);
     free(expected.values);
     return distance;
+}
+
+double rig_worst_distance(const convoy_model *model, Values actual, Values expected) {
+    enum { MOST_KINDS = 16 };
+    double worst = 0, errors[MOST_KINDS] = {0}, sizes[MOST_KINDS] = {0};
+    int64_t at = 0;
+    for (int i = 0; i < cvy_model_variable_count(model); i++) {
+        const Variable *variable = cvy_model_variable(model, i);
+        if (!cvy_variable_is_parameter(variable))
+            continue;
+        if (variable->rank > 1)
+            worst = fmax(worst, relative_distance(actual.values + at, expected.values + at, variable->count));
+        for (int64_t j = at; j < at + variable->count; j++) {
+            errors[variable->kind] += pow((double)actual.values[j] - expected.values[j], 2);
+            sizes[variable->kind] += pow(expected.values[j], 2);
+        }
+        at += variable->count;
+    }
+    for (int kind = 0; kind < MOST_KINDS; kind++)
+        worst = isfinite(errors[kind]) ? fmax(worst, sqrt(errors[kind] / sizes[kind])) : INFINITY;
+    assert_true(at == actual.count && at == expected.count);
+    free(actual.values);
+    free(expected.values);
+    return worst;
 }
