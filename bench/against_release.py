@@ -51,7 +51,9 @@ def bits(options: argparse.Namespace) -> Iterator[Finding]:
     with tempfile.TemporaryDirectory() as data:
         agreement_case.write_pictures(agreement_case.made_up_pictures(96), Path(data))
         for flags in TRAINED:
-            ours, theirs = (trained_tensors(program, flags, Path(data)) for program in (PROGRAM, options.release))
+            ours, theirs = (
+                trained_tensors(program, flags, Path(data)) for program in (PROGRAM, options.release)
+            )
             differing = [name for name in theirs if ours.get(name) != theirs[name]]
             yield not differing, f"{flags}: {len(differing)} of {len(theirs)} tensors differ"
 

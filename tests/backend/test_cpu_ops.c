@@ -5,6 +5,7 @@
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/variants.h"
 #include "base/cpu_features.h"
+#include "base/sizes.h"
 #include "support/check.h"
 #include "support/op_check.h"
 
@@ -45,7 +46,7 @@ static void cases_shared_among_threads_agree(void **state) {
     op_cases_add_others(&small, DTYPE_F32);
     for (int64_t i = 0; i < small.count; i++) {
         OpCase test = small.items[i];
-        TensorSpec extent = *cvy_vector_extent(&test.spec);
+        TensorSpec extent = test.spec.operands[cvy_spec_has(&test.spec, ROLE_RESULT) ? ROLE_RESULT : ROLE_X];
         bool is_range = extent.c > 5000, is_map = extent.h * extent.w > 1;
         if (!is_range &&
             (!is_map || (test.spec.op != OP_NORMALIZE_IMAGE && test.spec.op != OP_BN_GRAD_APPLY && i % 5)))
@@ -74,7 +75,7 @@ static void results_beyond_the_caches_agree(void **state) {
 static void the_variant_follows_the_processor(void **state) {
     (void)state;
     convoy_error err;
-    const Variant *variant;
+    const IsaVariant *variant;
     ASSERT_OK(cvy_variant_choose(NULL, 0, &variant, &err));
     assert_string_equal(variant->name, "portable");
     ASSERT_FAILS(cvy_variant_choose("sse9", 0, &variant, &err), CONVOY_ERROR_USAGE, "portable");

@@ -8,7 +8,8 @@ static convoy_model *bottleneck_model(void) {
     convoy_model *model;
     ASSERT_OK(convoy_model_create("bottleneck", 12, &model, &err));
     const convoy_window point = convoy_window_centered(1, 1, 1);
-    convoy_tensor x = convoy_model_conv(model, "c0", convoy_model_input(model), 40, convoy_window_centered(3, 3, 2));
+    convoy_tensor x =
+        convoy_model_conv(model, "c0", convoy_model_input(model), 40, convoy_window_centered(3, 3, 2));
     x = convoy_model_relu(model, convoy_model_batch_norm(model, "n0", x));
     convoy_tensor y = convoy_model_batch_norm(model, "n1", convoy_model_conv(model, "c1", x, 32, point));
     y = convoy_model_conv(model, "c2", convoy_model_relu(model, y), 32, convoy_window_centered(3, 3, 1));
@@ -32,7 +33,8 @@ static Values gradients_of(const char *backend, const convoy_model *model, DType
 }
 
 static double error_of(const char *backend, const convoy_model *model, DType dtype) {
-    return rig_worst_distance(model, gradients_of(backend, model, dtype), gradients_of("reference", model, DTYPE_F32));
+    return rig_worst_distance(model, gradients_of(backend, model, dtype),
+                              gradients_of("reference", model, DTYPE_F32));
 }
 
 /* The back ends round at different places, so the yardstick is what the type itself costs the reference. */
@@ -41,7 +43,8 @@ static void gradients_are_as_close_as_the_type_allows(void **state) {
     convoy_model *model = bottleneck_model();
     for (DType dtype = DTYPE_BF16; dtype <= DTYPE_F16; dtype++) {
         double noise = error_of("reference", model, dtype), error = error_of("cpu", model, dtype);
-        print_message("%s: the reference is off by %.1e, the cpu by %.1e\n", cvy_dtype_name(dtype), noise, error);
+        print_message("%s: the reference is off by %.1e, the cpu by %.1e\n", cvy_dtype_name(dtype), noise,
+                      error);
         assert_true(noise < (dtype == DTYPE_BF16 ? 0.15 : 0.03) && error < 2 * noise);
     }
     convoy_model_destroy(model);

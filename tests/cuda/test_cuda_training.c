@@ -81,7 +81,8 @@ static void sixteen_bit_training_is_as_close_as_the_reference(void **state) {
         BackendProbe probe;
         if (cuda_ops()->probe(&(BackendConfig){.dtype = rounded.dtype}, &probe, &err) != CONVOY_OK)
             skip();
-        double noise = distance_after_training(rig_create("reference", rounded), rig_create("reference", exact), 1);
+        double noise =
+            distance_after_training(rig_create("reference", rounded), rig_create("reference", exact), 1);
         assert_true(noise < 0.1);
         assert_trains(rounded, one_gpu, 2 * noise);
     }

@@ -36,11 +36,12 @@ static inline Values trained_change(Rig *rig, uint64_t seed) {
     return change;
 }
 
-/* Trains and destroys both. The largest relative distance: of the weights' change, each tensor's momentum, the
- * running statistics, and an evaluation's scores. */
+/* Trains and destroys both. The largest relative distance: of the weights' change, each tensor's momentum,
+ * the running statistics, and an evaluation's scores. */
 static inline double distance_after_training(Rig rig, Rig plain, uint64_t seed) {
     double distance = rig_distance(trained_change(&rig, seed), trained_change(&plain, seed));
-    distance = fmax(distance, rig_worst_distance(rig.request.model, rig_parameters(&rig, SLOT_OPTIMIZER0), rig_parameters(&plain, SLOT_OPTIMIZER0)));
+    distance = fmax(distance, rig_worst_distance(rig.request.model, rig_parameters(&rig, SLOT_OPTIMIZER0),
+                                                 rig_parameters(&plain, SLOT_OPTIMIZER0)));
     distance = fmax(distance, rig_distance(rig_statistics(&rig), rig_statistics(&plain)));
     distance = fmax(distance, rig_distance(scores_of(&rig), scores_of(&plain)));
     rig_destroy(&rig);

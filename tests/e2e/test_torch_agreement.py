@@ -38,7 +38,9 @@ def train_two_steps(convoy, folder, *flags):
 def test_two_steps_move_every_tensor_as_pytorch_does(convoy, tmp_path):
     loss, errors = train_two_steps(convoy, tmp_path)
     assert loss == pytest.approx(1, rel=1e-4)
-    assert {name: e for name, e in errors.items() if not e < (5e-4 if "running_" in name else TOLERANCE)} == {}
+    assert {
+        name: e for name, e in errors.items() if not e < (5e-4 if "running_" in name else TOLERANCE)
+    } == {}
 
 
 def test_a_missing_weight_decay_is_noticed(convoy, tmp_path):

@@ -47,7 +47,8 @@ static void load_step(Rig *rig, const TensorFile *file) {
 
 /* The largest error of any tensor from layer `first` on, relative to its gradient or, where that all but
  * vanishes, to the mean one. */
-static double worst_gradient_error(Rig *rig, const TensorFile *file, double gradient_norm, const char *first) {
+static double worst_gradient_error(Rig *rig, const TensorFile *file, double gradient_norm,
+                                   const char *first) {
     bool has_begun = false;
     convoy_error err;
     double worst = 0,
@@ -122,7 +123,8 @@ static void the_cpu_gives_the_references_gradients_on_every_batch(void **state) 
         rig_feed(&reference, batch);
         rig_feed(&cpu, batch);
         assert_float_equal(rig_step(&cpu, 0).loss, rig_step(&reference, 0).loss, 1e-4);
-        double distance = rig_worst_distance(model, rig_parameters(&cpu, SLOT_GRADIENT), rig_parameters(&reference, SLOT_GRADIENT));
+        double distance = rig_worst_distance(model, rig_parameters(&cpu, SLOT_GRADIENT),
+                                             rig_parameters(&reference, SLOT_GRADIENT));
         print_message("batch %d: %.1e\n", (int)batch, distance);
         assert_true(distance < 2e-4);
     }
@@ -132,7 +134,8 @@ static void the_cpu_gives_the_references_gradients_on_every_batch(void **state) 
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(gradients_are_torchgpipes),
-                                       cmocka_unit_test(the_cpu_gives_the_references_gradients_on_every_batch)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(gradients_are_torchgpipes),
+        cmocka_unit_test(the_cpu_gives_the_references_gradients_on_every_batch)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

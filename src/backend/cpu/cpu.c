@@ -8,6 +8,7 @@
 #include "backend/cpu/variants.h"
 #include "base/clock.h"
 #include "base/cpu_features.h"
+#include "base/sizes.h"
 
 #ifdef CVY_HAVE_ONEDNN
 static const OnednnOps *const onednn_ops = &cvy_onednn;
@@ -18,19 +19,16 @@ static const OnednnOps *const onednn_ops = NULL;
 typedef struct {
     Backend base;
     Device device;
-    const Variant *variant;
-    ConvSettings settings;
+    const IsaVariant *variant;
+    KernelSettings settings;
     DType dtype;
     Team *team;     /* NULL if only planning */
     Onednn *onednn; /* NULL unless it is preferred for convolutions */
 } CpuBackend;
 
-typedef enum { ROUTE_VECTOR, ROUTE_OWN_CONV, ROUTE_ONEDNN } Route;
-
 typedef struct {
     const NodeSpec *spec;
-    Route route;
-    VectorPlan plan;
+    const KernelSet *own; /* NULL where oneDNN runs the node */
     OnednnConv *onednn;
 } CpuKernel;
 
@@ -45,12 +43,12 @@ static bool prefers_onednn(const BackendConfig *config, unsigned features) {
     return onednn_ops && (config->convolutions == CONVOLUTIONS_ONEDNN || amx_would_help(config, features));
 }
 
-static convoy_status choose_variant(const BackendConfig *config, unsigned features, const Variant **out,
+static convoy_status choose_variant(const BackendConfig *config, unsigned features, const IsaVariant **out,
                                     convoy_error *err) {
     CVY_TRY(cvy_variant_choose(config->isa, features, out, err));
     if (config->convolutions == CONVOLUTIONS_ONEDNN && !onednn_ops)
         return CVY_FAIL(err, CONVOY_ERROR_UNSUPPORTED,
-                        "--convolutions onednn: this build has no oneDNN; run `make deps` and build again");
+                        "`convolutions=onednn`: this build has no oneDNN; run `make deps` and build again");
     return CONVOY_OK;
 }
 
@@ -63,7 +61,7 @@ static char *add_fact(BackendProbe *probe, const char *key, const char *value) {
 static convoy_status cpu_probe(const BackendConfig *config, BackendProbe *probe, convoy_error *err) {
     *probe = (BackendProbe){.device_count = 1};
     unsigned features = cvy_cpu_features();
-    const Variant *variant;
+    const IsaVariant *variant;
     CVY_TRY(choose_variant(config, features, &variant, err));
     add_fact(probe, "isa", variant->name);
     add_fact(probe, "convolutions", prefers_onednn(config, features) ? "onednn" : "own");
@@ -73,7 +71,7 @@ static convoy_status cpu_probe(const BackendConfig *config, BackendProbe *probe,
     return CONVOY_OK;
 }
 
-static void warn_of_slow_paths(const BackendConfig *config, const Variant *variant, unsigned features) {
+static void warn_of_slow_paths(const BackendConfig *config, const IsaVariant *variant, unsigned features) {
     const convoy_logger *logger = &config->logger;
 #ifndef __aarch64__
     if (!(features & CPU_HAS_AVX2))
@@ -105,7 +103,7 @@ static void cpu_close(Backend *backend) {
 static convoy_status cpu_open(const BackendConfig *config, Backend **out, convoy_error *err) {
     *out = NULL;
     unsigned features = cvy_cpu_features();
-    const Variant *variant;
+    const IsaVariant *variant;
     CVY_TRY(choose_variant(config, features, &variant, err));
     CpuBackend *cpu = malloc(sizeof *cpu);
     if (!cpu)
@@ -147,18 +145,17 @@ static bool is_bare_and_dense(const NodeSpec *spec) {
     return cvy_spec_fits(spec, HAS(X) | HAS(DY) | HAS(WEIGHT) | HAS(RESULT) | HAS(TARGET));
 }
 
-static Route route_node(const CpuBackend *cpu, const NodeSpec *spec, KernelInfo *info) {
-    if (spec->op != OP_CONV && spec->op != OP_CONV_DATA_GRAD && spec->op != OP_CONV_WEIGHT_GRAD) {
-        *info = cvy_vector_query(spec, cpu->settings.threads);
-        return ROUTE_VECTOR;
-    }
-    if (onednn_ops && cpu->onednn && (*info = onednn_ops->query(cpu->onednn, spec)).supported) {
+/* Returns NULL for oneDNN. */
+static const KernelSet *route_node(const CpuBackend *cpu, const NodeSpec *spec, KernelInfo *info) {
+    bool is_conv = spec->op == OP_CONV || spec->op == OP_CONV_DATA_GRAD || spec->op == OP_CONV_WEIGHT_GRAD;
+    if (is_conv && onednn_ops && cpu->onednn && (*info = onednn_ops->query(cpu->onednn, spec)).supported) {
         /* Declining stages leaves them to separate nodes, and the convolution to oneDNN. */
         info->supported = is_bare_and_dense(spec);
-        return ROUTE_ONEDNN;
+        return NULL;
     }
-    *info = cpu->variant->conv->query(spec, cpu->settings);
-    return ROUTE_OWN_CONV;
+    const KernelSet *own = is_conv ? cpu->variant->conv : cpu->variant->vector;
+    *info = own->query(spec, cpu->settings);
+    return own;
 }
 
 static KernelInfo cpu_query(const Backend *backend, const NodeSpec *spec) {
@@ -178,18 +175,18 @@ static void cpu_release(Backend *backend, void *prepared) {
 static convoy_status cpu_prepare(Backend *backend, const NodeSpec *spec, void **out, convoy_error *err) {
     CpuBackend *cpu = (CpuBackend *)backend;
     KernelInfo info;
-    Route route = route_node(cpu, spec, &info);
+    const KernelSet *own = route_node(cpu, spec, &info);
     *out = NULL;
     if (!info.supported)
         return CVY_FAIL(err, CONVOY_ERROR_INTERNAL,
-                        "the cpu back end was handed a %s that it had declined; try --no-fuse",
+                        "the cpu back end was handed a %s that it had declined; try `no-fuse`",
                         cvy_op_name(spec->op));
     CpuKernel *kernel = malloc(sizeof *kernel);
     if (!kernel)
         return CVY_OUT_OF_MEMORY(err);
-    *kernel = (CpuKernel){spec, route, cvy_vector_plan(spec, cpu->settings.threads)};
+    *kernel = (CpuKernel){spec, own};
     convoy_status status = CONVOY_OK;
-    if (onednn_ops && route == ROUTE_ONEDNN)
+    if (onednn_ops && !own)
         status = onednn_ops->prepare(cpu->onednn, spec, &kernel->onednn, err);
     if (status == CONVOY_OK)
         *out = kernel;
@@ -202,14 +199,9 @@ static convoy_status cpu_run(Backend *backend, void *prepared, void *const opera
                              void *scratch, convoy_error *err) {
     CpuBackend *cpu = (CpuBackend *)backend;
     const CpuKernel *kernel = prepared;
-    const NodeSpec *spec = kernel->spec;
-    if (onednn_ops && kernel->route == ROUTE_ONEDNN)
+    if (!kernel->own)
         return onednn_ops->run(kernel->onednn, cpu->team, operands, scratch, err);
-    if (kernel->route == ROUTE_OWN_CONV)
-        cpu->variant->conv->run(spec, cpu->settings, cpu->team, operands, scratch);
-    else
-        cvy_team_run(cpu->team, kernel->plan.threads, cpu->variant->vector->tasks[spec->op],
-                     &(VectorCall){spec, operands, scratch, kernel->plan});
+    kernel->own->run(kernel->spec, cpu->settings, cpu->team, operands, scratch);
     return CONVOY_OK;
 }
 
@@ -220,7 +212,7 @@ typedef struct {
 
 static void spin_arithmetic(void *context, const TeamMember *member) {
     PeakTrial *trial = context;
-    double flops = trial->cpu->variant->vector->spin_arithmetic(trial->cpu->dtype);
+    double flops = trial->cpu->variant->spin_arithmetic(trial->cpu->dtype);
     if (member->index == 0)
         trial->flops = flops;
 }

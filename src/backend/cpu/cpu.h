@@ -4,6 +4,3 @@
 #include "backend/backend.h"
 
 extern const BackendOps cvy_cpu_backend;
-
-/* The names that BackendConfig.isa takes in this build, slowest first, and NULL past the last. */
-const char *cvy_cpu_isa_name(int index);

@@ -1,4 +1,4 @@
-/* The variants that kernel templates are compiled for; see convoy_isa_sources in cmake/parts/20-cpu.cmake.
+/* The variants that kernel templates are compiled for; see convoy_isa_sources in CMakeLists.txt.
  *
  * While a template is compiled, CVY_ISA is its variant's name and CVY_VEC_WIDTH the fp32 lanes of a vector.
  * CVY_ISA_AVX2 or CVY_ISA_AVX512 says which intrinsics may be used, and neither means plain C vectors, which

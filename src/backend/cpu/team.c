@@ -35,7 +35,7 @@ typedef struct {
     Team *team;
     pthread_t thread;
     int core; /* -1 for none */
-} Seat;
+} TeamSeat;
 
 struct Team {
     Signal released, finished;
@@ -48,7 +48,7 @@ struct Team {
     int count, size, started;
     bool uses_openmp, restores_affinity;
     cpu_set_t former_affinity;
-    Seat *seats;
+    TeamSeat *seats;
 };
 
 static void signal_init(Signal *signal) {
@@ -126,7 +126,7 @@ static bool pin_to(int core) {
 }
 
 static void *serve(void *argument) {
-    Seat *seat = argument;
+    TeamSeat *seat = argument;
     Team *team = seat->team;
     pin_to(seat->core);
     for (unsigned seen = 0;; seen++) {
@@ -151,12 +151,12 @@ static void stop_threads(Team *team) {
 convoy_status cvy_team_create(int threads, const int *cores, Team **out, convoy_error *err) {
     assert(threads >= 1);
     *out = NULL;
-    size_t size_bytes = sizeof(Team) + (size_t)threads * sizeof(Seat);
+    size_t size_bytes = sizeof(Team) + (size_t)threads * sizeof(TeamSeat);
     Team *team = aligned_alloc(CACHE_LINE, size_bytes);
     if (!team)
         return CVY_OUT_OF_MEMORY(err);
     memset(team, 0, size_bytes);
-    team->seats = (Seat *)(team + 1);
+    team->seats = (TeamSeat *)(team + 1);
     team->size = threads;
     signal_init(&team->released);
     signal_init(&team->finished);
@@ -166,11 +166,11 @@ convoy_status cvy_team_create(int threads, const int *cores, Team **out, convoy_
         team->seats[i].core = cores ? cores[i] : -1;
     }
     for (team->started = 1; team->started < threads; team->started++) {
-        Seat *seat = &team->seats[team->started];
+        TeamSeat *seat = &team->seats[team->started];
         int problem = pthread_create(&seat->thread, NULL, serve, seat);
         if (problem) {
             cvy_team_destroy(team);
-            return CVY_FAIL(err, CONVOY_ERROR_DEVICE, "cannot start %d threads (%s); use a smaller --threads",
+            return CVY_FAIL(err, CONVOY_ERROR_DEVICE, "cannot start %d threads (%s); use a smaller `threads`",
                             threads, strerror(problem));
         }
     }
@@ -255,7 +255,7 @@ convoy_status cvy_team_adopt_openmp(Team *team, convoy_error *err) {
     }
     if (granted != team->size)
         return CVY_FAIL(err, CONVOY_ERROR_DEVICE,
-                        "OpenMP gave %d of %d threads; unset OMP_THREAD_LIMIT or use --threads %d", granted,
+                        "OpenMP gave %d of %d threads; unset OMP_THREAD_LIMIT or use `threads=%d`", granted,
                         team->size, granted);
     stop_threads(team);
     team->uses_openmp = true;

@@ -1,7 +1,7 @@
 /* The ways to compute a convolution node. */
 #pragma once
 
-#include "backend/cpu/conv/conv.h"
+#include "backend/cpu/kernel_set.h"
 
 #define cvy_conv_direct CVY_ISA_SYMBOL(cvy_conv_direct)
 #define cvy_conv_direct_weight_grad CVY_ISA_SYMBOL(cvy_conv_direct_weight_grad)

@@ -3,15 +3,16 @@
 
 #include "backend/cpu/conv/algorithms.h"
 #include "backend/cpu/conv/winograd_tiles.h"
-#include "backend/cpu/vector_ops.h"
 
 static bool accepts(const NodeSpec *spec) {
     if (!cvy_spec_fits(spec, HAS(X) | HAS(DY) | HAS(WEIGHT) | HAS(RESULT) | HAS(TARGET) | CPU_PROLOGUE |
                                  CPU_EPILOGUE))
         return false;
-    bool is_weight_grad = spec->op == OP_CONV_WEIGHT_GRAD;
-    if (spec->op != OP_CONV && spec->op != OP_CONV_DATA_GRAD && !is_weight_grad)
+    /* A larger window would evaluate the prologue again for each tap. */
+    if (spec->attributes.window.height * spec->attributes.window.width > 1 &&
+        prologue_of(spec, NULL).features & ~PLAIN_PROLOGUE)
         return false;
+    bool is_weight_grad = spec->op == OP_CONV_WEIGHT_GRAD;
     int64_t block = spec->attributes.window.filter_block;
     int64_t filters = spec->operands[is_weight_grad ? ROLE_TARGET : ROLE_WEIGHT].n;
     return cvy_min(block, filters) == cvy_min(BLOCK, filters) &&
@@ -47,7 +48,7 @@ typedef struct {
     bool paired;
 } Choice;
 
-static Choice choose(const NodeSpec *spec, ConvSettings settings) {
+static Choice choose(const NodeSpec *spec, KernelSettings settings) {
     const bool is_weight_grad = spec->op == OP_CONV_WEIGHT_GRAD,
                paired = multiplies_pairs(spec->operands[ROLE_X].dtype);
     const Window *window = &spec->attributes.window;
@@ -63,7 +64,7 @@ static Choice choose(const NodeSpec *spec, ConvSettings settings) {
     return large < plain ? (Choice){"winograd", winograd, false} : direct;
 }
 
-static KernelInfo query(const NodeSpec *spec, ConvSettings settings) {
+static KernelInfo query(const NodeSpec *spec, KernelSettings settings) {
     if (!accepts(spec))
         return (KernelInfo){.supported = false};
     Choice choice = choose(spec, settings);
@@ -72,10 +73,10 @@ static KernelInfo query(const NodeSpec *spec, ConvSettings settings) {
     return (KernelInfo){true, words * 4, choice.name};
 }
 
-static void run(const NodeSpec *spec, ConvSettings settings, Team *team, void *const operands[ROLE_COUNT],
+static void run(const NodeSpec *spec, KernelSettings settings, Team *team, void *const operands[ROLE_COUNT],
                 void *scratch) {
     Choice choice = choose(spec, settings);
     choice.algorithm->run((ConvCall){spec, settings.threads, choice.paired, operands, scratch}, team);
 }
 
-const ConvKernels CVY_ISA_SYMBOL(cvy_conv_kernels) = {query, run};
+const KernelSet CVY_ISA_SYMBOL(cvy_conv_kernels) = {query, run};

@@ -1,8 +1,8 @@
 /* The forward pass and the data gradient as patches times filters. A block of patches stays in the
  * second-level cache while the filters pass by, a span of columns at a time. */
 #include "backend/cpu/conv/algorithms.h"
-#include "backend/cpu/conv/epilogue.h"
 #include "backend/cpu/conv/filters.h"
+#include "backend/cpu/conv/finish.h"
 
 enum {
     BLOCK_ROWS = 96,
@@ -30,7 +30,7 @@ typedef struct {
     int64_t block_rows, band_rows, chunk_words, span_columns, patch_stride;
     /* Scratch, in words: the sums, the shared filters, and for each thread the last three. */
     int64_t sums_words, shared_words, patch_words, filter_words, partial_words;
-} Plan;
+} DirectPlan;
 
 static bool reads_in_place(const NodeSpec *spec, bool paired) {
     const TensorSpec *x = &spec->operands[ROLE_X];
@@ -39,10 +39,10 @@ static bool reads_in_place(const NodeSpec *spec, bool paired) {
     return is_own_patches(spec) && has_words && spec->operands[ROLE_RESULT].c <= 256;
 }
 
-static Plan make_plan(ConvCall call) {
+static DirectPlan make_plan(ConvCall call) {
     const NodeSpec *spec = call.spec;
     const TensorSpec *result = &spec->operands[ROLE_RESULT];
-    Plan plan = {.call = call};
+    DirectPlan plan = {.call = call};
     int64_t rows = 0, deepest = 0, all_words = 0;
     for (int64_t phase = 0; phase < phase_count(spec); phase++) {
         Patches patches = cvy_conv_patches(spec, NULL, phase, call.paired);
@@ -86,14 +86,14 @@ static Plan make_plan(ConvCall call) {
     return plan;
 }
 
-static int64_t scratch_before_thread(const Plan *plan, int thread) {
+static int64_t scratch_before_thread(const DirectPlan *plan, int thread) {
     return plan->sums_words + plan->shared_words +
            thread * (plan->patch_words + plan->filter_words + plan->partial_words);
 }
 
 /* One thread's work on one phase of a piece. */
 typedef struct {
-    const Plan *plan;
+    const DirectPlan *plan;
     const Epilogue *epilogue;
     Patches patches;
     Filters filters;
@@ -105,22 +105,22 @@ typedef struct {
 
 typedef struct {
     Range rows, depth, columns;
-} Step;
+} DirectStep;
 
-static Step step_at(const Sweep *sweep, int64_t row, int64_t depth, int64_t column) {
-    return (Step){cvy_range_from(row, sweep->plan->block_rows, sweep->rows.end),
-                  cvy_range_from(depth, sweep->chunk_depth, sweep->patches.depth),
-                  cvy_range_from(column, sweep->plan->span_columns, sweep->columns.end)};
+static DirectStep step_at(const Sweep *sweep, int64_t row, int64_t depth, int64_t column) {
+    return (DirectStep){cvy_range_from(row, sweep->plan->block_rows, sweep->rows.end),
+                        cvy_range_from(depth, sweep->chunk_depth, sweep->patches.depth),
+                        cvy_range_from(column, sweep->plan->span_columns, sweep->columns.end)};
 }
 
 /* The first step that needs other patches. After the last, there are no rows. */
-static Step next_chunk(const Sweep *sweep, Step step) {
+static DirectStep next_chunk(const Sweep *sweep, DirectStep step) {
     if (step.depth.end < sweep->patches.depth)
         return step_at(sweep, step.rows.begin, step.depth.end, sweep->columns.begin);
     return step_at(sweep, step.rows.end, 0, sweep->columns.begin);
 }
 
-static Step next_step(const Sweep *sweep, Step step) {
+static DirectStep next_step(const Sweep *sweep, DirectStep step) {
     if (step.columns.end < sweep->columns.end)
         return step_at(sweep, step.rows.begin, step.depth.begin, step.columns.end);
     return next_chunk(sweep, step);
@@ -128,7 +128,7 @@ static Step next_step(const Sweep *sweep, Step step) {
 
 static void find_output_pixels(const Sweep *sweep, Range rows, int64_t *pixels) {
     const TensorSpec *result = &sweep->plan->call.spec->operands[ROLE_RESULT];
-    const Axis down = sweep->patches.y, across = sweep->patches.x;
+    const TapAxis down = sweep->patches.y, across = sweep->patches.x;
     for (int64_t row = rows.begin; row < rows.end;) {
         int64_t line = row / across.places, y = line % down.places * down.output_step + down.output_first;
         int64_t first = (line / down.places * result->h + y) * result->w + across.output_first;
@@ -138,13 +138,13 @@ static void find_output_pixels(const Sweep *sweep, Range rows, int64_t *pixels) 
 }
 
 /* Points the product at a step's filters, unless they are private. */
-static void locate_filters(const Sweep *sweep, Step step, Product *product) {
+static void locate_filters(const Sweep *sweep, DirectStep step, Product *product) {
     product->b_block = word_count(sweep->patches.depth, sweep->plan->call.paired) * BLOCK;
     product->b = sweep->packed + step.columns.begin / BLOCK * product->b_block +
                  word_count(step.depth.begin, sweep->plan->call.paired) * BLOCK;
 }
 
-static void list_filters(const Sweep *sweep, Step step, Lookahead *ahead) {
+static void list_filters(const Sweep *sweep, DirectStep step, Lookahead *ahead) {
     if (sweep->plan->source == FILTERS_PRIVATE) {
         cvy_conv_filters_ahead(&sweep->filters, step.depth, step.columns, ahead);
         return;
@@ -156,13 +156,13 @@ static void list_filters(const Sweep *sweep, Step step, Lookahead *ahead) {
         lookahead_add(ahead, product.b + column / BLOCK * product.b_block, bytes);
 }
 
-static void list_next_operands(const Sweep *sweep, Step step, Lookahead *ahead) {
-    const Plan *plan = sweep->plan;
+static void list_next_operands(const Sweep *sweep, DirectStep step, Lookahead *ahead) {
+    const DirectPlan *plan = sweep->plan;
     lookahead_clear(ahead);
-    Step next = next_step(sweep, step), chunk = next_chunk(sweep, step);
+    DirectStep next = next_step(sweep, step), chunk = next_chunk(sweep, step);
     int64_t spans = cvy_ceil_div(cvy_range_size(sweep->columns), plan->span_columns);
     int64_t span = (step.columns.begin - sweep->columns.begin) / plan->span_columns;
-    Range share = cvy_conv_share(cvy_range_size(chunk.rows), 1, spans, span);
+    Range share = cvy_range_share(cvy_range_size(chunk.rows), 1, spans, span);
     if (cvy_range_size(next.rows) > 0 && (!plan->filters_cached || step.rows.begin == sweep->rows.begin))
         list_filters(sweep, next, ahead);
     cvy_conv_gather_ahead(&sweep->patches,
@@ -170,8 +170,8 @@ static void list_next_operands(const Sweep *sweep, Step step, Lookahead *ahead) 
                           ahead);
 }
 
-static Product pack_operands(const Sweep *sweep, Step step) {
-    const Plan *plan = sweep->plan;
+static Product pack_operands(const Sweep *sweep, DirectStep step) {
+    const DirectPlan *plan = sweep->plan;
     Product product = {.a = sweep->patch_buffer,
                        .a_row = plan->patch_stride,
                        .a_step = 1,
@@ -183,7 +183,7 @@ static Product pack_operands(const Sweep *sweep, Step step) {
                        .accumulate = step.depth.begin > 0};
     if (plan->reads_in_place) {
         product.a_row = word_count(sweep->patches.tensor->pixel_stride, plan->call.paired);
-        product.a = (const float *)sweep->patches.data + step.rows.begin * product.a_row +
+        product.a = (const float *)sweep->patches.input.data + step.rows.begin * product.a_row +
                     word_count(step.depth.begin, plan->call.paired);
     } else if (step.columns.begin == sweep->columns.begin) {
         cvy_conv_gather(&sweep->patches, step.rows, step.depth,
@@ -210,11 +210,11 @@ static void list_outputs(const Sweep *sweep, const int64_t *pixels, int64_t coun
 
 /* `pixels` are those of the step's rows, followed by those of the next block. The epilogue's operands are
  * fetched just one band of rows ahead: their strides are often powers of two, of which a cache holds few. */
-static void run_step(const Sweep *sweep, Step step, const int64_t *pixels) {
+static void run_step(const Sweep *sweep, DirectStep step, const int64_t *pixels) {
     _Alignas(LINE_BYTES) float tiles[MOST_BAND_ROWS * TILE_COLUMNS];
     Lookahead far, ahead;
     const Product product = pack_operands(sweep, step);
-    const Step next = next_step(sweep, step);
+    const DirectStep next = next_step(sweep, step);
     const int64_t rows = cvy_range_size(step.rows), columns = cvy_range_size(step.columns),
                   band_rows = sweep->plan->band_rows;
     const bool is_last = step.depth.end == sweep->patches.depth, is_only = is_last && step.depth.begin == 0;
@@ -222,7 +222,7 @@ static void run_step(const Sweep *sweep, Step step, const int64_t *pixels) {
     lookahead_spread(&far, cvy_ceil_div(rows, band_rows));
     for (int64_t row = 0; row < rows; row += band_rows) {
         const Range band = cvy_range_from(row, band_rows, rows);
-        const Step *coming = band.end < rows ? &step : &next;
+        const DirectStep *coming = band.end < rows ? &step : &next;
         Range soon = cvy_range_from(band.end < rows ? step.rows.begin + band.end : next.rows.begin, band_rows,
                                     coming->rows.end);
         lookahead_clear(&ahead);
@@ -246,7 +246,7 @@ static void run_step(const Sweep *sweep, Step step, const int64_t *pixels) {
 
 static void run_sweep(const Sweep *sweep) {
     int64_t pixels[2 * MOST_GATHERED_ROWS];
-    Step step = step_at(sweep, sweep->rows.begin, 0, sweep->columns.begin);
+    DirectStep step = step_at(sweep, sweep->rows.begin, 0, sweep->columns.begin);
     for (; cvy_range_size(step.rows) > 0; step = next_step(sweep, step)) {
         if (step.depth.begin == 0 && step.columns.begin == sweep->columns.begin)
             find_output_pixels(
@@ -257,11 +257,14 @@ static void run_sweep(const Sweep *sweep) {
 
 /* Whether the epilogue does nothing but add to the result in place. */
 static bool only_accumulates(const Epilogue *epilogue) {
+    const Features early_gate =
+        FEATURE_GATE_FIRST | HAS(GATE) | HAS(GATE_COEF) | ACTIVATION_BIT(epilogue->stages.gate);
     return epilogue->addend.data == epilogue->result.data &&
-           (epilogue->stages & ~(STAGE_EARLY_GATE | STAGE_GATE_COEF)) == STAGE_ADDEND;
+           (epilogue->features & ~(epilogue->stages.gate_first ? early_gate : 0)) ==
+               (HAS(ADDEND) | HAS(RESULT));
 }
 
-static void run_piece(const Plan *plan, const Piece *piece, int thread) {
+static void run_piece(const DirectPlan *plan, const Piece *piece, int thread) {
     const ConvCall call = plan->call;
     Epilogue epilogue = cvy_conv_epilogue(call.spec, call.operands, call.scratch, piece);
     Sweep sweep = {.plan = plan,
@@ -276,7 +279,7 @@ static void run_piece(const Plan *plan, const Piece *piece, int thread) {
     for (int64_t phase = 0; phase < phase_count(call.spec); phase++) {
         sweep.patches = cvy_conv_patches(call.spec, call.operands, phase, plan->call.paired);
         sweep.filters = filters_of(call.spec, call.operands, &sweep.patches, plan->call.paired);
-        sweep.rows = cvy_conv_share(sweep.patches.rows, 1, plan->grid.parts.rows, piece->row_part);
+        sweep.rows = cvy_range_share(sweep.patches.rows, 1, plan->grid.parts.rows, piece->row_part);
         if (sweep.patches.depth > 0 || !only_accumulates(&epilogue))
             run_sweep(&sweep);
         if (plan->source == FILTERS_SHARED)
@@ -285,7 +288,7 @@ static void run_piece(const Plan *plan, const Piece *piece, int thread) {
     }
 }
 
-static void pack_shared_filters(const Plan *plan, const TeamMember *member) {
+static void pack_shared_filters(const DirectPlan *plan, const TeamMember *member) {
     const ConvCall call = plan->call;
     const Range columns = {0, plan->grid.size.columns};
     float *to = call.scratch + plan->sums_words;
@@ -293,7 +296,7 @@ static void pack_shared_filters(const Plan *plan, const TeamMember *member) {
         Patches patches = cvy_conv_patches(call.spec, call.operands, phase, plan->call.paired);
         Filters filters = filters_of(call.spec, call.operands, &patches, plan->call.paired);
         int64_t words = word_count(patches.depth, plan->call.paired);
-        Range depth = cvy_conv_share(patches.depth, BLOCK, member->count, member->index);
+        Range depth = cvy_range_share(patches.depth, BLOCK, member->count, member->index);
         if (cvy_range_size(depth) > 0)
             cvy_conv_pack_filters(&filters, depth, columns,
                                   to + word_count(depth.begin, plan->call.paired) * BLOCK, words * BLOCK);
@@ -303,7 +306,7 @@ static void pack_shared_filters(const Plan *plan, const TeamMember *member) {
 }
 
 static void work(void *context, const TeamMember *member) {
-    const Plan *plan = context;
+    const DirectPlan *plan = context;
     if (plan->source == FILTERS_SHARED)
         pack_shared_filters(plan, member);
     for (int64_t index; (index = cvy_team_claim(member)) < cvy_conv_piece_count(&plan->grid);) {
@@ -314,12 +317,12 @@ static void work(void *context, const TeamMember *member) {
 }
 
 static int64_t scratch_words(ConvCall call) {
-    Plan plan = make_plan(call);
+    DirectPlan plan = make_plan(call);
     return scratch_before_thread(&plan, plan.grid.threads);
 }
 
 static void run(ConvCall call, Team *team) {
-    Plan plan = make_plan(call);
+    DirectPlan plan = make_plan(call);
     cvy_team_run(team, plan.grid.threads, work, &plan);
 }
 

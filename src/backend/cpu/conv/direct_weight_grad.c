@@ -13,7 +13,7 @@ typedef struct {
     bool x_in_place, dy_in_place;
     Extent block;
     int64_t patch_stride, patch_words, dy_block, dy_words, narrow_words;
-} Plan;
+} DirectGradPlan;
 
 /* Only the widest tiles do enough arithmetic to hide strided loads, and no cache holds many pixels 16 KiB
  * apart. */
@@ -21,9 +21,9 @@ static bool is_read_in_place(const TensorSpec *tensor) {
     return VEC_LANES == BLOCK && tensor->dtype == DTYPE_F32 && tensor->pixel_stride % 4096 != 0;
 }
 
-static Plan make_plan(ConvCall call) {
+static DirectGradPlan make_plan(ConvCall call) {
     const NodeSpec *spec = call.spec;
-    Plan plan = {.call = call, .patches = cvy_conv_patches(spec, call.operands, 0, false)};
+    DirectGradPlan plan = {.call = call, .patches = cvy_conv_patches(spec, call.operands, 0, false)};
     Extent size = {plan.patches.depth, spec->operands[ROLE_DY].c, plan.patches.rows};
     plan.grid = cvy_conv_grid(size, 1, most_gradient_parts(spec), call.threads);
     Extent piece = cvy_conv_largest_piece(&plan.grid);
@@ -42,12 +42,13 @@ static Plan make_plan(ConvCall call) {
     return plan;
 }
 
-static int64_t scratch_before_thread(const Plan *plan, int thread) {
+static int64_t scratch_before_thread(const DirectGradPlan *plan, int thread) {
     return partial_words(plan->call.spec, plan->grid.parts.depth) +
            thread * (plan->patch_words + plan->dy_words + plan->narrow_words);
 }
 
-VEC_INLINE void pack_dy_as(DType dtype, bool paired, const Plan *plan, const Piece *step, float *to) {
+VEC_INLINE void pack_dy_as(DType dtype, bool paired, const DirectGradPlan *plan, const Piece *step,
+                           float *to) {
     const void *dy = plan->call.operands[ROLE_DY];
     const int64_t stride = plan->call.spec->operands[ROLE_DY].pixel_stride, block = plan->dy_block;
     const int64_t columns = cvy_range_size(step->columns), first = step->columns.begin, end = step->depth.end;
@@ -67,7 +68,7 @@ VEC_INLINE void pack_dy_as(DType dtype, bool paired, const Plan *plan, const Pie
     }
 }
 
-static void pack_dy(const Plan *plan, const Piece *step, float *to) {
+static void pack_dy(const DirectGradPlan *plan, const Piece *step, float *to) {
     DType dtype = plan->call.spec->operands[ROLE_DY].dtype;
     if (multiplies_pairs(dtype))
         pack_dy_as(DTYPE_BF16, true, plan, step, to);
@@ -77,14 +78,15 @@ static void pack_dy(const Plan *plan, const Piece *step, float *to) {
         pack_dy_as(dtype, false, plan, step, to);
 }
 
-static Piece step_at(const Plan *plan, const Piece *piece, int64_t row, int64_t column, int64_t pixel) {
+static Piece step_at(const DirectGradPlan *plan, const Piece *piece, int64_t row, int64_t column,
+                     int64_t pixel) {
     return (Piece){cvy_range_from(row, plan->block.rows, piece->rows.end),
                    cvy_range_from(column, plan->block.columns, piece->columns.end),
                    cvy_range_from(pixel, plan->block.depth, piece->depth.end), 0, piece->depth_part};
 }
 
 /* After the last, there are no rows. */
-static Piece next_step(const Plan *plan, const Piece *piece, const Piece *step) {
+static Piece next_step(const DirectGradPlan *plan, const Piece *piece, const Piece *step) {
     if (step->depth.end < piece->depth.end)
         return step_at(plan, piece, step->rows.begin, step->columns.begin, step->depth.end);
     if (step->columns.end < piece->columns.end)
@@ -92,13 +94,13 @@ static Piece next_step(const Plan *plan, const Piece *piece, const Piece *step) 
     return step_at(plan, piece, step->rows.end, piece->columns.begin, piece->depth.begin);
 }
 
-static void look_ahead(const Plan *plan, const Piece *piece, const Piece *next, Lookahead *ahead) {
+static void look_ahead(const DirectGradPlan *plan, const Piece *piece, const Piece *next, Lookahead *ahead) {
     const ConvCall call = plan->call;
     if (cvy_range_size(next->rows) == 0)
         return;
     cvy_conv_gather_ahead(&plan->patches, next->depth, next->rows, ahead);
-    lookahead_add_pixels(ahead, &call.spec->operands[ROLE_DY], call.operands[ROLE_DY], next->depth,
-                         next->columns);
+    const View dy = view_in(call.spec, call.operands, ROLE_DY);
+    lookahead_add_pixels(ahead, &dy, next->depth, next->columns);
     if (next->depth.begin != piece->depth.begin)
         return;
     const float *gradient = gradient_of_part(call, piece->depth_part) + next->rows.begin * BLOCK;
@@ -117,7 +119,7 @@ static void add_narrow_block(Product product, int64_t rows, int64_t width, float
             gradient[row * width + k] += buffer[row * BLOCK + k];
 }
 
-static void run_piece(const Plan *plan, const Piece *piece, float *scratch) {
+static void run_piece(const DirectGradPlan *plan, const Piece *piece, float *scratch) {
     float *patches = scratch, *dy = patches + plan->patch_words, *narrow = dy + plan->dy_words;
     float *gradient = gradient_of_part(plan->call, piece->depth_part);
     const int64_t all_rows = plan->grid.size.rows;
@@ -152,7 +154,7 @@ static void run_piece(const Plan *plan, const Piece *piece, float *scratch) {
         if (plan->x_in_place) {
             product.a_step = plan->patches.tensor->pixel_stride;
             product.a =
-                (const float *)plan->patches.data + step.depth.begin * product.a_step + step.rows.begin;
+                (const float *)plan->patches.input.data + step.depth.begin * product.a_step + step.rows.begin;
         }
         if (plan->dy_in_place) {
             product.b_step = plan->call.spec->operands[ROLE_DY].pixel_stride;
@@ -175,7 +177,7 @@ static void run_piece(const Plan *plan, const Piece *piece, float *scratch) {
 }
 
 static void work(void *context, const TeamMember *member) {
-    const Plan *plan = context;
+    const DirectGradPlan *plan = context;
     clear_partials(plan->call, &plan->grid, member);
     for (int64_t index = member->index; index < cvy_conv_piece_count(&plan->grid); index += member->count) {
         Piece piece = cvy_conv_piece(&plan->grid, index);
@@ -185,12 +187,12 @@ static void work(void *context, const TeamMember *member) {
 }
 
 static int64_t scratch_words(ConvCall call) {
-    Plan plan = make_plan(call);
+    DirectGradPlan plan = make_plan(call);
     return scratch_before_thread(&plan, plan.grid.threads);
 }
 
 static void run(ConvCall call, Team *team) {
-    Plan plan = make_plan(call);
+    DirectGradPlan plan = make_plan(call);
     cvy_team_run(team, plan.grid.threads, work, &plan);
 }
 

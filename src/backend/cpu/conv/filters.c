@@ -4,52 +4,52 @@
 typedef struct {
     const float *data;
     int64_t width;
-} Strip;
+} FilterRows;
 
-static Strip strip_at(const Filters *filters, int64_t first_k, int64_t row) {
+static FilterRows stored_at(const Filters *filters, int64_t first_k, int64_t row) {
     const TensorSpec *shape = filters->shape;
     int64_t width = cvy_min(shape->n - first_k, BLOCK);
-    return (Strip){filters->data + first_k * shape->h * shape->w * shape->c + row * width, width};
+    return (FilterRows){filters->data + first_k * shape->h * shape->w * shape->c + row * width, width};
 }
 
 static int64_t first_row_of_tap(const Filters *filters, int64_t tap) {
-    const Axis *y = &filters->patches->y, *x = &filters->patches->x;
+    const TapAxis *y = &filters->patches->y, *x = &filters->patches->x;
     int64_t r = y->filter_first + tap / x->taps * y->filter_step,
             s = x->filter_first + tap % x->taps * x->filter_step;
     return (r * filters->shape->w + s) * filters->shape->c;
 }
 
-VEC_INLINE Vec read_row(Strip strip, int64_t row, int64_t rows, int64_t lane) {
-    if (row >= rows || lane >= strip.width)
+VEC_INLINE Vec read_row(FilterRows stored, int64_t row, int64_t rows, int64_t lane) {
+    if (row >= rows || lane >= stored.width)
         return vec_zero();
-    return vec_load_f32(strip.data + row * strip.width + lane, vec_mask(strip.width - lane));
+    return vec_load_f32(stored.data + row * stored.width + lane, vec_mask(stored.width - lane));
 }
 
 static void pack_upright(const Filters *filters, Range depth, Range columns, float *to, int64_t block_words) {
     const int64_t rows = cvy_range_size(depth);
     for (int64_t k = columns.begin; k < columns.end; k += BLOCK, to += block_words) {
-        Strip strip = strip_at(filters, k, depth.begin);
+        FilterRows stored = stored_at(filters, k, depth.begin);
 #if VEC_HAS_BF16_DOT
         if (filters->paired) {
             for (int64_t row = 0; row < rows; row += 2)
                 vec_store(to + row / 2 * BLOCK,
-                          vec_pair_bf16(read_row(strip, row, rows, 0), read_row(strip, row + 1, rows, 0)));
+                          vec_pair_bf16(read_row(stored, row, rows, 0), read_row(stored, row + 1, rows, 0)));
             continue;
         }
 #endif
         for (int64_t row = 0; row < rows; row++)
             for (int64_t lane = 0; lane < BLOCK; lane += VEC_LANES)
-                vec_store(to + row * BLOCK + lane, read_row(strip, row, rows, lane));
+                vec_store(to + row * BLOCK + lane, read_row(stored, row, rows, lane));
     }
 }
 
-/* Lanes `wanted` of a square of the strip become rows of B; lane 0 would be row `first`. */
-VEC_INLINE void pack_square(Strip strip, int64_t rows, int64_t lane, Range wanted, bool paired, float *to,
-                            int64_t first) {
+/* Lanes `wanted` of a square of the stored become rows of B; lane 0 would be row `first`. */
+VEC_INLINE void pack_square(FilterRows stored, int64_t rows, int64_t lane, Range wanted, bool paired,
+                            float *to, int64_t first) {
     Vec square[VEC_LANES];
     VEC_UNROLL
     for (int i = 0; i < VEC_LANES; i++)
-        square[i] = read_row(strip, i, rows, lane);
+        square[i] = read_row(stored, i, rows, lane);
     vec_transpose(square);
 #if VEC_HAS_BF16_DOT
     if (paired) {
@@ -73,17 +73,17 @@ static void pack_transposed(const Filters *filters, Range depth, Range columns, 
     for (int64_t at = depth.begin; at < depth.end;) {
         int64_t k = at % tap_depth, skipped = k % VEC_LANES, lane = k % BLOCK - skipped;
         Range wanted = {skipped, cvy_min(VEC_LANES, skipped + cvy_min(tap_depth - k, depth.end - at))};
-        Strip strip =
-            strip_at(filters, k - k % BLOCK, first_row_of_tap(filters, at / tap_depth) + columns.begin);
+        FilterRows stored =
+            stored_at(filters, k - k % BLOCK, first_row_of_tap(filters, at / tap_depth) + columns.begin);
         int64_t first = at - skipped - depth.begin;
         for (int64_t c = 0; c < cvy_round_up(count, BLOCK); c += VEC_LANES) {
             float *block = to + c / BLOCK * block_words + c % BLOCK;
-            const float *from = strip.data + cvy_min(c, count) * strip.width;
-            if (strip.width == BLOCK && c + VEC_LANES <= count && cvy_range_size(wanted) == VEC_LANES)
-                pack_square((Strip){from, BLOCK}, VEC_LANES, VEC_LANES == BLOCK ? 0 : lane,
+            const float *from = stored.data + cvy_min(c, count) * stored.width;
+            if (stored.width == BLOCK && c + VEC_LANES <= count && cvy_range_size(wanted) == VEC_LANES)
+                pack_square((FilterRows){from, BLOCK}, VEC_LANES, VEC_LANES == BLOCK ? 0 : lane,
                             (Range){0, VEC_LANES}, filters->paired, block, first);
             else
-                pack_square((Strip){from, strip.width}, count - c, lane, wanted, filters->paired, block,
+                pack_square((FilterRows){from, stored.width}, count - c, lane, wanted, filters->paired, block,
                             first);
         }
         at += cvy_range_size(wanted);
@@ -101,17 +101,17 @@ void cvy_conv_pack_filters(const Filters *filters, Range depth, Range columns, f
 void cvy_conv_filters_ahead(const Filters *filters, Range depth, Range columns, Lookahead *ahead) {
     if (!filters->transposed) {
         for (int64_t k = columns.begin; k < columns.end; k += BLOCK) {
-            Strip strip = strip_at(filters, k, depth.begin);
-            lookahead_add(ahead, strip.data, cvy_range_size(depth) * strip.width * 4);
+            FilterRows stored = stored_at(filters, k, depth.begin);
+            lookahead_add(ahead, stored.data, cvy_range_size(depth) * stored.width * 4);
         }
         return;
     }
     const int64_t tap_depth = filters->patches->tap_depth;
     for (int64_t at = depth.begin; at < depth.end;) {
         int64_t k = at % tap_depth;
-        Strip strip =
-            strip_at(filters, k - k % BLOCK, first_row_of_tap(filters, at / tap_depth) + columns.begin);
-        lookahead_add(ahead, strip.data, cvy_range_size(columns) * strip.width * 4);
+        FilterRows stored =
+            stored_at(filters, k - k % BLOCK, first_row_of_tap(filters, at / tap_depth) + columns.begin);
+        lookahead_add(ahead, stored.data, cvy_range_size(columns) * stored.width * 4);
         at += cvy_min(BLOCK - k % BLOCK, tap_depth - k);
     }
 }

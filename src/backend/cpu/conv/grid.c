@@ -1,6 +1,6 @@
 #include "backend/cpu/conv/grid.h"
 
-#include "backend/cpu/conv/conv.h"
+#include "backend/cpu/kernel_set.h"
 #include "base/sizes.h"
 
 /* In multiply-adds: the least work that is worth a thread, and the cost of moving one element. */
@@ -41,19 +41,13 @@ void cvy_conv_grid_refine(Grid *grid, int64_t rows) {
             cvy_max(1, cvy_min(grid->size.rows / grid->parts.rows / rows, MOST_RUNS_PER_THREAD));
 }
 
-Range cvy_conv_share(int64_t total, int64_t unit, int64_t parts, int64_t index) {
-    int64_t units = cvy_ceil_div(total, unit);
-    return (Range){cvy_min(cvy_share_begin(units, parts, index) * unit, total),
-                   cvy_min(cvy_share_begin(units, parts, index + 1) * unit, total)};
-}
-
 Piece cvy_conv_piece(const Grid *grid, int64_t index) {
     Extent size = grid->size, parts = grid->parts;
     Piece piece = {.row_part = index / parts.columns % parts.rows,
                    .depth_part = index / parts.columns / parts.rows};
-    piece.rows = cvy_conv_share(size.rows, 1, parts.rows, piece.row_part);
-    piece.columns = cvy_conv_share(size.columns, CONV_FILTER_BLOCK, parts.columns, index % parts.columns);
-    piece.depth = cvy_conv_share(size.depth, 1, parts.depth, piece.depth_part);
+    piece.rows = cvy_range_share(size.rows, 1, parts.rows, piece.row_part);
+    piece.columns = cvy_range_share(size.columns, CONV_FILTER_BLOCK, parts.columns, index % parts.columns);
+    piece.depth = cvy_range_share(size.depth, 1, parts.depth, piece.depth_part);
     return piece;
 }
 

@@ -2,19 +2,7 @@
  * keeps every sum in one order. */
 #pragma once
 
-#include "base/sizes.h"
-
-typedef struct {
-    int64_t begin, end;
-} Range;
-
-static inline int64_t cvy_range_size(Range range) {
-    return range.end - range.begin;
-}
-
-static inline Range cvy_range_from(int64_t begin, int64_t size, int64_t limit) {
-    return (Range){begin, cvy_min(begin + size, limit)};
-}
+#include "backend/cpu/range.h"
 
 /* A product of [rows, depth] and [depth, columns], or the number of parts along each. */
 typedef struct {
@@ -46,5 +34,3 @@ static inline int64_t cvy_conv_piece_count(const Grid *grid) {
 Extent cvy_conv_largest_piece(const Grid *grid);
 /* The step, a multiple of `unit`, that covers `total` in nearly equal steps of about `most` or less. */
 int64_t cvy_conv_even_step(int64_t total, int64_t most, int64_t unit);
-/* The index-th of `parts` nearly equal shares of `total`, cut at multiples of `unit`. */
-Range cvy_conv_share(int64_t total, int64_t unit, int64_t parts, int64_t index);

@@ -5,8 +5,7 @@
 #include <string.h>
 
 #include "backend/cpu/conv/grid.h"
-#include "base/sizes.h"
-#include "ops/ops.h"
+#include "backend/cpu/stages/strip.h"
 
 enum { LINE_BYTES = 64, LOOKAHEAD_ENTRY_BYTES = 256, LOOKAHEAD_CAPACITY = 3072 };
 
@@ -27,11 +26,10 @@ static inline void lookahead_add(Lookahead *ahead, const void *memory, int64_t s
     ahead->count = count;
 }
 
-static inline void lookahead_add_pixels(Lookahead *ahead, const TensorSpec *tensor, const void *data,
-                                        Range pixels, Range channels) {
-    int64_t bytes = cvy_dtype_bytes(tensor->dtype), stride = tensor->pixel_stride * bytes;
-    const char *first = (const char *)data + channels.begin * bytes;
-    if (cvy_range_size(channels) == tensor->pixel_stride)
+static inline void lookahead_add_pixels(Lookahead *ahead, const View *map, Range pixels, Range channels) {
+    int64_t bytes = cvy_dtype_bytes(map->dtype), stride = map->stride * bytes;
+    const char *first = (const char *)map->data + channels.begin * bytes;
+    if (cvy_range_size(channels) == map->stride)
         lookahead_add(ahead, first + pixels.begin * stride, cvy_range_size(pixels) * stride);
     else
         for (int64_t pixel = pixels.begin; pixel < pixels.end; pixel++)

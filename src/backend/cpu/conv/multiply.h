@@ -2,8 +2,8 @@
  * in a paired product, two bf16 that follow each other in depth. */
 #pragma once
 
-#include "backend/cpu/conv/conv.h"
 #include "backend/cpu/conv/lookahead.h"
+#include "backend/cpu/kernel_set.h"
 #include "backend/cpu/vec/vec.h"
 
 #define cvy_conv_multiply_panel CVY_ISA_SYMBOL(cvy_conv_multiply_panel)

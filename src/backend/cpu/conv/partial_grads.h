@@ -28,7 +28,7 @@ static inline void clear_partials(ConvCall call, const Grid *grid, const TeamMem
     if (grid->parts.depth == 1)
         return;
     Range mine =
-        cvy_conv_share(partial_words(call.spec, grid->parts.depth), BLOCK, member->count, member->index);
+        cvy_range_share(partial_words(call.spec, grid->parts.depth), BLOCK, member->count, member->index);
     memset(call.scratch + mine.begin, 0, (size_t)cvy_range_size(mine) * sizeof(float));
     cvy_team_barrier(member);
 }
@@ -40,7 +40,7 @@ static inline void merge_partials(ConvCall call, const Grid *grid, const TeamMem
     cvy_team_barrier(member);
     float *target = call.operands[ROLE_TARGET];
     const int64_t stride = partial_words(call.spec, 2);
-    Range mine = cvy_conv_share(gradient_words(call.spec), BLOCK, member->count, member->index);
+    Range mine = cvy_range_share(gradient_words(call.spec), BLOCK, member->count, member->index);
     for (int64_t at = mine.begin; at < mine.end; at += VEC_LANES) {
         VecMask mask = vec_mask(mine.end - at);
         Vec sum = vec_load_f32(target + at, mask);

@@ -3,29 +3,31 @@
 #include <assert.h>
 
 enum { EDGE_ROWS = 4 }; /* of a stem, which take the general path together */
+#define STEM_PROLOGUE (PLAIN_PROLOGUE & ~HAS(X_COEF))
 
-static Axis forward_axis(int64_t outputs, int64_t taps, int64_t stride, int64_t padding) {
-    return (Axis){outputs, taps, stride, -padding, 0, 1, 0, 1};
+static TapAxis forward_axis(int64_t outputs, int64_t taps, int64_t stride, int64_t padding) {
+    return (TapAxis){outputs, taps, stride, -padding, 0, 1, 0, 1};
 }
 
-static Axis backward_axis(int64_t outputs, int64_t taps, int64_t stride, int64_t padding, int64_t phase) {
+static TapAxis backward_axis(int64_t outputs, int64_t taps, int64_t stride, int64_t padding, int64_t phase) {
     int64_t first = ((phase + padding) % stride + stride) % stride;
     int64_t count = cvy_ceil_div(taps - first, stride), last = first + (count - 1) * stride;
-    return (Axis){cvy_ceil_div(outputs - phase, stride),
-                  count,
-                  1,
-                  (phase + padding - last) / stride,
-                  last,
-                  -stride,
-                  phase,
-                  stride};
+    return (TapAxis){cvy_ceil_div(outputs - phase, stride),
+                     count,
+                     1,
+                     (phase + padding - last) / stride,
+                     last,
+                     -stride,
+                     phase,
+                     stride};
 }
 
 Patches cvy_conv_patches(const NodeSpec *spec, void *const *operands, int64_t phase, bool paired) {
     const Window *window = &spec->attributes.window;
     const TensorSpec *input = &spec->operands[ROLE_X];
     const TensorSpec *output = &spec->operands[spec->op == OP_CONV_WEIGHT_GRAD ? ROLE_DY : ROLE_RESULT];
-    Patches patches = {.tensor = input, .relu = spec->stages.x_activation, .tap_depth = input->c};
+    Patches patches = {input, view_in(spec, operands, ROLE_X), prologue_of(spec, operands),
+                       .tap_depth = input->c};
     if (spec->op == OP_CONV_DATA_GRAD) {
         patches.y = backward_axis(output->h, window->height, window->stride_y, window->pad_top,
                                   phase / window->stride_y);
@@ -38,30 +40,24 @@ Patches cvy_conv_patches(const NodeSpec *spec, void *const *operands, int64_t ph
     }
     patches.rows = input->n * patches.y.places * patches.x.places;
     patches.depth = patches.y.taps * patches.x.taps * patches.tap_depth;
-    if (operands) {
-        patches.data = operands[ROLE_X];
-        if (cvy_spec_has(spec, ROLE_X_COEF)) {
-            patches.scale = operands[ROLE_X_COEF];
-            patches.shift = patches.scale + spec->operands[ROLE_X_COEF].pixel_stride;
-        }
-    }
     return patches;
 }
 
 /* Where a row's first tap falls, which may be in the padding. */
 typedef struct {
     int64_t pixel;
-    int32_t y, x;
-} Place;
+    int32_t y, x, image;
+} WindowPlace;
 
-static void find_places(const Patches *patches, Range rows, Place *places) {
-    const Axis down = patches->y, across = patches->x;
+static void find_places(const Patches *patches, Range rows, WindowPlace *places) {
+    const TapAxis down = patches->y, across = patches->x;
     const int64_t height = patches->tensor->h, width = patches->tensor->w;
     int64_t x = rows.begin % across.places, y = rows.begin / across.places % down.places;
     int64_t image = rows.begin / across.places / down.places;
     for (int64_t row = rows.begin; row < rows.end; row++) {
         int64_t top = y * down.step + down.origin, left = x * across.step + across.origin;
-        *places++ = (Place){(image * height + top) * width + left, (int32_t)top, (int32_t)left};
+        *places++ =
+            (WindowPlace){(image * height + top) * width + left, (int32_t)top, (int32_t)left, (int32_t)image};
         if (++x == across.places) {
             x = 0;
             if (++y == down.places) {
@@ -77,109 +73,117 @@ static void find_places(const Patches *patches, Range rows, Place *places) {
 typedef struct {
     int64_t r, s, taps, channel, length;
     int64_t position; /* in the row */
-} Run;
+} PatchRun;
 
+/* A patch row's elements, or those of two rows that share words. An index below 0 stands for padding. */
 typedef struct {
-    const void *data;
-    const float *scale, *shift;
-    bool relu;
-} Source;
+    int64_t index[2], image[2];
+} PatchSource;
 
-VEC_INLINE Vec read_input(DType dtype, Source source, int64_t index, int64_t offset, VecMask mask) {
-    if (index < 0)
+VEC_INLINE Vec read_input(const Patches *patches, Strip at, PatchSource source, int row, int64_t offset) {
+    if (source.index[row] < 0)
         return vec_zero();
-    Vec v = vec_load_as(dtype, source.data, index + offset, mask);
-    if (source.scale)
-        v = vec_fma(v, vec_load_f32(source.scale + offset, mask), vec_load_f32(source.shift + offset, mask));
-    return source.relu ? vec_relu(v) : v;
+    Vec v[STRIP] = {vec_load_as(at.dtype, patches->input.data, source.index[row] + offset, at.mask)};
+    at.image = source.image[row];
+    at.channel += offset;
+    apply_prologue(&patches->prologue, at, v);
+    return v[0];
 }
 
-/* An index below 0 stands for padding. Stores are whole vectors, whose excess the next run overwrites. */
-VEC_INLINE void copy_vector(DType dtype, GatherFormat format, Source source, const int64_t index[2],
-                            int64_t offset, VecMask mask, float *row, int64_t position) {
-    Vec v = read_input(dtype, source, index[0], offset, mask);
+/* Stores are whole vectors, whose excess the next run overwrites. */
+VEC_INLINE void copy_vector(const Patches *patches, Strip at, GatherFormat format, PatchSource source,
+                            int64_t offset, float *row, int64_t position) {
+    Vec v = read_input(patches, at, source, 0, offset);
 #if VEC_HAS_BF16_DOT
     if (format == GATHER_ROW_PAIRS)
-        v = vec_pair_bf16(v, read_input(dtype, source, index[1], offset, mask));
+        v = vec_pair_bf16(v, read_input(patches, at, source, 1, offset));
 #endif
     vec_store_as(format == GATHER_DEPTH_PAIRS ? DTYPE_BF16 : DTYPE_F32, row, position + offset, v, VEC_ALL);
 }
 
-VEC_INLINE void copy_elements(DType dtype, GatherFormat format, Source source, const int64_t index[2],
+VEC_INLINE void copy_elements(const Patches *patches, Strip at, GatherFormat format, PatchSource source,
                               int64_t length, float *row, int64_t position) {
     int64_t offset = 0;
-    if (format == GATHER_DEPTH_PAIRS && index[0] >= 0 && !source.scale && !source.relu)
+    if (format == GATHER_DEPTH_PAIRS && source.index[0] >= 0 && !at.features)
         for (; offset + 2 * VEC_LANES <= length; offset += 2 * VEC_LANES)
-            memcpy((uint16_t *)row + position + offset, (const uint16_t *)source.data + index[0] + offset,
-                   sizeof(Vec));
+            memcpy((uint16_t *)row + position + offset,
+                   (const uint16_t *)patches->input.data + source.index[0] + offset, sizeof(Vec));
     for (; offset + VEC_LANES <= length; offset += VEC_LANES)
-        copy_vector(dtype, format, source, index, offset, VEC_ALL, row, position);
+        copy_vector(patches, at, format, source, offset, row, position);
+    at.mask = vec_mask(length - offset);
     if (offset < length)
-        copy_vector(dtype, format, source, index, offset, vec_mask(length - offset), row, position);
+        copy_vector(patches, at, format, source, offset, row, position);
 }
 
 /* Leaves out the rows in which only some of the run's taps are padding, and lists them in `ragged`. */
-VEC_INLINE int64_t copy_run(DType dtype, GatherFormat format, const Patches *patches, const Run *whole,
-                            const Place *places, Range rows, float *to, int64_t stride, int32_t *ragged) {
+VEC_INLINE int64_t copy_run(DType dtype, GatherFormat format, Features features,
+                            const Patches *restrict patches, const PatchRun *whole, const WindowPlace *places,
+                            Range rows, float *to, int64_t stride, int32_t *ragged) {
     const int together = format == GATHER_ROW_PAIRS ? 2 : 1;
-    const Run run = *whole;
+    const PatchRun run = *whole;
     const int64_t height = patches->tensor->h, width = patches->tensor->w,
                   pixel_stride = patches->tensor->pixel_stride;
     const int64_t offset = (run.r * width + run.s) * pixel_stride + run.channel;
-    Source source = {patches->data, NULL, NULL, patches->relu};
-    if (patches->scale)
-        source = (Source){patches->data, patches->scale + run.channel, patches->shift + run.channel,
-                          patches->relu};
+    const Strip at = {1, false, dtype, features, VEC_ALL, .channel = run.channel};
     int64_t ragged_count = 0;
     for (int64_t row = rows.begin; row < rows.end; row += together) {
-        int64_t index[2] = {-1, -1};
+        PatchSource source = {{-1, -1}};
         bool is_ragged = false;
         VEC_UNROLL
         for (int i = 0; i < together; i++) {
             if (row + i == rows.end)
                 break;
-            Place place = places[row + i];
+            WindowPlace place = places[row + i];
             int64_t y = place.y + run.r, x = place.x + run.s;
+            source.image[i] = place.image;
             if (y >= 0 && y < height && x >= 0 && x + run.taps <= width)
-                index[i] = place.pixel * pixel_stride + offset;
+                source.index[i] = place.pixel * pixel_stride + offset;
             else
                 is_ragged |= run.taps > 1 && y >= 0 && y < height;
         }
         if (is_ragged)
             ragged[ragged_count++] = (int32_t)row;
         else
-            copy_elements(dtype, format, source, index, run.length, to + row / together * stride,
+            copy_elements(patches, at, format, source, run.length, to + row / together * stride,
                           run.position);
     }
     return ragged_count;
 }
 
-static int64_t copy_run_as(GatherFormat format, const Patches *patches, const Run *run, const Place *places,
-                           Range rows, float *to, int64_t stride, int32_t *ragged) {
+static int64_t copy_run_as(GatherFormat format, const Patches *patches, const PatchRun *run,
+                           const WindowPlace *places, Range rows, float *to, int64_t stride,
+                           int32_t *ragged) {
+    const Features features = patches->prologue.features;
+    const DType dtype = patches->input.dtype;
     if (VEC_HAS_BF16_DOT && format == GATHER_DEPTH_PAIRS)
-        return copy_run(DTYPE_BF16, GATHER_DEPTH_PAIRS, patches, run, places, rows, to, stride, ragged);
+        return copy_run(DTYPE_BF16, GATHER_DEPTH_PAIRS, features, patches, run, places, rows, to, stride,
+                        ragged);
     if (VEC_HAS_BF16_DOT && format == GATHER_ROW_PAIRS)
-        return copy_run(DTYPE_BF16, GATHER_ROW_PAIRS, patches, run, places, rows, to, stride, ragged);
+        return copy_run(DTYPE_BF16, GATHER_ROW_PAIRS, features, patches, run, places, rows, to, stride,
+                        ragged);
     (void)format;
-    if (patches->tensor->dtype == DTYPE_F32)
-        return copy_run(DTYPE_F32, GATHER_FLOATS, patches, run, places, rows, to, stride, ragged);
-    return copy_run(patches->tensor->dtype, GATHER_FLOATS, patches, run, places, rows, to, stride, ragged);
+    if (dtype == DTYPE_F32 && features == PLAIN_PROLOGUE)
+        return copy_run(DTYPE_F32, GATHER_FLOATS, PLAIN_PROLOGUE, patches, run, places, rows, to, stride,
+                        ragged);
+    if (dtype == DTYPE_F32 && !features)
+        return copy_run(DTYPE_F32, GATHER_FLOATS, 0, patches, run, places, rows, to, stride, ragged);
+    return copy_run(dtype, GATHER_FLOATS, features, patches, run, places, rows, to, stride, ragged);
 }
 
 /* Whether the taps in a line of the window are short and lie back to back, as in a stem. */
 static bool joins_taps(const Patches *patches) {
     int64_t channels = patches->tensor->c;
     return channels < BLOCK && channels == patches->tap_depth && channels == patches->tensor->pixel_stride &&
-           !patches->scale;
+           !(patches->prologue.features & ~STEM_PROLOGUE);
 }
 
-static void copy_runs(GatherFormat format, const Patches *patches, const Place *places, Range rows,
+static void copy_runs(GatherFormat format, const Patches *patches, const WindowPlace *places, Range rows,
                       Range depth, float *to, int64_t stride) {
     const int64_t channels = patches->tensor->c, tap_depth = patches->tap_depth;
     int32_t ragged[MOST_GATHERED_ROWS];
     for (int64_t at = depth.begin; at < depth.end;) {
         int64_t tap = at / tap_depth;
-        Run run = {tap / patches->x.taps, tap % patches->x.taps, 1, at % tap_depth, 0, at - depth.begin};
+        PatchRun run = {tap / patches->x.taps, tap % patches->x.taps, 1, at % tap_depth, 0, at - depth.begin};
         if (joins_taps(patches) && run.channel == 0)
             run.taps = cvy_max(1, cvy_min(patches->x.taps - run.s, (depth.end - at) / channels));
         run.length = cvy_min(run.taps * channels - run.channel, depth.end - at);
@@ -187,7 +191,7 @@ static void copy_runs(GatherFormat format, const Patches *patches, const Place *
         for (int64_t i = 0; i < ragged_count; i++) {
             Range few = cvy_range_from(ragged[i], format == GATHER_ROW_PAIRS ? 2 : 1, rows.end);
             for (int64_t s = 0; s < run.taps; s++) {
-                Run single = {run.r, run.s + s, 1, 0, channels, run.position + s * channels};
+                PatchRun single = {run.r, run.s + s, 1, 0, channels, run.position + s * channels};
                 copy_run_as(format, patches, &single, places, few, to, stride, ragged);
             }
         }
@@ -197,20 +201,21 @@ static void copy_runs(GatherFormat format, const Patches *patches, const Place *
 
 /* Copies a stem's windows line by line in whole vectors, up to the first that meets padding or the end of the
  * input. Returns that row. */
-VEC_INLINE int64_t copy_inner_windows(DType dtype, GatherFormat format, const Patches *patches,
-                                      const Place *places, Range rows, float *to, int64_t stride) {
+VEC_INLINE int64_t copy_inner_windows(DType dtype, GatherFormat format, const Patches *restrict patches,
+                                      const WindowPlace *places, Range rows, float *to, int64_t stride) {
     const int together = format == GATHER_ROW_PAIRS ? 2 : 1;
     const TensorSpec tensor = *patches->tensor;
-    const Source source = {patches->data, NULL, NULL, patches->relu};
+    const Strip strip = {1, false, dtype, patches->prologue.features & STEM_PROLOGUE, VEC_ALL};
     const int64_t lines = patches->y.taps, taps = patches->x.taps, length = taps * tensor.c,
                   line = tensor.w * tensor.c;
     const int64_t last_index =
         cvy_spec_pixels(&tensor) * tensor.c - (lines - 1) * line - length - 2 * VEC_LANES;
     int64_t row = rows.begin;
     for (; row + together <= rows.end; row += together) {
-        int64_t index[2] = {0, 0};
+        PatchSource source = {0};
+        int64_t *index = source.index;
         for (int i = 0; i < together; i++) {
-            Place place = places[row + i];
+            WindowPlace place = places[row + i];
             index[i] = place.pixel * tensor.c;
             if (place.y < 0 || place.x < 0 || place.y + lines > tensor.h || place.x + taps > tensor.w ||
                 index[i] < 0 || index[i] > last_index)
@@ -218,20 +223,20 @@ VEC_INLINE int64_t copy_inner_windows(DType dtype, GatherFormat format, const Pa
         }
         float *out = to + row / together * stride;
         for (int64_t at = 0; at < lines * length; at += length, index[0] += line, index[1] += line) {
-            if (format == GATHER_DEPTH_PAIRS && !source.relu)
+            if (format == GATHER_DEPTH_PAIRS && !strip.features)
                 for (int64_t offset = 0; offset < length; offset += 2 * VEC_LANES)
-                    memcpy((uint16_t *)out + at + offset, (const uint16_t *)source.data + index[0] + offset,
-                           sizeof(Vec));
+                    memcpy((uint16_t *)out + at + offset,
+                           (const uint16_t *)patches->input.data + index[0] + offset, sizeof(Vec));
             else
                 for (int64_t offset = 0; offset < length; offset += VEC_LANES)
-                    copy_vector(dtype, format, source, index, offset, VEC_ALL, out, at);
+                    copy_vector(patches, strip, format, source, offset, out, at);
         }
     }
     return row;
 }
 
-static void copy_stem_windows(GatherFormat format, const Patches *patches, const Place *places, int64_t count,
-                              float *to, int64_t stride) {
+static void copy_stem_windows(GatherFormat format, const Patches *patches, const WindowPlace *places,
+                              int64_t count, float *to, int64_t stride) {
     for (Range left = {0, count}; left.begin < count;) {
         if (VEC_HAS_BF16_DOT && format == GATHER_DEPTH_PAIRS)
             left.begin =
@@ -253,7 +258,7 @@ void cvy_conv_gather(const Patches *patches, Range rows, Range depth, GatherForm
                      int64_t stride) {
     const int64_t count = cvy_range_size(rows);
     assert(count <= MOST_GATHERED_ROWS);
-    Place places[MOST_GATHERED_ROWS];
+    WindowPlace places[MOST_GATHERED_ROWS];
     find_places(patches, rows, places);
     if (joins_taps(patches) && cvy_range_size(depth) == patches->depth)
         copy_stem_windows(format, patches, places, count, to, stride);
@@ -269,13 +274,13 @@ void cvy_conv_gather_ahead(const Patches *patches, Range rows, Range depth, Look
     int64_t count = cvy_range_size(rows), pixels = cvy_spec_pixels(tensor);
     if (count <= 0 || patches->depth == 0)
         return;
-    Place places[MOST_GATHERED_ROWS];
+    WindowPlace places[MOST_GATHERED_ROWS];
     if (patches->depth == patches->tap_depth && patches->x.step > 1) {
         find_places(patches, rows, places);
         for (int64_t i = 0; i < count; i++)
             if (places[i].pixel >= 0 && places[i].pixel < pixels)
-                lookahead_add_pixels(ahead, tensor, patches->data,
-                                     (Range){places[i].pixel, places[i].pixel + 1}, depth);
+                lookahead_add_pixels(ahead, &patches->input, (Range){places[i].pixel, places[i].pixel + 1},
+                                     depth);
         return;
     }
     find_places(patches, (Range){rows.begin, rows.begin + 1}, places);
@@ -287,5 +292,5 @@ void cvy_conv_gather_ahead(const Patches *patches, Range rows, Range depth, Look
     Range channels = {cvy_max(depth.begin - tap * patches->tap_depth, 0),
                       cvy_min(depth.end - tap * patches->tap_depth, tensor->c)};
     if (touched.begin < touched.end)
-        lookahead_add_pixels(ahead, tensor, patches->data, touched, channels);
+        lookahead_add_pixels(ahead, &patches->input, touched, channels);
 }

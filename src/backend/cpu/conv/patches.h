@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backend/cpu/conv/multiply.h"
+#include "backend/cpu/stages/stages.h"
 
 #define cvy_conv_patches CVY_ISA_SYMBOL(cvy_conv_patches)
 #define cvy_conv_gather CVY_ISA_SYMBOL(cvy_conv_gather)
@@ -17,16 +18,15 @@ typedef struct {
     int64_t places, taps, step, origin;
     int64_t filter_first, filter_step;
     int64_t output_first, output_step;
-} Axis;
+} TapAxis;
 
 /* Row (n * y.places + place_y) * x.places + place_x holds channel c of tap (r, s) at depth
  * (r * x.taps + s) * tap_depth + c. */
 typedef struct {
     const TensorSpec *tensor;
-    const void *data;
-    const float *scale, *shift; /* or NULL */
-    bool relu;
-    Axis y, x;
+    View input;
+    Prologue prologue;
+    TapAxis y, x;
     int64_t tap_depth; /* the channels, or one more so that no bf16 pair straddles two taps */
     int64_t rows, depth;
 } Patches;
@@ -49,8 +49,7 @@ static inline bool is_own_patches(const NodeSpec *spec) {
     const TensorSpec *x = &spec->operands[ROLE_X],
                      *y = &spec->operands[spec->op == OP_CONV_WEIGHT_GRAD ? ROLE_DY : ROLE_RESULT];
     return window->height == 1 && window->width == 1 && window->stride_y == 1 && window->pad_top == 0 &&
-           window->pad_left == 0 && x->h == y->h && x->w == y->w && !spec->stages.x_activation &&
-           !cvy_spec_has(spec, ROLE_X_COEF);
+           window->pad_left == 0 && x->h == y->h && x->w == y->w && !prologue_of(spec, NULL).features;
 }
 
 /* `operands` may be NULL while planning. */

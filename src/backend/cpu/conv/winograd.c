@@ -19,12 +19,12 @@ typedef struct {
     bool shares_filters, is_cached;
     int64_t points, block_tiles, chunk_depth, sums_words;
     Stack inputs, filters, products;
-} Plan;
+} WinogradPlan;
 
-static Plan make_plan(ConvCall call) {
-    Plan plan = {.call = call,
-                 .patches = cvy_conv_patches(call.spec, call.operands, 0, false),
-                 .points = tile_points(call.paired)};
+static WinogradPlan make_plan(ConvCall call) {
+    WinogradPlan plan = {.call = call,
+                         .patches = cvy_conv_patches(call.spec, call.operands, 0, false),
+                         .points = tile_points(call.paired)};
     Extent size = {winograd_tile_count(&plan.patches, call.paired), call.spec->operands[ROLE_RESULT].c,
                    plan.patches.tap_depth};
     plan.grid = cvy_conv_grid(size, plan.points, 1, call.threads);
@@ -52,24 +52,24 @@ static Plan make_plan(ConvCall call) {
     return plan;
 }
 
-static int64_t scratch_before_thread(const Plan *plan, int thread) {
+static int64_t scratch_before_thread(const WinogradPlan *plan, int thread) {
     return plan->sums_words + plan->filters.words * (plan->shares_filters ? 1 : thread) +
            thread * (plan->inputs.words + plan->products.words);
 }
 
 /* One thread's work on a span of columns of a block of tiles. */
 typedef struct {
-    const Plan *plan;
+    const WinogradPlan *plan;
     const Epilogue *epilogue;
     Filters source;
     Stack inputs, filters, products;
     Range tiles, columns;
     Range next_tiles; /* those whose input this step should fetch */
-} Step;
+} WinogradStep;
 
 /* What comes from main memory after this chunk of depth. */
-static void list_next_operands(const Step *step, Range depth, Lookahead *ahead) {
-    const Plan *plan = step->plan;
+static void list_next_operands(const WinogradStep *step, Range depth, Lookahead *ahead) {
+    const WinogradPlan *plan = step->plan;
     const Patches *patches = &plan->patches;
     const int64_t channels = patches->tap_depth;
     lookahead_clear(ahead);
@@ -83,14 +83,14 @@ static void list_next_operands(const Step *step, Range depth, Lookahead *ahead) 
         cvy_conv_finish_ahead(step->epilogue,
                               cvy_winograd_new_pixels(patches, plan->call.paired, step->tiles, false),
                               step->columns, ahead);
-        lookahead_add_pixels(ahead, patches->tensor, patches->data,
+        lookahead_add_pixels(ahead, &patches->input,
                              cvy_winograd_new_pixels(patches, plan->call.paired, step->next_tiles, true),
                              (Range){0, channels});
     }
 }
 
-static void multiply_points(const Step *step, Range depth) {
-    const Plan *plan = step->plan;
+static void multiply_points(const WinogradStep *step, Range depth) {
+    const WinogradPlan *plan = step->plan;
     const bool paired = plan->call.paired;
     const int64_t tiles = cvy_range_size(step->tiles), columns = cvy_range_size(step->columns);
     Product product = {.a = step->inputs.data + word_count(depth.begin, paired),
@@ -124,8 +124,8 @@ static void multiply_points(const Step *step, Range depth) {
     }
 }
 
-static void run_step(const Step *step, const TileBlock *block) {
-    const Plan *plan = step->plan;
+static void run_step(const WinogradStep *step, const TileBlock *block) {
+    const WinogradPlan *plan = step->plan;
     for (int64_t first = 0; first < plan->patches.tap_depth; first += plan->chunk_depth) {
         Range depth = cvy_range_from(first, plan->chunk_depth, plan->patches.tap_depth);
         if (!plan->shares_filters)
@@ -135,8 +135,8 @@ static void run_step(const Step *step, const TileBlock *block) {
     cvy_winograd_outputs(block, step->products, step->columns, step->epilogue);
 }
 
-static void run_piece(Step step, const Piece *piece) {
-    const Plan *plan = step.plan;
+static void run_piece(WinogradStep step, const Piece *piece) {
+    const WinogradPlan *plan = step.plan;
     const ConvCall call = plan->call;
     Epilogue epilogue = cvy_conv_epilogue(call.spec, call.operands, call.scratch, piece);
     step.epilogue = &epilogue;
@@ -156,11 +156,11 @@ static void run_piece(Step step, const Piece *piece) {
     }
 }
 
-static void transform_shared_filters(const Step *step, const TeamMember *member) {
+static void transform_shared_filters(const WinogradStep *step, const TeamMember *member) {
     const Extent size = step->plan->grid.size;
     const bool paired = step->plan->call.paired;
     int64_t chunks = cvy_ceil_div(size.depth, CHUNK_DEPTH);
-    Range mine = cvy_conv_share(chunks * cvy_ceil_div(size.columns, BLOCK), 1, member->count, member->index);
+    Range mine = cvy_range_share(chunks * cvy_ceil_div(size.columns, BLOCK), 1, member->count, member->index);
     for (int64_t item = mine.begin; item < mine.end; item++) {
         Range depth = cvy_range_from(item % chunks * CHUNK_DEPTH, CHUNK_DEPTH, size.depth);
         Range columns = cvy_range_from(item / chunks * BLOCK, BLOCK, size.columns);
@@ -172,13 +172,13 @@ static void transform_shared_filters(const Step *step, const TeamMember *member)
 }
 
 static void work(void *context, const TeamMember *member) {
-    const Plan *plan = context;
+    const WinogradPlan *plan = context;
     const ConvCall call = plan->call;
-    Step step = {.plan = plan,
-                 .source = filters_of(call.spec, call.operands, &plan->patches, false),
-                 .inputs = plan->inputs,
-                 .filters = plan->filters,
-                 .products = plan->products};
+    WinogradStep step = {.plan = plan,
+                         .source = filters_of(call.spec, call.operands, &plan->patches, false),
+                         .inputs = plan->inputs,
+                         .filters = plan->filters,
+                         .products = plan->products};
     step.inputs.data = call.scratch + scratch_before_thread(plan, member->index);
     step.products.data = step.inputs.data + step.inputs.words;
     step.filters.data =
@@ -193,12 +193,12 @@ static void work(void *context, const TeamMember *member) {
 }
 
 static int64_t scratch_words(ConvCall call) {
-    Plan plan = make_plan(call);
+    WinogradPlan plan = make_plan(call);
     return scratch_before_thread(&plan, plan.grid.threads);
 }
 
 static void run(ConvCall call, Team *team) {
-    Plan plan = make_plan(call);
+    WinogradPlan plan = make_plan(call);
     cvy_team_run(team, plan.grid.threads, work, &plan);
 }
 

@@ -8,7 +8,7 @@ static uint8_t lines_within(int64_t first, int64_t count, int64_t size) {
 }
 
 void cvy_winograd_locate(const Patches *patches, bool paired, Range tiles, TileBlock *block) {
-    const Axis down = patches->y, across = patches->x;
+    const TapAxis down = patches->y, across = patches->x;
     const int64_t side = tile_outputs(paired), height = patches->tensor->h, width = patches->tensor->w;
     const int64_t per_row = cvy_ceil_div(across.places, side), rows = cvy_ceil_div(down.places, side);
     int64_t image = tiles.begin / per_row / rows, y = tiles.begin / per_row % rows * side,

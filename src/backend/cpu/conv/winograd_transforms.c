@@ -59,12 +59,10 @@ VEC_INLINE void restore_line(Transform transform, bool paired, const Square *squ
 
 /* A vector of channels of a feature map. */
 typedef struct {
-    DType dtype;
+    Strip at;
     const void *data;
-    int64_t channel, stride, line;
-    VecMask mask;
-    bool has_prologue, relu;
-    Vec scale, shift;
+    int64_t stride, line;
+    const Prologue *prologue;
 } Plane;
 
 /* The first pass, along `count` lines of pixels. Those without their bit in `rows` or `columns` are zero. */
@@ -79,12 +77,11 @@ VEC_INLINE void load_pixels(Transform transform, bool paired, Plane plane, int64
         EACH(x, count) {
             d[x] = vec_zero();
             if (columns >> x & 1) {
-                d[x] = vec_load_as(plane.dtype, plane.data,
-                                   (corner + x) * plane.stride + y * plane.line + plane.channel, plane.mask);
-                if (plane.has_prologue)
-                    d[x] = vec_fma(d[x], plane.scale, plane.shift);
-                if (plane.relu)
-                    d[x] = vec_relu(d[x]);
+                d[x] = vec_load_as(plane.at.dtype, plane.data,
+                                   (corner + x) * plane.stride + y * plane.line + plane.at.channel,
+                                   plane.at.mask);
+                apply_prologue(plane.prologue, (Strip){1, false, DTYPE_F32, plane.at.features, VEC_ALL},
+                               &d[x]);
             }
         }
         apply(transform, paired, d, square->at[y]);
@@ -96,27 +93,32 @@ static inline Tile tile_at(const TileBlock *block, int64_t index) {
     return index < block->count ? block->tiles[index] : (Tile){0};
 }
 
-VEC_INLINE void transform_inputs(DType dtype, GatherFormat format, bool has_prologue, bool relu,
-                                 const TileBlock *block, Range channels, Stack to) {
+VEC_INLINE void transform_inputs(DType dtype, GatherFormat format, Features features, const TileBlock *block,
+                                 Range channels, Stack to) {
     const bool paired = format != GATHER_FLOATS;
     const int together = format == GATHER_ROW_PAIRS ? 2 : 1, side = tile_outputs(paired) + 2;
     const Patches *patches = block->patches;
     const int64_t stride = patches->tensor->pixel_stride;
-    Plane plane = {dtype,   patches->data, 0,    stride,       patches->tensor->w * stride,
-                   VEC_ALL, has_prologue,  relu, vec_splat(1), vec_zero()};
+    /* The coefficients are copied, so that only the pixels need a mask. */
+    float coef[2 * VEC_LANES];
+    const Prologue prologue = {.coef = {coef, VEC_LANES}};
+    Plane plane = {
+        {1, false, dtype, features}, patches->input.data, stride, patches->tensor->w * stride, &prologue};
     for (int64_t first = 0; first < block->count; first += together) {
-        for (plane.channel = channels.begin; plane.channel < channels.end; plane.channel += VEC_LANES) {
-            plane.mask = vec_mask(channels.end - plane.channel);
-            if (has_prologue && patches->scale) {
-                plane.scale = vec_load_f32(patches->scale + plane.channel, plane.mask);
-                plane.shift = vec_load_f32(patches->shift + plane.channel, plane.mask);
+        for (plane.at.channel = channels.begin; plane.at.channel < channels.end;
+             plane.at.channel += VEC_LANES) {
+            plane.at.mask = vec_mask(channels.end - plane.at.channel);
+            if (features & HAS(X_COEF)) {
+                EACH(row, 2)
+                vec_store(coef + row * VEC_LANES,
+                          strip_coefficient(&patches->prologue.coef, row, plane.at, 0));
             }
             Square squares[2];
             EACH(i, together) {
                 Tile tile = tile_at(block, first + i);
                 load_pixels(OF_INPUT, paired, plane, tile.input, tile.rows, tile.columns, side, &squares[i]);
             }
-            int64_t word = (plane.channel - channels.begin) / (format == GATHER_DEPTH_PAIRS ? 2 : 1);
+            int64_t word = (plane.at.channel - channels.begin) / (format == GATHER_DEPTH_PAIRS ? 2 : 1);
             store_points(OF_INPUT, format, squares, side, stack_at(to, first / together, word), to.point);
         }
     }
@@ -124,10 +126,11 @@ VEC_INLINE void transform_inputs(DType dtype, GatherFormat format, bool has_prol
 
 VEC_INLINE void transform_inputs_as(DType dtype, GatherFormat format, const TileBlock *block, Range channels,
                                     Stack to) {
-    if (block->patches->relu || block->patches->scale)
-        transform_inputs(dtype, format, true, block->patches->relu, block, channels, to);
+    if (block->patches->prologue.features)
+        transform_inputs(dtype, format, block->patches->prologue.features & PLAIN_PROLOGUE, block, channels,
+                         to);
     else
-        transform_inputs(dtype, format, false, false, block, channels, to);
+        transform_inputs(dtype, format, 0, block, channels, to);
 }
 
 void cvy_winograd_inputs(const TileBlock *block, Range channels, GatherFormat format, Stack to) {
@@ -142,7 +145,8 @@ void cvy_winograd_inputs(const TileBlock *block, Range channels, GatherFormat fo
     else if (multiplies_pairs(dtype))
         transform_inputs_as(DTYPE_BF16, GATHER_FLOATS, block, channels, to);
     else
-        transform_inputs(dtype, GATHER_FLOATS, true, block->patches->relu, block, channels, to);
+        transform_inputs(dtype, GATHER_FLOATS, block->patches->prologue.features & PLAIN_PROLOGUE, block,
+                         channels, to);
 }
 
 enum { TAP_ROWS = 32, TAP_WORDS = TAP_ROWS * BLOCK };
@@ -224,11 +228,11 @@ void cvy_winograd_outputs(const TileBlock *block, Stack from, Range columns, con
 VEC_INLINE void transform_output_grads(DType dtype, bool paired, const TileBlock *block,
                                        const TensorSpec *shape, const void *dy, Range columns, Stack to) {
     const int together = paired ? 2 : 1;
-    Plane plane = {
-        .dtype = dtype, .data = dy, .stride = shape->pixel_stride, .line = shape->w * shape->pixel_stride};
+    Plane plane = {{.dtype = dtype}, dy, shape->pixel_stride, shape->w * shape->pixel_stride};
     for (int64_t first = 0; first < block->count; first += together) {
-        for (plane.channel = columns.begin; plane.channel < columns.end; plane.channel += VEC_LANES) {
-            plane.mask = vec_mask(columns.end - plane.channel);
+        for (plane.at.channel = columns.begin; plane.at.channel < columns.end;
+             plane.at.channel += VEC_LANES) {
+            plane.at.mask = vec_mask(columns.end - plane.at.channel);
             Square squares[2];
             EACH(i, together) {
                 Tile tile = tile_at(block, first + i);
@@ -236,8 +240,8 @@ VEC_INLINE void transform_output_grads(DType dtype, bool paired, const TileBlock
                             (1u << tile.width) - 1, tile_outputs(paired), &squares[i]);
             }
             store_points(OF_OUTPUT_GRAD, paired ? GATHER_ROW_PAIRS : GATHER_FLOATS, squares,
-                         tile_outputs(paired), stack_at(to, first / together, plane.channel - columns.begin),
-                         to.point);
+                         tile_outputs(paired),
+                         stack_at(to, first / together, plane.at.channel - columns.begin), to.point);
         }
     }
 }

@@ -2,8 +2,8 @@
  * the beginnings of the block and the ranges. */
 #pragma once
 
-#include "backend/cpu/conv/epilogue.h"
 #include "backend/cpu/conv/filters.h"
+#include "backend/cpu/conv/finish.h"
 #include "backend/cpu/conv/winograd_tiles.h"
 
 #define cvy_winograd_inputs CVY_ISA_SYMBOL(cvy_winograd_inputs)

@@ -11,11 +11,11 @@ typedef struct {
     Patches patches;
     Extent block;
     Stack inputs, grads, sums;
-} Plan;
+} WinogradGradPlan;
 
-static Plan make_plan(ConvCall call) {
+static WinogradGradPlan make_plan(ConvCall call) {
     const NodeSpec *spec = call.spec;
-    Plan plan = {.call = call, .patches = cvy_conv_patches(spec, call.operands, 0, false)};
+    WinogradGradPlan plan = {.call = call, .patches = cvy_conv_patches(spec, call.operands, 0, false)};
     const int64_t points = tile_points(call.paired), per_word = call.paired ? 2 : 1;
     Extent size = {plan.patches.tap_depth, spec->operands[ROLE_DY].c,
                    winograd_tile_count(&plan.patches, call.paired)};
@@ -30,22 +30,24 @@ static Plan make_plan(ConvCall call) {
     return plan;
 }
 
-static int64_t scratch_before_thread(const Plan *plan, int thread) {
+static int64_t scratch_before_thread(const WinogradGradPlan *plan, int thread) {
     return partial_words(plan->call.spec, plan->grid.parts.depth) +
            thread * (plan->inputs.words + plan->grads.words + plan->sums.words);
 }
 
-static void list_feature_maps(const Plan *plan, const Piece *block, Range tiles, Lookahead *ahead) {
+static void list_feature_maps(const WinogradGradPlan *plan, const Piece *block, Range tiles,
+                              Lookahead *ahead) {
     const ConvCall call = plan->call;
     const Patches *patches = &plan->patches;
     lookahead_clear(ahead);
-    lookahead_add_pixels(ahead, patches->tensor, patches->data,
-                         cvy_winograd_new_pixels(patches, call.paired, tiles, true), block->rows);
-    lookahead_add_pixels(ahead, &call.spec->operands[ROLE_DY], call.operands[ROLE_DY],
-                         cvy_winograd_new_pixels(patches, call.paired, tiles, false), block->columns);
+    lookahead_add_pixels(ahead, &patches->input, cvy_winograd_new_pixels(patches, call.paired, tiles, true),
+                         block->rows);
+    const View dy = view_in(call.spec, call.operands, ROLE_DY);
+    lookahead_add_pixels(ahead, &dy, cvy_winograd_new_pixels(patches, call.paired, tiles, false),
+                         block->columns);
 }
 
-static void multiply_points(const Plan *plan, const Piece *block, Range tiles) {
+static void multiply_points(const WinogradGradPlan *plan, const Piece *block, Range tiles) {
     const Stack inputs = plan->inputs, grads = plan->grads, sums = plan->sums;
     const bool paired = plan->call.paired,
                is_cached = inputs.words + grads.words + sums.words <= CACHED_WORDS;
@@ -82,7 +84,7 @@ static void multiply_points(const Plan *plan, const Piece *block, Range tiles) {
     }
 }
 
-static void run_block(const Plan *plan, const Piece *block) {
+static void run_block(const WinogradGradPlan *plan, const Piece *block) {
     const ConvCall call = plan->call;
     TileBlock located;
     for (int64_t tile = block->depth.begin; tile < block->depth.end; tile += plan->block.depth) {
@@ -99,7 +101,7 @@ static void run_block(const Plan *plan, const Piece *block) {
 }
 
 static void work(void *context, const TeamMember *member) {
-    Plan plan = *(const Plan *)context;
+    WinogradGradPlan plan = *(const WinogradGradPlan *)context;
     plan.inputs.data = plan.call.scratch + scratch_before_thread(&plan, member->index);
     plan.grads.data = plan.inputs.data + plan.inputs.words;
     plan.sums.data = plan.grads.data + plan.grads.words;
@@ -119,12 +121,12 @@ static void work(void *context, const TeamMember *member) {
 }
 
 static int64_t scratch_words(ConvCall call) {
-    Plan plan = make_plan(call);
+    WinogradGradPlan plan = make_plan(call);
     return scratch_before_thread(&plan, plan.grid.threads);
 }
 
 static void run(ConvCall call, Team *team) {
-    Plan plan = make_plan(call);
+    WinogradGradPlan plan = make_plan(call);
     cvy_team_run(team, plan.grid.threads, work, &plan);
 }
 

@@ -1,5 +1,5 @@
 /* The pieces of batch normalization that are not epilogue stages. */
-#include "backend/cpu/kernels/strip.h"
+#include "backend/cpu/kernels/call.h"
 
 /* One vector of channels, in all the tables of a node. */
 typedef struct {
@@ -65,7 +65,7 @@ static void commit(Column at) {
         add_to(at, ROLE_TARGET, row, (get(at, ROLE_X, row) - get(at, ROLE_TARGET, row)) * momentum);
 }
 
-void TASK(bn_table)(void *context, const TeamMember *member) {
+static void run_bn_table(void *context, const TeamMember *member) {
     (void)member;
     static void (*const rules[OP_KERNEL_COUNT])(Column) = {[OP_BN_FINALIZE] = finalize,
                                                            [OP_BN_TRACK] = track,
@@ -81,26 +81,39 @@ void TASK(bn_table)(void *context, const TeamMember *member) {
 }
 
 typedef struct {
-    View gradient, input, table, result;
-} GradientViews;
+    View gradient, table;
+    Epilogue epilogue;
+} NormGradient;
 
 VEC_INLINE void apply_gradient(const void *context, Strip at) {
-    const GradientViews *views = context;
+    const NormGradient *views = context;
     Vec values[STRIP], inputs[STRIP];
-    Vec a = strip_coefficient(&views->table, 0, at), b = strip_coefficient(&views->table, 1, at);
-    Vec d = strip_coefficient(&views->table, 2, at), mean = strip_coefficient(&views->table, 3, at);
     strip_load(&views->gradient, at, values);
-    strip_load(&views->input, at, inputs);
-    FOR_PIXELS(i, at) values[i] = vec_fma(a, values[i], vec_fma(b, inputs[i] - mean, d));
-    strip_store(&views->result, at, values);
+    strip_load(&views->epilogue.bn_input, at, inputs);
+    EACH_VALUE(i, at) {
+        Vec a = strip_coefficient(&views->table, 0, at, i), b = strip_coefficient(&views->table, 1, at, i);
+        Vec d = strip_coefficient(&views->table, 2, at, i), mean = strip_coefficient(&views->table, 3, at, i);
+        values[i] = vec_fma(a, values[i], vec_fma(b, inputs[i] - mean, d));
+    }
+    apply_epilogue(&views->epilogue, at, values, NULL);
 }
 
-void TASK(bn_grad_apply)(void *context, const TeamMember *member) {
+static void run_bn_grad_apply(void *context, const TeamMember *member) {
     const VectorCall *call = context;
     const TensorSpec *x = &call->spec->operands[ROLE_X];
-    GradientViews views = {view_of(call, ROLE_X), view_of(call, ROLE_BN_INPUT), view_of(call, ROLE_WEIGHT),
-                           result_view(call)};
-    for_each_strip(share_of(cvy_spec_pixels(x), member), x->c, apply_gradient, &views);
-    if (views.result.streams)
-        vec_stream_fence();
+    NormGradient views = {view_of(call, ROLE_X), view_of(call, ROLE_WEIGHT),
+                          epilogue_of(call->spec, call->operands)};
+    for_each_strip((Strip){.features = HAS(RESULT) | (views.epilogue.features & HAS(ADDEND))},
+                   share_of(cvy_spec_pixels(x), 1, member), (Range){0, x->c}, apply_gradient, &views);
+    vec_stream_fence();
 }
+
+const VectorKernel FAMILY(batch_norm)[] = {
+    {OP_BN_FINALIZE, X_TO_RESULT | HAS(WEIGHT) | HAS(BETA), run_bn_table},
+    {OP_BN_TRACK, X_TO_TARGET, run_bn_table},
+    {OP_BN_GRAD_FINALIZE, X_TO_RESULT | HAS(BN_MOMENTS) | HAS(WEIGHT) | HAS(TARGET) | HAS(TARGET2),
+     run_bn_table},
+    {OP_BN_GRAD_APPLY, X_TO_RESULT | HAS(BN_INPUT) | HAS(WEIGHT) | HAS(ADDEND), run_bn_grad_apply, by_pixels},
+    {OP_BN_POOL, X_TO_RESULT, run_bn_table},
+    {OP_BN_COMMIT, X_TO_TARGET | HAS(SUMMARY), run_bn_table},
+    {0}};

@@ -1,5 +1,5 @@
 /* Cross-entropy and its gradient. */
-#include "backend/cpu/kernels/strip.h"
+#include "backend/cpu/kernels/call.h"
 
 /* e^x for x <= 0, as 2^n e^f with |f| <= ln(2) / 2. It keeps NaN, and is 0 where the result is not normal. */
 VEC_INLINE Vec exponential(Vec x) {
@@ -18,10 +18,10 @@ typedef struct {
     int64_t classes, first_maximum;
     float top;
     double exponentials, offsets; /* summed over the classes, of score - top */
-} Row;
+} ScoreRow;
 
-static Row read_row(const VectorCall *call, int64_t index) {
-    Row row = {table_row(view_of(call, ROLE_X), index), call->spec->operands[ROLE_X].c};
+static ScoreRow read_row(const VectorCall *call, int64_t index) {
+    ScoreRow row = {table_row(view_of(call, ROLE_X), index), call->spec->operands[ROLE_X].c};
     row.top = row.scores[0];
     for (int64_t c = 1; c < row.classes; c++)
         if (row.scores[c] > row.top)
@@ -42,13 +42,13 @@ static Row read_row(const VectorCall *call, int64_t index) {
     return row;
 }
 
-void TASK(loss)(void *context, const TeamMember *member) {
+static void run_loss(void *context, const TeamMember *member) {
     (void)member;
     const VectorCall *call = context;
     const int32_t *labels = call->operands[ROLE_INDICES];
     double smoothing = call->spec->attributes.label_smoothing, loss = 0, correct = 0;
     for (int64_t i = 0; i < call->spec->operands[ROLE_X].n; i++) {
-        Row row = read_row(call, i);
+        ScoreRow row = read_row(call, i);
         double normalizer = log(row.exponentials);
         loss += smoothing * (normalizer - row.offsets / (double)row.classes);
         if (labels[i] >= 0 && labels[i] < row.classes)
@@ -60,7 +60,7 @@ void TASK(loss)(void *context, const TeamMember *member) {
     summary[SUMMARY_CORRECT] += correct;
 }
 
-void TASK(loss_grad)(void *context, const TeamMember *member) {
+static void run_loss_grad(void *context, const TeamMember *member) {
     (void)member;
     const VectorCall *call = context;
     const int32_t *labels = call->operands[ROLE_INDICES];
@@ -68,7 +68,7 @@ void TASK(loss_grad)(void *context, const TeamMember *member) {
     float weight = ((const float *)call->operands[ROLE_CONTROL])[CONTROL_LOSS_WEIGHT];
     View result = view_of(call, ROLE_RESULT);
     for (int64_t i = 0; i < call->spec->operands[ROLE_X].n; i++) {
-        Row row = read_row(call, i);
+        ScoreRow row = read_row(call, i);
         for (int64_t c = 0; c < row.classes; c += VEC_LANES) {
             VecMask mask = vec_mask(row.classes - c);
             Vec target = vec_splat(smoothing / (float)row.classes);
@@ -79,3 +79,7 @@ void TASK(loss_grad)(void *context, const TeamMember *member) {
         }
     }
 }
+
+const VectorKernel FAMILY(loss)[] = {{OP_LOSS, X_TO_TARGET | HAS(INDICES), run_loss},
+                                     {OP_LOSS_GRAD, X_TO_RESULT | HAS(INDICES) | HAS(CONTROL), run_loss_grad},
+                                     {0}};

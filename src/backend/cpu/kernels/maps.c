@@ -1,33 +1,58 @@
 /* Ops that work element by element. */
-#include "backend/cpu/kernels/epilogue.h"
+#include "backend/cpu/kernels/feed.h"
 
 enum { FLAT_UNIT = 64 };
 
-/* Treats the elements of dense tensors as pixels of one vector each, and the remainder as a narrower one. */
-static void map_flat(Epilogue *epilogue, View x, Range elements) {
-    x.stride = epilogue->addend.stride = epilogue->gate.stride = epilogue->result.stride = VEC_LANES;
-    Range whole = {elements.begin / VEC_LANES, elements.end / VEC_LANES};
-    epilogue->channels = VEC_LANES;
-    cvy_epilogue_feed(epilogue, x, whole.begin, whole);
-    epilogue->channels = elements.begin < elements.end ? elements.end % VEC_LANES : 0;
-    cvy_epilogue_feed(epilogue, x, whole.end, (Range){whole.end, whole.end + 1});
-}
-
-void TASK(map)(void *context, const TeamMember *member) {
-    const VectorCall *call = context;
-    const TensorSpec *extent = cvy_vector_extent(call->spec);
-    Epilogue epilogue = cvy_epilogue_begin(call, member);
-    if (cvy_vector_is_flat(call->spec)) {
-        map_flat(&epilogue, view_of(call, ROLE_X),
-                 aligned_share_of(element_count(extent), FLAT_UNIT, member));
-    } else {
-        Range pixels = share_of(cvy_spec_pixels(extent), member);
-        cvy_epilogue_feed(&epilogue, view_of(call, ROLE_X), pixels.begin, pixels);
+/* Whether no operand has gaps and no stage depends on the channel, so that all is as one long pixel. */
+static bool is_flat(const NodeSpec *spec) {
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        const TensorSpec *tensor = &spec->operands[role];
+        bool is_map = ROLE_BIT(role) & (X_TO_RESULT | HAS(ADDEND) | HAS(GATE));
+        if (cvy_spec_has(spec, role) &&
+            (!is_map || (tensor->pixel_stride != tensor->c && cvy_spec_pixels(tensor) > 1)))
+            return false;
     }
-    cvy_epilogue_end(&epilogue, call, member);
+    return true;
 }
 
-void TASK(normalize_image)(void *context, const TeamMember *member) {
+static VectorPlan plan_map(const NodeSpec *spec) {
+    return (VectorPlan){(is_flat(spec) ? by_elements : by_pixels)(spec).threads,
+                        cvy_spec_features(spec) & ANY_SUMS ? SUM_ROWS : 0};
+}
+
+static void run_map(void *context, const TeamMember *member) {
+    const VectorCall *call = context;
+    const TensorSpec *extent = extent_of(call->spec);
+    Feed feed = cvy_feed_begin(call, member);
+    Range pixels = share_of(cvy_spec_pixels(extent), 1, member);
+    if (is_flat(call->spec)) {
+        pixels = (Range){0, 1};
+        feed.channels = share_of(element_count(extent), FLAT_UNIT, member);
+    }
+    cvy_feed(&feed, view_of(call, ROLE_X), pixels.begin, pixels);
+    cvy_feed_end(&feed, call, member);
+}
+
+VEC_INLINE void add_bias(const void *context, Strip at) {
+    const View *x = context, *bias = x + 1, *result = x + 2;
+    Vec values[STRIP];
+    strip_load(x, at, values);
+    EACH_VALUE(i, at) values[i] += strip_coefficient(bias, 0, at, i);
+    strip_store(result, at, values);
+}
+
+static void run_bias(void *context, const TeamMember *member) {
+    const VectorCall *call = context;
+    const TensorSpec *x = &call->spec->operands[ROLE_X];
+    View views[] = {view_of(call, ROLE_X), view_of(call, ROLE_WEIGHT), view_of(call, ROLE_RESULT)};
+    for_each_strip((Strip){0}, share_of(cvy_spec_pixels(x), 1, member), (Range){0, x->c}, add_bias, views);
+}
+
+static VectorPlan plan_flat(const NodeSpec *spec) {
+    return is_flat(spec) ? by_elements(spec) : (VectorPlan){0};
+}
+
+static void run_normalize_image(void *context, const TeamMember *member) {
     const VectorCall *call = context;
     View x = view_of(call, ROLE_X), result = view_of(call, ROLE_RESULT);
     /* The pattern of three channels repeats after three vectors. */
@@ -36,7 +61,7 @@ void TASK(normalize_image)(void *context, const TeamMember *member) {
         scales[i] = call->spec->attributes.image.scale[i % 3];
         shifts[i] = call->spec->attributes.image.shift[i % 3];
     }
-    Range range = aligned_share_of(element_count(&call->spec->operands[ROLE_X]), 3 * FLAT_UNIT, member);
+    Range range = share_of(element_count(&call->spec->operands[ROLE_X]), 3 * FLAT_UNIT, member);
     for (int64_t i = range.begin, phase = 0; i < range.end; i += VEC_LANES) {
         VecMask mask = vec_mask(range.end - i);
         Vec value = x.dtype == DTYPE_U8 ? vec_load_u8((const uint8_t *)x.data + i, mask)
@@ -47,7 +72,7 @@ void TASK(normalize_image)(void *context, const TeamMember *member) {
     }
 }
 
-void TASK(bias_grad)(void *context, const TeamMember *member) {
+static void run_bias_grad(void *context, const TeamMember *member) {
     (void)member;
     const VectorCall *call = context;
     const TensorSpec *shape = &call->spec->operands[ROLE_X];
@@ -62,9 +87,16 @@ void TASK(bias_grad)(void *context, const TeamMember *member) {
     }
 }
 
-void TASK(zero)(void *context, const TeamMember *member) {
+static void run_zero(void *context, const TeamMember *member) {
     const VectorCall *call = context;
     const TensorSpec *result = &call->spec->operands[ROLE_RESULT];
-    Range bytes = aligned_share_of(element_count(result) * cvy_dtype_bytes(result->dtype), FLAT_UNIT, member);
+    Range bytes = share_of(element_count(result) * cvy_dtype_bytes(result->dtype), FLAT_UNIT, member);
     memset((char *)call->operands[ROLE_RESULT] + bytes.begin, 0, (size_t)(bytes.end - bytes.begin));
 }
+
+const VectorKernel FAMILY(maps)[] = {{OP_MAP, X_TO_RESULT | CPU_EPILOGUE, run_map, plan_map},
+                                     {OP_NORMALIZE_IMAGE, X_TO_RESULT, run_normalize_image, plan_flat},
+                                     {OP_BIAS, X_TO_RESULT | HAS(WEIGHT), run_bias, by_pixels},
+                                     {OP_BIAS_GRAD, X_TO_TARGET, run_bias_grad},
+                                     {OP_ZERO, HAS(RESULT), run_zero, by_elements},
+                                     {0}};

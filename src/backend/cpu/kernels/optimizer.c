@@ -1,10 +1,10 @@
 /* Norms and updates over flat ranges of fp32. */
-#include "backend/cpu/kernels/strip.h"
+#include "backend/cpu/kernels/call.h"
 
 enum { SHARE_UNIT = 64, CHAINS = 4, SQUARES_BLOCK = 4096 };
 
 static Range share_of_elements(const VectorCall *call, const TeamMember *member) {
-    return aligned_share_of(element_count(&call->spec->operands[ROLE_X]), SHARE_UNIT, member);
+    return share_of(element_count(&call->spec->operands[ROLE_X]), SHARE_UNIT, member);
 }
 
 static float sum_block_of_squares(const float *values, int64_t count, float unscale) {
@@ -20,7 +20,7 @@ static float sum_block_of_squares(const float *values, int64_t count, float unsc
     return vec_sum(sums[0] + sums[1] + (sums[2] + sums[3]));
 }
 
-void TASK(sum_squares)(void *context, const TeamMember *member) {
+static void run_sum_squares(void *context, const TeamMember *member) {
     const VectorCall *call = context;
     const float *values = call->operands[ROLE_X], *control = view_of(call, ROLE_CONTROL).data;
     Range range = share_of_elements(call, member);
@@ -92,7 +92,7 @@ VEC_INLINE Vec descent(const Update *update, int64_t i, VecMask mask, Vec w, Vec
     return update->rate * (rule->nesterov ? vec_fma(b, vec_splat(u), g) : b);
 }
 
-void TASK(optimizer)(void *context, const TeamMember *member) {
+static void run_optimizer(void *context, const TeamMember *member) {
     const VectorCall *call = context;
     if (!step_is_finite(call))
         return;
@@ -107,3 +107,13 @@ void TASK(optimizer)(void *context, const TeamMember *member) {
         vec_store_f32(weights + i, w - descent(&update, i, mask, w, g), mask);
     }
 }
+
+static VectorPlan plan_sum(const NodeSpec *spec) {
+    return (VectorPlan){by_elements(spec).threads, 1, 1};
+}
+
+const VectorKernel FAMILY(optimizer)[] = {
+    {OP_SUM_SQUARES, X_TO_TARGET | HAS(CONTROL), run_sum_squares, plan_sum},
+    {OP_OPTIMIZER, X_TO_TARGET | HAS(CONTROL) | HAS(SUMMARY) | HAS(TARGET2) | HAS(TARGET3), run_optimizer,
+     by_elements},
+    {0}};

@@ -1,17 +1,18 @@
 /* Pools and their gradients. Threads share out the rows of the result, and every kernel gathers, so that no
  * two write the same element. */
-#include "backend/cpu/kernels/epilogue.h"
+#include "backend/cpu/kernels/feed.h"
 
 /* The window along one dimension, between the forward op's input and output. */
 typedef struct {
     int window, stride, pad, inputs, outputs;
-} Axis;
+} PoolAxis;
 
 typedef struct {
     const TensorSpec *x_shape, *result_shape;
-    View x, x_coef, indices;
-    bool x_relu, is_backward;
-    Axis rows, columns;
+    View x, indices;
+    Prologue prologue;
+    bool is_backward;
+    PoolAxis rows, columns;
     int64_t row_floats;
     float *strip, *column_sums;
 
@@ -20,24 +21,24 @@ typedef struct {
     int64_t first_pixel; /* and where their image begins in X */
 } Pool;
 
-static Range inputs_of(Axis axis, int64_t output) {
+static Range inputs_of(PoolAxis axis, int64_t output) {
     int64_t first = output * axis.stride - axis.pad;
     return (Range){cvy_max(first, 0), cvy_min(first + axis.window, axis.inputs)};
 }
 
-static int64_t strides_in(Axis axis, int64_t length) {
+static int64_t strides_in(PoolAxis axis, int64_t length) {
     return axis.stride == 1   ? length
            : axis.stride == 2 ? (length + 1) / 2
                               : cvy_ceil_div(length, axis.stride);
 }
 
-static Range outputs_of(Axis axis, int64_t input) {
+static Range outputs_of(PoolAxis axis, int64_t input) {
     int64_t end = input + axis.pad + 1;
     return (Range){strides_in(axis, cvy_max(end - axis.window, 0)),
                    cvy_min(strides_in(axis, cvy_max(end, 0)), axis.outputs)};
 }
 
-static Range sources_of(const Pool *pool, Axis axis, int64_t position) {
+static Range sources_of(const Pool *pool, PoolAxis axis, int64_t position) {
     return pool->is_backward ? outputs_of(axis, position) : inputs_of(axis, position);
 }
 
@@ -57,9 +58,8 @@ static Pool pool_of(const VectorCall *call, const TeamMember *member) {
         .x_shape = &spec->operands[ROLE_X],
         .result_shape = &spec->operands[ROLE_RESULT],
         .x = view_of(call, ROLE_X),
-        .x_coef = view_of(call, ROLE_X_COEF),
         .indices = view_of(call, is_backward ? ROLE_INDICES : ROLE_ARGMAX),
-        .x_relu = spec->stages.x_activation,
+        .prologue = prologue_of(spec, call->operands),
         .is_backward = is_backward,
         .rows = {window->height, window->stride_y, window->pad_top, (int)input->h, (int)output->h},
         .columns = {window->width, window->stride_x, window->pad_left, (int)input->w, (int)output->w},
@@ -70,9 +70,7 @@ static Pool pool_of(const VectorCall *call, const TeamMember *member) {
 
 VEC_INLINE void load_input(const Pool *pool, Strip at, Vec values[STRIP]) {
     strip_load(&pool->x, at, values);
-    strip_scale(&pool->x_coef, at, values);
-    if (pool->x_relu)
-        strip_relu(at, values);
+    apply_prologue(&pool->prologue, at, values);
 }
 
 typedef void RowSetup(const Pool *pool);
@@ -82,10 +80,10 @@ typedef void PixelKernel(const Pool *pool, int64_t x, int64_t pixel, float *valu
 VEC_INLINE void run_pool(const VectorCall *call, const TeamMember *member, RowSetup *setup,
                          PixelKernel *kernel) {
     Pool pool = pool_of(call, member);
-    Epilogue epilogue = cvy_epilogue_begin(call, member);
+    Feed feed = cvy_feed_begin(call, member);
     View strip = {pool.strip, pool.row_floats, DTYPE_F32};
     const TensorSpec *result = pool.result_shape;
-    Range rows = share_of(result->n * result->h, member),
+    Range rows = share_of(result->n * result->h, 1, member),
           pending = {rows.begin * result->w, rows.begin * result->w};
     for (int64_t row = rows.begin; row < rows.end; row++) {
         pool.y = row % result->h;
@@ -96,13 +94,13 @@ VEC_INLINE void run_pool(const VectorCall *call, const TeamMember *member, RowSe
         for (int64_t x = 0; x < result->w; x++) {
             kernel(&pool, x, pending.end, table_row(strip, pending.end - pending.begin));
             if (++pending.end - pending.begin == STRIP) {
-                cvy_epilogue_feed(&epilogue, strip, 0, pending);
+                cvy_feed(&feed, strip, 0, pending);
                 pending.begin = pending.end;
             }
         }
     }
-    cvy_epilogue_feed(&epilogue, strip, 0, pending);
-    cvy_epilogue_end(&epilogue, call, member);
+    cvy_feed(&feed, strip, 0, pending);
+    cvy_feed_end(&feed, call, member);
 }
 
 VEC_INLINE void find_maximum(const Pool *pool, int64_t column, int64_t pixel, float *values) {
@@ -115,7 +113,10 @@ VEC_INLINE void find_maximum(const Pool *pool, int64_t column, int64_t pixel, fl
         for (int64_t y = rows.begin; y < rows.end; y++, row_tap += (float)pool->columns.window) {
             Vec tap = row_tap, value[STRIP];
             for (int64_t x = columns.begin; x < columns.end; x++, tap += 1) {
-                load_input(pool, (Strip){pool->first_pixel + y * pool->x_shape->w + x, c, 1, mask}, value);
+                load_input(pool,
+                           (Strip){1, false, DTYPE_NONE, pool->prologue.features & PLAIN_PROLOGUE, mask, 0,
+                                   pool->first_pixel + y * pool->x_shape->w + x, c},
+                           value);
                 VecBits wins = (VecBits)((value[0] > best) |
                                          (value[0] != value[0])); /* NOLINT(misc-redundant-expression) */
                 best = vec_select(wins, value[0], best);
@@ -128,7 +129,7 @@ VEC_INLINE void find_maximum(const Pool *pool, int64_t column, int64_t pixel, fl
     }
 }
 
-void TASK(max_pool)(void *context, const TeamMember *member) {
+static void run_max_pool(void *context, const TeamMember *member) {
     run_pool(context, member, NULL, find_maximum);
 }
 
@@ -154,13 +155,13 @@ VEC_INLINE void gather_from_maxima(const Pool *pool, int64_t column, int64_t pix
         }
 }
 
-void TASK(max_pool_grad)(void *context, const TeamMember *member) {
+static void run_max_pool_grad(void *context, const TeamMember *member) {
     run_pool(context, member, NULL, gather_from_maxima);
 }
 
 /* An average is separable in both directions, divisor included: first down the columns, then along the row.
  */
-VEC_INLINE float share_in(Axis axis, int64_t output) {
+VEC_INLINE float share_in(PoolAxis axis, int64_t output) {
     Range inputs = inputs_of(axis, output);
     return 1 / (float)cvy_max(inputs.end - inputs.begin, 1);
 }
@@ -168,20 +169,21 @@ VEC_INLINE float share_in(Axis axis, int64_t output) {
 VEC_INLINE void sum_column(const void *context, Strip at) {
     const Pool *pool = context;
     Vec sums[STRIP], values[STRIP];
-    FOR_PIXELS(i, at) sums[i] = vec_zero();
+    EACH_VALUE(i, at) sums[i] = vec_zero();
     for (int64_t y = pool->source_rows.begin; y < pool->source_rows.end; y++) {
-        int64_t pixel = pool->first_pixel + y * pool->x_shape->w + at.pixel;
-        load_input(pool, (Strip){pixel, at.channel, at.pixels, at.mask}, values);
+        Strip from = at;
+        from.pixel += pool->first_pixel + y * pool->x_shape->w;
+        load_input(pool, from, values);
         Vec share = vec_splat(share_in(pool->rows, pool->is_backward ? y : pool->y));
-        FOR_PIXELS(i, at) sums[i] = vec_fma(values[i], share, sums[i]);
+        EACH_VALUE(i, at) sums[i] = vec_fma(values[i], share, sums[i]);
     }
-    float *stored = pool->column_sums + at.pixel * pool->row_floats + at.channel;
-    int64_t row_floats = pool->row_floats;
-    FOR_PIXELS(i, at) vec_store(stored + i * row_floats, sums[i]);
+    at.dtype = DTYPE_F32;
+    strip_store(&(View){pool->column_sums, pool->row_floats}, at, sums);
 }
 
 static void sum_columns(const Pool *pool) {
-    for_each_strip((Range){0, pool->x_shape->w}, pool->x_shape->c, sum_column, pool);
+    for_each_strip((Strip){.features = pool->prologue.features & ~HAS(X_SCALE)}, (Range){0, pool->x_shape->w},
+                   (Range){0, pool->x_shape->c}, sum_column, pool);
 }
 
 VEC_INLINE void sum_along_row(const Pool *pool, int64_t column, int64_t pixel, float *values) {
@@ -210,6 +212,19 @@ VEC_INLINE void sum_along_row(const Pool *pool, int64_t column, int64_t pixel, f
     }
 }
 
-void TASK(avg_pool)(void *context, const TeamMember *member) {
+static void run_avg_pool(void *context, const TeamMember *member) {
     run_pool(context, member, sum_columns, sum_along_row);
 }
+
+static VectorPlan plan_pool(const NodeSpec *spec) {
+    bool is_average = spec->op == OP_AVG_POOL || spec->op == OP_AVG_POOL_GRAD;
+    return (VectorPlan){extent_of(spec)->n * extent_of(spec)->h,
+                        SUM_ROWS + STRIP + is_average * spec->operands[ROLE_X].w};
+}
+
+const VectorKernel FAMILY(pools)[] = {
+    {OP_MAX_POOL, X_TO_RESULT | HAS(ARGMAX) | PLAIN_PROLOGUE, run_max_pool, plan_pool},
+    {OP_MAX_POOL_GRAD, X_TO_RESULT | HAS(INDICES) | CPU_EPILOGUE, run_max_pool_grad, plan_pool},
+    {OP_AVG_POOL, X_TO_RESULT | (CPU_PROLOGUE & ~HAS(X_SCALE)) | CPU_EPILOGUE, run_avg_pool, plan_pool},
+    {OP_AVG_POOL_GRAD, X_TO_RESULT | CPU_EPILOGUE, run_avg_pool, plan_pool},
+    {0}};

@@ -1,61 +1,42 @@
-#include "backend/cpu/kernels/tasks.h"
-#include "backend/cpu/vec/vec.h"
+/* Finds a node's kernel, and shares the node out among the threads. */
+#include "backend/cpu/kernels/call.h"
 
-/* Enough independent chains to hide the latency of two multiply-add units. */
-enum { CHAINS = VEC_REGISTERS == 32 ? 24 : 12, ROUNDS = 1 << 20 };
+/* Below this many elements, a thread takes longer to start than to work. */
+enum { ELEMENTS_PER_THREAD = 12288 };
 
-VEC_INLINE double spin(bool bf16) {
-    volatile float opaque = 0.5f;
-    Vec sums[CHAINS], a = vec_splat(opaque), total = vec_zero();
-    VEC_UNROLL
-    for (int i = 0; i < CHAINS; i++)
-        sums[i] = vec_splat(opaque);
-    for (int round = 0; round < ROUNDS; round++) {
-        VEC_UNROLL
-        for (int i = 0; i < CHAINS; i++) {
-#if VEC_HAS_BF16_DOT
-            if (bf16) {
-                sums[i] = vec_dot_bf16(sums[i], a, a);
-                continue;
-            }
-#endif
-            sums[i] = vec_fma(sums[i], a, a);
-        }
-    }
-    VEC_UNROLL
-    for (int i = 0; i < CHAINS; i++)
-        total += sums[i];
-    opaque = vec_sum(total);
-    return (bf16 ? 4.0 : 2.0) * VEC_LANES * CHAINS * ROUNDS;
+extern const VectorKernel FAMILY(maps)[], FAMILY(pools)[], FAMILY(batch_norm)[], FAMILY(loss)[],
+    FAMILY(optimizer)[];
+
+static const VectorKernel *find_kernel(const NodeSpec *spec) {
+    static const VectorKernel *const families[] = {FAMILY(maps), FAMILY(pools), FAMILY(batch_norm),
+                                                   FAMILY(loss), FAMILY(optimizer)};
+    for (int i = 0; i < CVY_COUNT_OF(families); i++)
+        for (const VectorKernel *kernel = families[i]; kernel->task; kernel++)
+            if (kernel->op == (OpId)spec->op && cvy_spec_fits(spec, kernel->takes))
+                return kernel;
+    return NULL;
 }
 
-static double spin_arithmetic(DType dtype) {
-#if VEC_HAS_BF16_DOT
-    if (dtype == DTYPE_BF16)
-        return spin(true);
-#endif
-    (void)dtype;
-    return spin(false);
+static VectorPlan plan_of(const VectorKernel *kernel, const NodeSpec *spec, int team_size) {
+    const TensorSpec *x = &spec->operands[ROLE_X], *extent = extent_of(spec);
+    int64_t elements = cvy_max(cvy_spec_pixels(x), cvy_spec_pixels(extent)) * extent->c;
+    VectorPlan plan = !kernel ? (VectorPlan){0} : kernel->plan ? kernel->plan(spec) : (VectorPlan){1};
+    plan.threads = cvy_min(cvy_min(team_size, plan.threads), cvy_max(elements / ELEMENTS_PER_THREAD, 1));
+    plan.row_floats = cvy_round_up(plan.row_floats ? plan.row_floats : extent->c, ROW_MULTIPLE);
+    return plan;
 }
 
-const VectorKernels CVY_ISA_SYMBOL(cvy_vector_kernels) = {
-    .tasks = {[OP_MAP] = TASK(map),
-              [OP_NORMALIZE_IMAGE] = TASK(normalize_image),
-              [OP_MAX_POOL] = TASK(max_pool),
-              [OP_MAX_POOL_GRAD] = TASK(max_pool_grad),
-              [OP_AVG_POOL] = TASK(avg_pool),
-              [OP_AVG_POOL_GRAD] = TASK(avg_pool),
-              [OP_BIAS] = TASK(map),
-              [OP_BIAS_GRAD] = TASK(bias_grad),
-              [OP_BN_FINALIZE] = TASK(bn_table),
-              [OP_BN_TRACK] = TASK(bn_table),
-              [OP_BN_GRAD_FINALIZE] = TASK(bn_table),
-              [OP_BN_GRAD_APPLY] = TASK(bn_grad_apply),
-              [OP_BN_POOL] = TASK(bn_table),
-              [OP_BN_COMMIT] = TASK(bn_table),
-              [OP_LOSS] = TASK(loss),
-              [OP_LOSS_GRAD] = TASK(loss_grad),
-              [OP_ZERO] = TASK(zero),
-              [OP_SUM_SQUARES] = TASK(sum_squares),
-              [OP_OPTIMIZER] = TASK(optimizer)},
-    .spin_arithmetic = spin_arithmetic};
+static KernelInfo query(const NodeSpec *spec, KernelSettings settings) {
+    VectorPlan plan = plan_of(find_kernel(spec), spec, settings.threads);
+    return (KernelInfo){plan.threads > 0, plan.threads * plan.rows * plan.row_floats * (int64_t)sizeof(float),
+                        "vector"};
+}
+
+static void run(const NodeSpec *spec, KernelSettings settings, Team *team, void *const operands[ROLE_COUNT],
+                void *scratch) {
+    const VectorKernel *kernel = find_kernel(spec);
+    VectorCall call = {spec, operands, scratch, plan_of(kernel, spec, settings.threads)};
+    cvy_team_run(team, (int)call.plan.threads, kernel->task, &call);
+}
+
+const KernelSet CVY_ISA_SYMBOL(cvy_vector_kernels) = {query, run};

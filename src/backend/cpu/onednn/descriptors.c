@@ -1,6 +1,6 @@
 #include "backend/cpu/onednn/descriptors.h"
 
-#include "backend/cpu/conv/conv.h"
+#include "backend/cpu/kernel_set.h"
 #include "base/sizes.h"
 
 _Static_assert(CONV_FILTER_BLOCK == 16, "dnnl_Ohwi16o must be the stored layout");
@@ -12,22 +12,22 @@ typedef struct {
 } Geometry;
 
 #if DNNL_VERSION_MAJOR >= 3
-typedef dnnl_memory_desc_t Layout;
+typedef dnnl_memory_desc_t OnednnLayout;
 
-static dnnl_status_t layout_init(Layout *layout, const dnnl_dims_t dims, dnnl_data_type_t type,
+static dnnl_status_t layout_init(OnednnLayout *layout, const dnnl_dims_t dims, dnnl_data_type_t type,
                                  dnnl_format_tag_t tag) {
     return dnnl_memory_desc_create_with_tag(layout, 4, dims, type, tag);
 }
 
-static const_dnnl_memory_desc_t layout_handle(const Layout *layout) {
+static const_dnnl_memory_desc_t layout_handle(const OnednnLayout *layout) {
     return *layout;
 }
 
-static void layout_release(Layout *layout) {
+static void layout_release(OnednnLayout *layout) {
     dnnl_memory_desc_destroy(*layout);
 }
 
-static dnnl_status_t describe(dnnl_engine_t engine, int32_t op, const Layout *t, const Geometry *g,
+static dnnl_status_t describe(dnnl_engine_t engine, int32_t op, const OnednnLayout *t, const Geometry *g,
                               const_dnnl_primitive_attr_t attributes, const_dnnl_primitive_desc_t forward,
                               dnnl_primitive_desc_t *out) {
     if (op == OP_CONV)
@@ -43,22 +43,22 @@ static dnnl_status_t describe(dnnl_engine_t engine, int32_t op, const Layout *t,
         g->before, g->after, forward, attributes);
 }
 #else
-typedef dnnl_memory_desc_t Layout;
+typedef dnnl_memory_desc_t OnednnLayout;
 
-static dnnl_status_t layout_init(Layout *layout, const dnnl_dims_t dims, dnnl_data_type_t type,
+static dnnl_status_t layout_init(OnednnLayout *layout, const dnnl_dims_t dims, dnnl_data_type_t type,
                                  dnnl_format_tag_t tag) {
     return dnnl_memory_desc_init_by_tag(layout, 4, dims, type, tag);
 }
 
-static const dnnl_memory_desc_t *layout_handle(const Layout *layout) {
+static const dnnl_memory_desc_t *layout_handle(const OnednnLayout *layout) {
     return layout;
 }
 
-static void layout_release(Layout *layout) {
+static void layout_release(OnednnLayout *layout) {
     (void)layout;
 }
 
-static dnnl_status_t describe(dnnl_engine_t engine, int32_t op, const Layout *t, const Geometry *g,
+static dnnl_status_t describe(dnnl_engine_t engine, int32_t op, const OnednnLayout *t, const Geometry *g,
                               const_dnnl_primitive_attr_t attributes, const_dnnl_primitive_desc_t forward,
                               dnnl_primitive_desc_t *out) {
     dnnl_convolution_desc_t conv;
@@ -79,7 +79,8 @@ static dnnl_status_t describe(dnnl_engine_t engine, int32_t op, const Layout *t,
 }
 #endif
 
-static dnnl_status_t layout_of(Layout *layout, const TensorSpec *tensor, DType dtype, dnnl_format_tag_t tag) {
+static dnnl_status_t layout_of(OnednnLayout *layout, const TensorSpec *tensor, DType dtype,
+                               dnnl_format_tag_t tag) {
     dnnl_data_type_t type = dtype == DTYPE_F32 ? dnnl_f32 : dtype == DTYPE_BF16 ? dnnl_bf16 : dnnl_f16;
     return layout_init(layout, (dnnl_dims_t){tensor->n, tensor->c, tensor->h, tensor->w}, type, tag);
 }
@@ -98,7 +99,7 @@ dnnl_status_t cvy_onednn_describe(dnnl_engine_t engine, const NodeSpec *spec, dn
         {window->pad_top, window->pad_left},
         {cvy_max((output->h - 1) * window->stride_y + window->height - input->h - window->pad_top, 0),
          cvy_max((output->w - 1) * window->stride_x + window->width - input->w - window->pad_left, 0)}};
-    Layout layouts[TENSOR_COUNT] = {0};
+    OnednnLayout layouts[TENSOR_COUNT] = {0};
     dnnl_primitive_attr_t attributes = NULL;
     dnnl_primitive_desc_t forward = NULL;
     dnnl_status_t status = dnnl_primitive_attr_create(&attributes);
@@ -111,7 +112,7 @@ dnnl_status_t cvy_onednn_describe(dnnl_engine_t engine, const NodeSpec *spec, dn
         status = status ? status : describe(engine, OP_CONV, layouts, &geometry, attributes, NULL, &forward);
     if (op == OP_CONV_WEIGHT_GRAD && !status) { /* the gradient is summed in fp32 */
         layout_release(&layouts[FILTER]);
-        layouts[FILTER] = (Layout){0};
+        layouts[FILTER] = (OnednnLayout){0};
         status = layout_of(&layouts[FILTER], cvy_onednn_filter(spec), DTYPE_F32, dnnl_format_tag_any);
     }
     status = status ? status : describe(engine, op, layouts, &geometry, attributes, forward, out);
@@ -125,7 +126,7 @@ dnnl_status_t cvy_onednn_describe(dnnl_engine_t engine, const NodeSpec *spec, dn
 dnnl_status_t cvy_onednn_describe_reorder(dnnl_engine_t engine, const NodeSpec *spec,
                                           const_dnnl_primitive_desc_t convolution,
                                           dnnl_primitive_desc_t *out) {
-    Layout ours;
+    OnednnLayout ours;
     dnnl_status_t status = layout_of(&ours, cvy_onednn_filter(spec), DTYPE_F32, dnnl_Ohwi16o);
     if (status)
         return status;

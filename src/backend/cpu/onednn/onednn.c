@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backend/cpu/conv/conv.h"
+#include "backend/cpu/kernel_set.h"
 #include "backend/cpu/onednn/descriptors.h"
 #include "base/sizes.h"
 
@@ -51,7 +51,7 @@ static convoy_status check(dnnl_status_t status, const char *action, convoy_erro
     if (status == dnnl_success)
         return CONVOY_OK;
     return CVY_FAIL(err, status == dnnl_out_of_memory ? CONVOY_ERROR_MEMORY : CONVOY_ERROR_DEVICE,
-                    "oneDNN could not %s (%s); use --convolutions own", action, dnnl_status2str(status));
+                    "oneDNN could not %s (%s); use `convolutions=own`", action, dnnl_status2str(status));
 }
 
 static void onednn_version(char *text, size_t capacity) {
