@@ -11,6 +11,9 @@ dependencies:
   - libjpeg-turbo
   - libpng
   - libwebp-base
+  - libtiff
+  - giflib
+  - libutf8proc
   - zlib
   - zeromq
   - msgpack-c

@@ -50,6 +50,7 @@ convoy_status cvy_data_input_prepare(Invocation *call, convoy_split split, DataI
     if (convoy_options_text(call->options, "labels"))
         CVY_TRY(convoy_dataset_relabel_from_file(input->dataset, convoy_options_text(call->options, "labels"),
                                                  err));
+    input->interpolation = (convoy_interpolation)convoy_options_integer(call->options, "interpolation");
     read_loader_options(call, convoy_dataset_describe(input->dataset).image_size, &input->options);
     return CONVOY_OK;
 }
@@ -57,7 +58,7 @@ convoy_status cvy_data_input_prepare(Invocation *call, convoy_split split, DataI
 convoy_status cvy_data_input_open(Invocation *call, DataInput *input, int64_t steps, convoy_error *err) {
     CVY_TRY(cvy_data_input_prepare(call, CONVOY_SPLIT_TRAIN, input, err));
     input->options.steps = steps;
-    return convoy_loader_create(input->dataset, &input->options, &input->loader, err);
+    return cvy_data_input_start(input, &input->options, err);
 }
 
 void cvy_data_input_close(DataInput *input) {

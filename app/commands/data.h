@@ -7,6 +7,7 @@
 typedef struct {
     convoy_dataset *dataset;
     convoy_loader_options options;
+    convoy_interpolation interpolation;
     convoy_loader *loader;
 } DataInput;
 
@@ -17,4 +18,8 @@ convoy_status cvy_data_input_prepare(Invocation *call, convoy_split split, DataI
                                      convoy_error *err);
 /* The same for the training split, and starts a loader of `steps` batches (0: without end). */
 convoy_status cvy_data_input_open(Invocation *call, DataInput *input, int64_t steps, convoy_error *err);
+static inline convoy_status cvy_data_input_start(DataInput *input, const convoy_loader_options *options,
+                                                 convoy_error *err) {
+    return convoy_loader_create_with(input->dataset, options, input->interpolation, &input->loader, err);
+}
 void cvy_data_input_close(DataInput *input);

@@ -14,7 +14,7 @@ static convoy_status run_steps(Invocation *call, DataInput *input, const char *u
     Progress progress = cvy_progress_start(&call->console, unit, 0, steps);
     int64_t start_ns = cvy_now_ns();
     input->options.steps = steps;
-    CVY_TRY(convoy_loader_create(input->dataset, &input->options, &input->loader, err));
+    CVY_TRY(cvy_data_input_start(input, &input->options, err));
     for (int64_t step = 1; step <= steps; step++) {
         convoy_batch batch;
         CVY_TRY(convoy_loader_next(input->loader, &batch, err));

@@ -18,7 +18,7 @@ static convoy_status write_preview(DataInput *input, const char *path, convoy_er
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--preview takes an --image-size of up to %d",
                         MAX_SHEET_IMAGE_SIZE);
     convoy_batch batch;
-    CVY_TRY(convoy_loader_create(input->dataset, &options, &input->loader, err));
+    CVY_TRY(cvy_data_input_start(input, &options, err));
     CVY_TRY(convoy_loader_next(input->loader, &batch, err));
     int64_t width = SHEET_COLUMNS * pitch - SHEET_GAP, height = SHEET_ROWS * pitch - SHEET_GAP;
     uint8_t *sheet = malloc((size_t)(width * height * 3));
@@ -41,7 +41,7 @@ static convoy_status decode_all(Invocation *call, DataInput *input, convoy_error
     options.transform.image_size = 8;
     options.global_batch = 256;
     options.prefetch = 4;
-    CVY_TRY(convoy_loader_create(input->dataset, &options, &input->loader, err));
+    CVY_TRY(cvy_data_input_start(input, &options, err));
     int64_t count = convoy_dataset_describe(input->dataset).count, start_ns = cvy_now_ns();
     Progress progress = cvy_progress_start(&call->console, "image", 0, count);
     for (int64_t done = 0; done < count;) {
@@ -147,9 +147,9 @@ const Command cvy_command_data_check = {
     .details =
         "Where the path holds train/ and val/, both are checked, and the JSON has the second under \"val\".",
     .example = "convoy data check --data photos --preview sheet.png",
-    .options =
-        (const char *const[]){"data", "labels", "val-labels", "workers", "image-size", "augment",
-                              "crop-fraction", "random-erasing", "exif-orient", "no-shuffle", "seed", NULL},
+    .options = (const char *const[]){"data", "labels", "val-labels", "workers", "image-size", "augment",
+                                     "interpolation", "crop-fraction", "random-erasing", "exif-orient",
+                                     "no-shuffle", "seed", NULL},
     .flags =
         (const Flag[]){{"preview", "FILE", "Write a contact sheet of 32 augmented samples, as PNG or JPEG"},
                        {NULL}},

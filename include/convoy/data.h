@@ -73,10 +73,17 @@ CONVOY_API int64_t convoy_dataset_failure_count(const convoy_dataset *dataset);
 /* ---- Preprocessing ---- */
 
 typedef enum convoy_augment {
-    CONVOY_AUGMENT_NONE,    /* resize the shorter side to image_size / crop_fraction, crop the centre */
-    CONVOY_AUGMENT_SMALL,   /* the whole central square, shifted over black padding, and flipped */
-    CONVOY_AUGMENT_IMAGENET /* a crop of 8% to 100% of the area at an aspect of 3/4 to 4/3, and flipped */
+    CONVOY_AUGMENT_NONE,        /* resize the shorter side to image_size / crop_fraction, crop the centre */
+    CONVOY_AUGMENT_SMALL,       /* the whole central square, shifted over black padding, and flipped */
+    CONVOY_AUGMENT_IMAGENET,    /* a crop of 8% to 100% of the area at an aspect of 3/4 to 4/3, and flipped */
+    CONVOY_AUGMENT_RANDAUGMENT, /* that, and then two of RandAugment's ops at magnitude 9 */
+    CONVOY_AUGMENT_TRIVIAL      /* that, and then one of TrivialAugment's ops at any of its wide magnitudes */
 } convoy_augment;
+
+typedef enum convoy_interpolation {
+    CONVOY_INTERPOLATION_BILINEAR,
+    CONVOY_INTERPOLATION_BICUBIC
+} convoy_interpolation;
 
 typedef struct convoy_transform {
     int image_size;         /* 224 */
@@ -137,6 +144,11 @@ typedef struct convoy_loader_options {
 CONVOY_API void convoy_loader_options_init(convoy_loader_options *options);
 CONVOY_API convoy_status convoy_loader_create(convoy_dataset *dataset, const convoy_loader_options *options,
                                               convoy_loader **out, convoy_error *err);
+/* The same with a choice of filter; convoy_loader_create resizes bilinearly. */
+CONVOY_API convoy_status convoy_loader_create_with(convoy_dataset *dataset,
+                                                   const convoy_loader_options *options,
+                                                   convoy_interpolation interpolation, convoy_loader **out,
+                                                   convoy_error *err);
 CONVOY_API void convoy_loader_destroy(convoy_loader *loader);
 CONVOY_API int64_t convoy_loader_steps_per_epoch(const convoy_loader *loader);
 /* Waits for the next batch, which stays valid until the next call. After the last step, `rows` is 0. */

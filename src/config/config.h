@@ -56,6 +56,7 @@ typedef struct {
     const char *data, *val, *val_labels, *labels, *fake_location;
     double val_split, random_erasing, crop_fraction;
     convoy_augment augment;
+    convoy_interpolation interpolation;
     convoy_pixel_type input_type;
     NumberList mean, std;
     int workers, prefetch;

@@ -26,6 +26,7 @@ struct convoy_loader {
     BatchSource source;
     convoy_dataset *dataset;
     convoy_loader_options options;
+    bool bicubic;
     int64_t image_bytes;
     int slot_count, thread_count;
     Slot *slots; /* the n-th batch of this loader goes to slot n % slot_count */
@@ -104,7 +105,7 @@ static convoy_status load_row(BatchRow *row, int64_t batch, int64_t index, convo
 static void *work(void *argument) {
     convoy_loader *loader = argument;
     int64_t rows = loader->options.slice_rows;
-    ImageWorkspace workspace = {0};
+    ImageWorkspace workspace = {.resizer.bicubic = loader->bicubic};
     pthread_mutex_lock(&loader->lock);
     while (!loader->stopping && loader->rows_claimed / rows < loader->options.steps) {
         int64_t batch = loader->rows_claimed / rows, index = loader->rows_claimed % rows;
@@ -264,6 +265,12 @@ static void source_destroy(BatchSource *source) {
 
 convoy_status convoy_loader_create(convoy_dataset *dataset, const convoy_loader_options *options,
                                    convoy_loader **out, convoy_error *err) {
+    return convoy_loader_create_with(dataset, options, CONVOY_INTERPOLATION_BILINEAR, out, err);
+}
+
+convoy_status convoy_loader_create_with(convoy_dataset *dataset, const convoy_loader_options *options,
+                                        convoy_interpolation interpolation, convoy_loader **out,
+                                        convoy_error *err) {
     *out = NULL;
     int64_t count = dataset->samples.count;
     CVY_TRY(check_options(options, count, err));
@@ -276,6 +283,7 @@ convoy_status convoy_loader_create(convoy_dataset *dataset, const convoy_loader_
         .source = {.steps_per_epoch = steps_per_epoch, .next = source_next, .destroy = source_destroy},
         .dataset = dataset,
         .options = *options,
+        .bicubic = interpolation == CONVOY_INTERPOLATION_BICUBIC,
         .image_bytes = (int64_t)options->transform.image_size * options->transform.image_size * 3,
         .slot_count = options->prefetch + 1,
         .lock = PTHREAD_MUTEX_INITIALIZER,

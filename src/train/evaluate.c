@@ -118,7 +118,8 @@ convoy_status convoy_trainer_evaluate(convoy_trainer *trainer, const convoy_call
     convoy_loader *loader = NULL;
     if (trainer->info.feed_images) {
         convoy_loader_options options = cvy_supply_loader_options(trainer);
-        convoy_status status = convoy_loader_create(trainer->inputs.validation, &options, &loader, err);
+        convoy_status status = convoy_loader_create_with(trainer->inputs.validation, &options,
+                                                         trainer->config->interpolation, &loader, err);
         CVY_TRY(cvy_ranks_fail_alone(trainer->world, status, err));
     }
     const convoy_callbacks *outer = trainer->callbacks;

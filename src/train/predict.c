@@ -61,7 +61,8 @@ static convoy_status open_files(const convoy_trainer *trainer, const char *const
         return CVY_OUT_OF_MEMORY(err);
     CVY_TRY(convoy_dataset_from_files(paths, path_count, &trainer->job.logger, &prediction->files, err));
     convoy_loader_options options = cvy_loader_options(&trainer->job);
-    return convoy_loader_create(prediction->files, &options, &prediction->loader, err);
+    return convoy_loader_create_with(prediction->files, &options, trainer->config->interpolation,
+                                     &prediction->loader, err);
 }
 
 static convoy_status predict_all(convoy_trainer *trainer, Prediction *prediction, convoy_error *err) {

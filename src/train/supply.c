@@ -73,7 +73,8 @@ static convoy_status start_loader(convoy_trainer *trainer, convoy_error *err) {
     request.transform.augment = config->augment;
     request.transform.random_erasing = config->random_erasing;
     convoy_loader *loader;
-    CVY_TRY(convoy_loader_create(trainer->inputs.training, &request, &loader, err));
+    CVY_TRY(
+        convoy_loader_create_with(trainer->inputs.training, &request, config->interpolation, &loader, err));
     trainer->supply.source = cvy_loader_source(loader);
     return CONVOY_OK;
 }

@@ -14,6 +14,7 @@ const StoredOption cvy_stored_options[] = {
     {"image-size", "convoy.image_size"},
     {"mean", "convoy.mean"},
     {"crop-fraction", "convoy.crop_fraction"},
+    {"interpolation", "convoy.interpolation"},
     {"std", "convoy.std"},
     {"exif-orient", "convoy.exif_orient"},
     {NULL, NULL},

@@ -38,6 +38,7 @@ static void vector_resize_equals_portable(void **state) {
     Resizer portable = {&cvy_resize_portable}, vector = {cvy_resize_avx2()};
     Random random = {1};
     for (int round = 0; round < 200; round++) {
+        portable.bicubic = vector.bicubic = round % 4 > 1;
         Bytes storage = {0};
         Picture image = make_picture(1 + (int)cvy_random_below(&random, 90),
                                      1 + (int)cvy_random_below(&random, 30), 64, &random, &storage);

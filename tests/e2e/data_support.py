@@ -40,13 +40,13 @@ def pack(files, tar_format=tarfile.GNU_FORMAT):
     return file.getvalue()
 
 
-def expected_pixels(image, size, side=None):
+def expected_pixels(image, size, side=None, resample=Image.BILINEAR):
     """torchvision's Resize(side) and CenterCrop(size), done with Pillow as torchvision does them."""
     image = (Image.open(io.BytesIO(image)) if isinstance(image, bytes) else image).convert("RGB")
     side, shorter = side or size, min(image.size)
     width, height = (int(side * length / shorter) for length in image.size)
     left, top = (round((length - size) / 2) for length in (width, height))
-    resized = image.resize((width, height), Image.BILINEAR)
+    resized = image.resize((width, height), resample)
     return np.asarray(resized.crop((left, top, left + size, top + size))).astype(int)
 
 

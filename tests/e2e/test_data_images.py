@@ -1,13 +1,14 @@
 """Image formats and their oddities. Pillow's pixels are the truth."""
 
 import io
+import shutil
 import struct
 import zlib
 
 import numpy as np
 import pytest
 from data_support import encode, expected_pixels, first_samples, picture, write_tree
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 
 @pytest.fixture(autouse=True)
@@ -16,6 +17,7 @@ def needs_codecs(convoy):
 
 
 def load(convoy, files, size, *flags, **options):
+    shutil.rmtree(convoy.folder / "set", ignore_errors=True)
     folder = write_tree(
         convoy.folder / "set", {f"a/{i:02}-{name}": data for i, (name, data) in enumerate(files.items())}
     )
@@ -68,6 +70,39 @@ def test_evaluation_preprocessing_is_exact(convoy):
     for index, shape in enumerate(shapes):
         files[f"{index}.jpg"] = encode(picture(*shape, index), subsampling=index % 3, progressive=index % 2)
     assert_like_pillow(convoy, files, 224, 256)
+    for name, pixels in load(convoy, files, 224, "--interpolation", "bicubic", crop_fraction=0.875).items():
+        assert np.array_equal(pixels, expected_pixels(files[name], 224, 256, Image.BICUBIC)), name
+
+
+def test_tiff_and_gif(convoy):
+    convoy.require("tiff+gif")
+    image = picture()
+    clear = image.copy()
+    clear.putalpha(picture(seed=1).convert("L"))
+    files = {f"{mode}.tif": encode(image.convert(mode), "TIFF") for mode in ("RGB", "L", "P", "1", "LA")}
+    for compression in "tiff_lzw", "tiff_adobe_deflate", "packbits":
+        files[f"{compression}.tiff"] = encode(image, "TIFF", compression=compression)
+    files["alpha.tif"] = encode(clear, "TIFF")
+    files["plain.gif"] = encode(image, "GIF", interlace=False)
+    files["interlaced.gif"] = encode(image, "GIF", transparency=3, comment="x")
+    for kind in "TIFF", "GIF":
+        files[f"frames.{kind}"] = encode(image, kind, save_all=True, append_images=[picture(seed=2)])
+    assert_like_pillow(convoy, files)
+    grey = np.asarray(image.convert("L"))
+    deep = load(convoy, {"deep.tif": encode(Image.fromarray(grey.astype(np.uint16) * 257), "TIFF")}, 32)
+    assert np.array_equal(deep["deep.tif"], expected_pixels(image.convert("L"), 32))
+    cut = {f"cut-{name}": files[name][:-300] for name in ("RGB.tif", "plain.gif")}
+    cut["float.tif"] = encode(image.convert("F"), "TIFF")
+    assert skipped(convoy, cut).keys() == cut.keys()
+
+
+@pytest.mark.parametrize("policy", ["randaugment", "trivial"])
+def test_random_ops_follow_the_crop_and_depend_only_on_the_seed(convoy, policy):
+    files = {f"{seed}.png": encode(picture(seed=seed), "PNG") for seed in range(32)}
+    cropped = load(convoy, files, 24, augment="imagenet")
+    one, three = (load(convoy, files, 24, "--workers", count, augment=policy) for count in (1, 3))
+    assert all(np.array_equal(one[name], three[name]) for name in files)
+    assert sum(not np.array_equal(one[name], cropped[name]) for name in files) > 20
 
 
 def test_four_channel_jpegs_give_their_colours(convoy):
@@ -154,12 +189,19 @@ def test_bmp(convoy):
     assert_like_pillow(convoy, files)
 
 
-def test_exif_orientation_is_applied_only_on_request(convoy):
+def test_exif_and_xmp_orientation_is_applied_only_on_request(convoy):
     files = {}
     for order, mark in ("<", b"II"), (">", b"MM"):
         for tag in range(1, 9):
             exif = b"Exif\0\0" + mark + struct.pack(f"{order}HIHHHIHHI", 42, 8, 1, 0x112, 3, 1, tag, 0, 0)
             files[f"{mark.decode()}{tag}.jpg"] = encode(picture(7, 4), exif=exif)
+    attribute, element = b'<x tiff:Orientation="6"/>', b"<tiff:Orientation>3</tiff:Orientation>"
+    for name, xmp, first in ("attribute", attribute, b""), ("element", element, b""), ("both", element, exif):
+        plain, packet = encode(picture(7, 4), exif=first), b"http://ns.adobe.com/xap/1.0/\0" + xmp
+        files[f"{name}.jpg"] = plain[:2] + struct.pack(">HH", 0xFFE1, len(packet) + 2) + packet + plain[2:]
+    text = PngImagePlugin.PngInfo()
+    text.add_itxt("XML:com.adobe.xmp", attribute.decode())
+    files["xmp.png"] = encode(picture(7, 4), "PNG", pnginfo=text)
     files["turned.png"] = encode(picture(7, 4), "PNG", exif=exif)
     assert_like_pillow(convoy, files, 4, 4)
     for name, pixels in load(convoy, files, 4, "--exif-orient").items():
@@ -208,12 +250,12 @@ def test_other_formats_are_counted_with_a_way_to_convert_them(convoy):
         {
             "phone.HEIC": heic,
             "renamed.jpg": heic,
-            "a.gif": encode(picture(), "GIF"),
-            "scan": encode(picture(), "TIFF"),
+            "a.ppm": encode(picture(), "PPM"),
+            "scan": encode(picture(), "PPM"),
         },
     )
     assert "HEIC" in reasons["phone.HEIC"] and "heif-convert" in reasons["renamed.jpg"]
-    assert "GIF" in reasons["a.gif"] and "magick" in reasons["scan"]
+    assert "PPM" in reasons["a.ppm"] and "magick" in reasons["scan"]
 
 
 def test_huge_images_are_refused_before_allocation(convoy):

@@ -9,9 +9,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (cvy_image_open(data, (int64_t)size, &file, &err) != CONVOY_OK ||
         (int64_t)file.width * file.height > QUICK_PIXELS)
         return 0;
-    for (int augment = CONVOY_AUGMENT_NONE; augment <= CONVOY_AUGMENT_IMAGENET; augment++) {
+    for (int augment = CONVOY_AUGMENT_NONE; augment <= CONVOY_AUGMENT_TRIVIAL; augment++) {
         convoy_transform transform = {SIZE, 0.875, (convoy_augment)augment, 0, 0.5, size % 2};
-        ImageWorkspace workspace = {0};
+        ImageWorkspace workspace = {.resizer.bicubic = size % 3 == 0};
         uint8_t pixels[SIZE * SIZE * 3];
         cvy_transform_apply(&transform, &file, &(Random){size}, &workspace, pixels, &err);
         cvy_workspace_release(&workspace);

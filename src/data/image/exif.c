@@ -1,4 +1,4 @@
-/* The EXIF orientation tag: reading it and applying it. */
+/* The orientation tag of EXIF and XMP: reading it and applying it. */
 #include <string.h>
 
 #include "data/image/image.h"
@@ -11,11 +11,11 @@ int cvy_exif_orientation(const uint8_t *data, int64_t size_bytes) {
         size_bytes -= 6;
     }
     if (size_bytes < 8 || data[0] != data[1] || (data[0] != 'I' && data[0] != 'M'))
-        return 1;
+        return 0;
     bool big = data[0] == 'M';
     int64_t at = cvy_read_unsigned(data + 4, 4, big);
     if (at + 2 > size_bytes)
-        return 1;
+        return 0;
     int64_t entries = cvy_read_unsigned(data + at, 2, big);
     for (at += 2; entries > 0 && at + ENTRY_BYTES <= size_bytes; entries--, at += ENTRY_BYTES) {
         if (cvy_read_unsigned(data + at, 2, big) != ORIENTATION_TAG)
@@ -24,7 +24,18 @@ int cvy_exif_orientation(const uint8_t *data, int64_t size_bytes) {
         uint32_t value = cvy_read_unsigned(data + at + 8, value_bytes, big);
         return value >= 1 && value <= 8 ? (int)value : 1;
     }
-    return 1;
+    return 0;
+}
+
+/* It is an attribute, or an element. */
+int cvy_xmp_orientation(const uint8_t *data, int64_t size_bytes) {
+    static const char name[] = "tiff:Orientation";
+    const uint8_t *at = memmem(data, (size_t)size_bytes, name, strlen(name));
+    if (!at || data + size_bytes - at < (int64_t)strlen(name) + 3)
+        return 0;
+    at += strlen(name);
+    int value = at[*at == '>' ? 1 : 2] - '0';
+    return value >= 1 && value <= 8 ? value : 0;
 }
 
 convoy_status cvy_pixels_orient(const Picture *in, int orientation, Bytes *storage, Picture *out,

@@ -25,10 +25,12 @@ static const Format formats[] = {
     {"HEIF", "????ftypm?f1", NULL, HEIF},
     {"AVIF", "????ftypavi", NULL, "avifdec FILE NEW.jpg"},
     {"Canon raw", "????ftypcrx ", NULL, MAGICK},
-    {"GIF", "GIF8?a", NULL, "magick 'FILE[0]' NEW.png"},
-    {"TIFF", "II*~", NULL, MAGICK},
-    {"TIFF", "MM~*", NULL, MAGICK},
-    {"BigTIFF", "II+~", NULL, MAGICK},
+    {"Canon raw", "II*~????CR\x02", NULL, MAGICK},
+    {"GIF", "GIF8?a", &cvy_gif_codec, "giflib"},
+    {"TIFF", "II*~", &cvy_tiff_codec, "libtiff 4.5"},
+    {"TIFF", "MM~*", &cvy_tiff_codec, "libtiff 4.5"},
+    {"TIFF", "II+~", &cvy_tiff_codec, "libtiff 4.5"},
+    {"TIFF", "MM~+", &cvy_tiff_codec, "libtiff 4.5"},
     {"JPEG 2000", "~~~\x0cjP  ", NULL, MAGICK},
     {"JPEG 2000", "\xff\x4f\xff\x51", NULL, MAGICK},
     {"JPEG XL", "~~~\x0cJXL ", NULL, "djxl FILE NEW.jpg"},
@@ -79,15 +81,18 @@ convoy_status cvy_image_open(const uint8_t *data, int64_t size_bytes, ImageFile 
         return CVY_FAIL(err, CONVOY_ERROR_INPUT, "the file is empty");
     const Format *format = find_format(data, size_bytes);
     if (!format)
-        return CVY_FAIL(err, CONVOY_ERROR_INPUT,
-                        "not a JPEG, PNG, WebP or BMP image; if it is a picture, convert it with: " MAGICK);
+        return CVY_FAIL(
+            err, CONVOY_ERROR_INPUT,
+            "not a JPEG, PNG, WebP, BMP, TIFF or GIF image; if it is a picture, convert it with: " MAGICK);
     if (!format->codec)
         return CVY_FAIL(err, CONVOY_ERROR_INPUT, "%s images are not read; convert it with: %s", format->name,
                         format->remedy);
     if (!format->codec->decode)
         return CVY_LACKS_LIBRARY(err, format->name, format->remedy);
-    *file = (ImageFile){.data = data, .size_bytes = size_bytes, .codec = format->codec, .orientation = 1};
+    *file = (ImageFile){.data = data, .size_bytes = size_bytes, .codec = format->codec};
     CVY_TRY(format->codec->read_header(file, err));
+    if (!file->orientation)
+        file->orientation = file->xmp_orientation ? file->xmp_orientation : 1;
     if (file->width < 1 || file->height < 1)
         return CVY_FAIL(err, CONVOY_ERROR_INPUT, "damaged %s: the header gives no size", format->name);
     if ((int64_t)file->width * file->height > IMAGE_MAX_PIXELS)

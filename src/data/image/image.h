@@ -27,7 +27,8 @@ typedef struct {
     int64_t size_bytes;
     const ImageCodec *codec;
     int width, height;
-    int orientation; /* EXIF's 1 to 8 */
+    int orientation;     /* EXIF's 1 to 8 */
+    int xmp_orientation; /* counts where EXIF has none; while the header is read, both may be 0 */
 } ImageFile;
 
 typedef struct {
@@ -44,7 +45,8 @@ struct ImageCodec {
     convoy_status (*encode)(const Picture *in, int quality, Bytes *out, convoy_error *err);
 };
 /* One whose library this build lacks is all zeros. */
-extern const ImageCodec cvy_jpeg_codec, cvy_png_codec, cvy_webp_codec, cvy_bmp_codec;
+extern const ImageCodec cvy_jpeg_codec, cvy_png_codec, cvy_webp_codec, cvy_bmp_codec, cvy_tiff_codec,
+    cvy_gif_codec;
 
 /* Both also know the formats that cannot be decoded, so that such files are reported rather than missed. */
 bool cvy_image_has_extension(const char *name);
@@ -60,8 +62,9 @@ static inline convoy_status cvy_pixels_reserve(Bytes *storage, Box box, Picture 
     return CONVOY_OK;
 }
 
-/* The orientation in an EXIF block; 1 where it has none or is broken. */
+/* The orientation in an EXIF block or an XMP packet; 0 where it has none or is broken. */
 int cvy_exif_orientation(const uint8_t *data, int64_t size_bytes);
+int cvy_xmp_orientation(const uint8_t *data, int64_t size_bytes);
 /* Turns a whole picture upright. */
 convoy_status cvy_pixels_orient(const Picture *in, int orientation, Bytes *storage, Picture *out,
                                 convoy_error *err);

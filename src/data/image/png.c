@@ -18,6 +18,9 @@ static convoy_status read_header(ImageFile *file, convoy_error *err) {
         int64_t length = cvy_read_unsigned(data + at, 4, true);
         if (memcmp(data + at + 4, "eXIf", 4) == 0 && at + 8 + length <= file->size_bytes)
             file->orientation = cvy_exif_orientation(data + at + 8, length);
+        if (memcmp(data + at + 4, "iTXt", 4) == 0 && at + 8 + length <= file->size_bytes &&
+            !file->xmp_orientation)
+            file->xmp_orientation = cvy_xmp_orientation(data + at + 8, length);
         at += 12 + length;
     }
     return CONVOY_OK;

@@ -9,7 +9,7 @@
 enum { HALF = 1 << (WEIGHT_BITS - 1) };
 
 static uint8_t to_byte(int32_t sum) {
-    return (uint8_t)cvy_min(sum >> WEIGHT_BITS, 255);
+    return (uint8_t)(sum < 0 ? 0 : cvy_min(sum >> WEIGHT_BITS, 255));
 }
 
 static void across(const Taps *taps, const uint8_t *const *from, uint8_t *const *to) {
@@ -46,13 +46,17 @@ static void down(const uint8_t *from, int64_t stride, const int32_t *weights, in
 
 const ResizeKernels cvy_resize_portable = {across, down};
 
-static double triangle(int pixel, double centre, double inverse_support) {
-    double distance = fabs((pixel - centre + 0.5) * inverse_support);
-    return distance < 1 ? 1 - distance : 0;
+/* A triangle, or Keys's cubic with a = -0.5. */
+static double filter(bool bicubic, int pixel, double centre, double inverse_stretch) {
+    double x = fabs((pixel - centre + 0.5) * inverse_stretch);
+    if (!bicubic)
+        return x < 1 ? 1 - x : 0;
+    return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
 }
 
-static bool compute_taps(const ResizeAxis *axis, Taps *taps) {
-    double support = axis->scale > 1 ? axis->scale : 1, inverse = 1 / support;
+static bool compute_taps(const ResizeAxis *axis, bool bicubic, Taps *taps) {
+    double stretch = axis->scale > 1 ? axis->scale : 1, inverse = 1 / stretch,
+           support = stretch * (1 + bicubic);
     taps->stride = (int)cvy_round_up((int64_t)(2 * support) + 2, TAP_GROUP);
     int64_t weight_count = (int64_t)axis->count * taps->stride;
     if (!CVY_RESERVE(taps->spans, axis->count) || !CVY_RESERVE(taps->weights, weight_count))
@@ -68,10 +72,11 @@ static bool compute_taps(const ResizeAxis *axis, Taps *taps) {
         int64_t output = axis->reversed ? axis->count - 1 - i : i;
         int32_t *weights = taps->weights.items + output * taps->stride;
         for (int pixel = begin; pixel < end; pixel++)
-            total += triangle(pixel, centre, inverse);
-        for (int pixel = begin; pixel < end; pixel++)
-            weights[pixel - begin] =
-                (int32_t)(0.5 + triangle(pixel, centre, inverse) / total * (1 << WEIGHT_BITS));
+            total += filter(bicubic, pixel, centre, inverse);
+        for (int pixel = begin; pixel < end; pixel++) {
+            double weight = filter(bicubic, pixel, centre, inverse) / total * (1 << WEIGHT_BITS);
+            weights[pixel - begin] = (int32_t)(weight + copysign(0.5, weight));
+        }
         taps->spans.items[output] = (TapSpan){begin, end - begin};
         taps->begin = (int)cvy_min(taps->begin, begin);
         taps->end = (int)cvy_max(taps->end, end);
@@ -88,7 +93,8 @@ convoy_status cvy_resizer_prepare(Resizer *resizer, const ResizeAxis *x, const R
     if (!resizer->kernels)
         resizer->kernels = cvy_resize_avx2() ? cvy_resize_avx2() : &cvy_resize_portable;
     const Taps *columns = &resizer->columns, *rows = &resizer->rows;
-    if (!compute_taps(x, &resizer->columns) || !compute_taps(y, &resizer->rows))
+    if (!compute_taps(x, resizer->bicubic, &resizer->columns) ||
+        !compute_taps(y, resizer->bicubic, &resizer->rows))
         return CVY_OUT_OF_MEMORY(err);
     *needed = (Box){columns->begin, rows->begin, columns->end - columns->begin, rows->end - rows->begin};
     if (!CVY_RESERVE(resizer->between, cvy_round_up(needed->height, ROW_GROUP) * between_stride(resizer)))

@@ -1,5 +1,5 @@
-/* Antialiased bilinear resizing with Pillow's arithmetic, and so with its results to the bit: weights of 22
- * bits, columns before rows, and rounding to bytes in between. */
+/* Antialiased bilinear and bicubic resizing with Pillow's arithmetic, and so with its results to the bit:
+ * weights of 22 bits, columns before rows, and rounding to bytes in between. */
 #pragma once
 
 #include "data/image/image.h"
@@ -42,6 +42,7 @@ const ResizeKernels *cvy_resize_avx2(void);
 /* A zeroed one is ready, and takes the fastest kernels unless others are set. */
 typedef struct {
     const ResizeKernels *kernels;
+    bool bicubic;
     Taps columns, rows;
     Bytes between;
 } Resizer;

@@ -20,7 +20,7 @@ AVX2 static inline Split split_weights(const int32_t *weights) {
     int64_t both;
     memcpy(&both, weights, sizeof both);
     __m256i wide = _mm256_set1_epi64x(both);
-    __m256i high = _mm256_srli_epi32(wide, LOW_BITS);
+    __m256i high = _mm256_srai_epi32(wide, LOW_BITS);
     __m256i low = _mm256_and_si256(wide, _mm256_set1_epi32((1 << LOW_BITS) - 1));
     return (Split){_mm256_packs_epi32(high, high), _mm256_packs_epi32(low, low)};
 }
@@ -35,7 +35,7 @@ AVX2 static inline Split add_pairs(Split sum, __m256i pairs, Split weights) {
 }
 
 AVX2 static inline __m256i finish(Split sum) {
-    return _mm256_srli_epi32(_mm256_add_epi32(_mm256_slli_epi32(sum.high, LOW_BITS), sum.low), WEIGHT_BITS);
+    return _mm256_srai_epi32(_mm256_add_epi32(_mm256_slli_epi32(sum.high, LOW_BITS), sum.low), WEIGHT_BITS);
 }
 
 /* Two neighbouring pixels of two rows, channel by channel, with a row in each half of the vector. */

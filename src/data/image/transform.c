@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/sizes.h"
+#include "data/image/augment.h"
 
 enum { MAX_IMAGE_SIZE = 16384, MAX_RESIZED_SIDE = 1 << 30, BOX_ATTEMPTS = 10 };
 
@@ -23,7 +24,7 @@ void cvy_workspace_release(ImageWorkspace *workspace) {
     free(workspace->file.items);
     free(workspace->decoded.items);
     free(workspace->upright.items);
-    free(workspace->unshifted.items);
+    free(workspace->spare.items);
     cvy_resizer_release(&workspace->resizer);
 }
 
@@ -156,19 +157,19 @@ convoy_status cvy_transform_apply(const convoy_transform *transform, const Image
     convoy_augment augment = random ? transform->augment : CONVOY_AUGMENT_NONE;
     /* The small addend keeps a quotient that should be whole from rounding down. */
     int side = augment == CONVOY_AUGMENT_SMALL ? size : (int)(size / transform->crop_fraction + 1e-6);
-    Framing view = augment == CONVOY_AUGMENT_IMAGENET
+    Framing view = augment >= CONVOY_AUGMENT_IMAGENET
                        ? cropped_view(cvy_random_crop(width, height, random), size, file->codec->max_shrink)
                        : centred_view(width, height, side, size);
     view.x.reversed = augment != CONVOY_AUGMENT_NONE && cvy_random_below(random, 2);
 
-    if (augment == CONVOY_AUGMENT_SMALL) {
-        Picture unshifted;
-        CVY_TRY(cvy_pixels_reserve(&workspace->unshifted, (Box){0, 0, size, size}, &unshifted, err));
-        CVY_TRY(render(file, orientation, &view, workspace, unshifted.data, err));
-        shift_randomly(transform, unshifted.data, random, out);
-    } else {
-        CVY_TRY(render(file, orientation, &view, workspace, out, err));
-    }
+    Picture spare;
+    CVY_TRY(cvy_pixels_reserve(&workspace->spare, (Box){0, 0, size, size}, &spare, err));
+    CVY_TRY(
+        render(file, orientation, &view, workspace, augment == CONVOY_AUGMENT_SMALL ? spare.data : out, err));
+    if (augment == CONVOY_AUGMENT_SMALL)
+        shift_randomly(transform, spare.data, random, out);
+    if (augment > CONVOY_AUGMENT_IMAGENET)
+        cvy_augment_randomly(augment, random, &(Canvas){out, spare.data, size});
     if (random && cvy_random_uniform(random) < transform->random_erasing)
         erase_randomly(size, random, out);
     return CONVOY_OK;

@@ -8,7 +8,7 @@
 
 /* One thread's buffers, which grow to the largest image met. A zeroed one is ready. */
 typedef struct {
-    Bytes file, decoded, upright, unshifted;
+    Bytes file, decoded, upright, spare;
     Resizer resizer;
 } ImageWorkspace;
 

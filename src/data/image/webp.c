@@ -20,6 +20,8 @@ static convoy_status read_header(ImageFile *file, convoy_error *err) {
         int64_t length = cvy_read_unsigned(file->data + at + 4, 4, false);
         if (memcmp(file->data + at, "EXIF", 4) == 0 && at + 8 + length <= file->size_bytes)
             file->orientation = cvy_exif_orientation(file->data + at + 8, length);
+        if (memcmp(file->data + at, "XMP ", 4) == 0 && at + 8 + length <= file->size_bytes)
+            file->xmp_orientation = cvy_xmp_orientation(file->data + at + 8, length);
         at += 8 + length + length % 2;
     }
     return CONVOY_OK;
