@@ -1,3 +1,4 @@
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/sizes.h"
@@ -66,11 +67,20 @@ static void print_plan(Console *console, const convoy_layout *layout, const conv
 static convoy_status run_plan(Invocation *call, convoy_error *err) {
     convoy_plan *plan;
     CVY_TRY(convoy_plan_create(call->options, NULL, &plan, err));
-    print_plan(&call->console, convoy_plan_layout(plan), convoy_plan_options(plan));
+    const char *pass = cvy_flag_text(call, "dump");
+    char *dump = NULL;
+    convoy_status status = pass ? convoy_plan_dump(plan, pass, &dump, err) : CONVOY_OK;
+    if (dump) {
+        cvy_print(&call->console, "%s", dump);
+        cvy_json_put_string(&call->result, "dump", dump);
+    } else if (!pass) {
+        print_plan(&call->console, convoy_plan_layout(plan), convoy_plan_options(plan));
+    }
+    free(dump);
     cvy_record_layout(&call->result, convoy_plan_layout(plan));
     cvy_record_config(&call->result, convoy_plan_options(plan), CONVOY_TASK_PLAN);
     convoy_plan_destroy(plan);
-    return CONVOY_OK;
+    return status;
 }
 
 const Command cvy_command_plan = {
@@ -81,5 +91,9 @@ const Command cvy_command_plan = {
     .example =
         "convoy plan --model amoebanetd-36x544 --stages 4 --batch 128 --chunks 128 --memory-limit 22GiB",
     .tasks = CONVOY_TASK_PLAN | CONVOY_TASK_BENCH,
+    .flags = (const Flag[]){{"dump", "PASS",
+                             "Print the graph after partition, mode, precision, autodiff, recompute, "
+                             "epilogues, prologues or layout"},
+                            {NULL}},
     .run = run_plan,
 };

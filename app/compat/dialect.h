@@ -46,10 +46,5 @@ convoy_status cvy_dialect_choose_device(Invocation *call, int *gpu_count, convoy
 /* Once the replicas are known: says that the processor stands in for GPUs. */
 void cvy_dialect_warn_of_no_gpu(Invocation *call);
 
-/* tf_cnn_benchmarks' networks. */
-convoy_status cvy_dialect_build_network(const char *name, int image_size, int classes, convoy_model **out,
-                                        convoy_error *err);
-/* Its usual batch for one of them. */
-int cvy_dialect_network_batch(const char *name);
 /* Runs a job that cvy_dialect_tensorflow has set up, with that tool's output. */
 convoy_status cvy_dialect_run_tensorflow_job(Invocation *call, convoy_error *err);

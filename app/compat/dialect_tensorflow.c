@@ -188,16 +188,21 @@ static convoy_status set_length(Invocation *call, convoy_error *err) {
     return cvy_dialect_set_number(call, "warmup", (double)cvy_max(10, 5 * threshold * threshold), err);
 }
 
-static convoy_status run_tensorflow(Invocation *call, convoy_error *err) {
-    const char *network = cvy_dialect_text(call, "model", "trivial");
-    int64_t batch = 0;
-    CVY_TRY(cvy_dialect_set(call, "classes", "1001", err)); /* the first is "background" */
-    CVY_TRY(cvy_dialect_build_network(network, (int)convoy_options_integer(call->options, "image-size"),
+static convoy_status set_network(Invocation *call, const char *network, convoy_error *err) {
+    char name[64];
+    snprintf(name, sizeof name, "tf-%s", network);
+    int64_t batch = 0, usual_batch = strncmp(network, "resnet50", 8) == 0 ? 64 : 32;
+    CVY_TRY(convoy_model_create_named(name, (int)convoy_options_integer(call->options, "image-size"),
                                       (int)convoy_options_integer(call->options, "classes"), &call->model,
                                       err));
     CVY_TRY(cvy_flag_integer(call, "batch_size", 0, 1 << 20, &batch, err));
-    CVY_TRY(cvy_dialect_set_number(call, "batch",
-                                   (double)(batch ? batch : cvy_dialect_network_batch(network)), err));
+    return cvy_dialect_set_number(call, "batch", (double)(batch ? batch : usual_batch), err);
+}
+
+static convoy_status run_tensorflow(Invocation *call, convoy_error *err) {
+    const char *network = cvy_dialect_text(call, "model", "trivial");
+    CVY_TRY(cvy_dialect_set(call, "classes", "1001", err)); /* the first is "background" */
+    CVY_TRY(set_network(call, network, err));
     CVY_TRY(set_length(call, err));
     CVY_TRY(set_input(call, err));
     CVY_TRY(set_optimizer(call, err));

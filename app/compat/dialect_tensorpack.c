@@ -152,7 +152,7 @@ static convoy_status run_tensorpack(Invocation *call, convoy_error *err) {
         return run_epochs(call, err);
     }
     CVY_TRY(cvy_dialect_set(call, "bn-momentum", "0.003", err));
-    CVY_TRY(cvy_dialect_build_network("resnet50", (int)convoy_options_integer(call->options, "image-size"),
+    CVY_TRY(convoy_model_create_named("tf-resnet50", (int)convoy_options_integer(call->options, "image-size"),
                                       (int)convoy_options_integer(call->options, "classes"), &call->model,
                                       err));
     return run_epochs(call, err);

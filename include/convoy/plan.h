@@ -52,6 +52,10 @@ CONVOY_API void convoy_plan_destroy(convoy_plan *plan);
 CONVOY_API const convoy_layout *convoy_plan_layout(const convoy_plan *plan);
 /* The options, with all that the job decided filled in. */
 CONVOY_API const convoy_options *convoy_plan_options(const convoy_plan *plan);
+/* Every stage's graph for its first chunk, as text, after a pass such as "autodiff" or "layout". The text is
+ * for people, and its form may change. The caller frees it. */
+CONVOY_API convoy_status convoy_plan_dump(const convoy_plan *plan, const char *pass, char **text,
+                                          convoy_error *err);
 
 #ifdef __cplusplus
 }

@@ -35,6 +35,8 @@ typedef enum {
     OP_GATE,
     OP_MOMENTS,
     OP_GRAD_SUMS,
+    /* Only in a model's graph: the mode pass replaces them. */
+    OP_BATCH_NORM,
     /* The layout pass turns these into views or copies. */
     OP_CONCAT,
     OP_SLICE,
@@ -91,16 +93,18 @@ typedef struct {
 typedef enum { POOLING_PLAIN, POOLING_COUNTS_PADDING, POOLING_ADAPTIVE } Pooling;
 
 /* Through tap r, output row y reads input row y * stride_y - pad_top + r * dilation_y; columns likewise.
- * Padding may be negative, and the bottom and right padding follow from the tensors' sizes. */
+ * Padding may be negative. */
 typedef struct {
     int32_t height, width, stride_y, stride_x, pad_top, pad_left;
-    int32_t dilation_y, dilation_x, groups; /* 1 in pools */
-    int32_t pooling;                        /* Pooling */
-    int32_t filter_block;                   /* convolutions: see cvy_filter_index */
+    int32_t dilation_y, dilation_x, groups;   /* 1 in pools */
+    int32_t pooling;                          /* Pooling */
+    int32_t filter_block;                     /* convolutions: see cvy_filter_index */
+    int32_t pad_bottom, pad_right, rounds_up; /* for the shape rule: kernels go by the tensors' sizes */
 } Window;
 
 static inline Window cvy_window(int height, int width, int stride, int pad_top, int pad_left) {
-    return (Window){height, width, stride, stride, pad_top, pad_left, 1, 1, 1, POOLING_PLAIN, 0};
+    return (Window){height, width, stride,        stride, pad_top, pad_left, 1,
+                    1,      1,     POOLING_PLAIN, 0,      pad_top, pad_left, 0};
 }
 
 typedef enum { OPTIMIZER_SGD, OPTIMIZER_RMSPROP, OPTIMIZER_LARS, OPTIMIZER_ADAMW } OptimizerKind;
@@ -117,7 +121,7 @@ typedef struct {
 
 /* Each op uses one member. No member has padding, and the rest is zero, so that bytes can be compared. */
 typedef union {
-    int32_t words[11];
+    int32_t words[14];
     Window window;
     OptimizerRule optimizer;
     struct {
@@ -129,5 +133,7 @@ typedef union {
         float factor; /* OP_BN_POOL */
     } norm;
     float label_smoothing;
-    int32_t first_channel; /* OP_SLICE */
+    struct {
+        int32_t first_channel, channels;
+    } slice;
 } Attributes;

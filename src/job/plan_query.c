@@ -111,3 +111,29 @@ const convoy_layout *convoy_plan_layout(const convoy_plan *plan) {
 const convoy_options *convoy_plan_options(const convoy_plan *plan) {
     return plan->job.options;
 }
+
+convoy_status convoy_plan_dump(const convoy_plan *plan, const char *pass, char **text, convoy_error *err) {
+    const Plan *made = plan->job.plan;
+    PlanRequest request = made->setup.request;
+    request.backend = plan->job.planner;
+    size_t size_bytes;
+    *text = NULL;
+    FILE *stream = open_memstream(text, &size_bytes);
+    convoy_status status = stream ? CONVOY_OK : CVY_OUT_OF_MEMORY(err);
+    for (const Station *station = made->stations; station < made->stations + request.stages; station++)
+        for (int64_t i = 0, lap = 0; i < station->compiled.count && status == CONVOY_OK; i++) {
+            if (station->compiled.items[i].variant.lap != lap)
+                continue;
+            fprintf(stream, "# stage %d\n", station->index);
+            status =
+                cvy_stage_print(&request, station, station->compiled.items[i].variant, pass, stream, err);
+            lap++;
+        }
+    if (stream && fclose(stream) != 0 && status == CONVOY_OK)
+        status = CVY_OUT_OF_MEMORY(err);
+    if (status != CONVOY_OK) {
+        free(*text);
+        *text = NULL;
+    }
+    return status;
+}

@@ -1,1 +1,1 @@
-convoy_add_sources(.)
+convoy_add_sources(. zoo)

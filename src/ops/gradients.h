@@ -1,4 +1,4 @@
-/* The gradient rules of the primitive ops. */
+/* What gradient rules build the backward pass with. */
 #pragma once
 
 #include "ops/op_table.h"
@@ -16,7 +16,7 @@ struct Backward {
 TensorId cvy_backward_emit(Backward *backward, Node node, TensorId like);
 /* Adds `gradient` to that of `tensor`. */
 void cvy_backward_contribute(Backward *backward, TensorId tensor, TensorId gradient);
-
-GradientRule cvy_gradient_of_copy, cvy_gradient_of_conv, cvy_gradient_of_max_pool, cvy_gradient_of_avg_pool,
-    cvy_gradient_of_bias, cvy_gradient_of_loss, cvy_gradient_of_batch_norm, cvy_gradient_of_add,
-    cvy_gradient_of_relu, cvy_gradient_of_concat;
+/* Emits `node`, which computes a share of the gradient of `tensor`, if that is needed. */
+void cvy_backward_derive(Backward *backward, TensorId tensor, Node node);
+/* Where a parameter's gradient is summed, or 0 if it is not trained. */
+TensorId cvy_backward_target(Backward *backward, TensorId parameter);

@@ -1,9 +1,6 @@
-/* Nodes as back ends see them. */
-#include <inttypes.h>
-#include <stdio.h>
+/* Nodes as back ends see them, and their cost. */
 #include <string.h>
 
-#include "base/sizes.h"
 #include "ops/op_table.h"
 
 static TensorSpec tensor_spec(const Graph *graph, TensorId id) {
@@ -37,38 +34,16 @@ NodeSpec cvy_node_spec(const Graph *graph, const Node *node) {
 }
 
 int64_t cvy_spec_flops(const NodeSpec *spec) {
-    if (spec->op != OP_CONV && spec->op != OP_CONV_DATA_GRAD && spec->op != OP_CONV_WEIGHT_GRAD)
-        return 0;
-    Role output = spec->op == OP_CONV ? ROLE_RESULT : spec->op == OP_CONV_DATA_GRAD ? ROLE_X : ROLE_DY;
-    const TensorSpec *filter = &spec->operands[spec->op == OP_CONV_WEIGHT_GRAD ? ROLE_TARGET : ROLE_WEIGHT];
-    return 2 * cvy_spec_pixels(&spec->operands[output]) * cvy_spec_pixels(filter) * filter->c;
+    const OpDef *def = cvy_op_def(spec->op);
+    return def->flops ? def->flops(spec) : 0;
 }
 
-void cvy_spec_describe(const NodeSpec *spec, char *text, size_t capacity) {
-    const OpDef *def = cvy_op_def(spec->op);
-    const Window *window = &spec->attributes.window;
-    char window_text[48] = "", result_text[32] = "", stages[96] = "";
-    if (!def->is_map && (def->takes_prologue || def->takes_epilogue)) {
-        Role other = cvy_spec_has(spec, ROLE_DY) ? ROLE_DY : ROLE_RESULT;
-        snprintf(window_text, sizeof window_text, " %dx%d/%d", window->height, window->width,
-                 window->stride_y);
-        snprintf(result_text, sizeof result_text, ">%" PRId64, spec->operands[other].c);
+int64_t cvy_spec_bytes(const NodeSpec *spec) {
+    int64_t total = 0;
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        const TensorSpec *tensor = &spec->operands[role];
+        total += (role < ROLE_FIRST_STATE ? 1 : 2) * cvy_spec_pixels(tensor) * tensor->c *
+                 cvy_dtype_bytes(tensor->dtype);
     }
-    const struct {
-        bool present;
-        const char *name;
-    } parts[] = {{cvy_spec_has(spec, ROLE_X_COEF), " +x_coef"},
-                 {spec->stages.x_activation, " +x_relu"},
-                 {cvy_spec_has(spec, ROLE_COEF), " +coef"},
-                 {cvy_spec_has(spec, ROLE_ADDEND), " +add"},
-                 {spec->stages.activation, " +relu"},
-                 {cvy_spec_has(spec, ROLE_GATE), " +gate"},
-                 {cvy_spec_has(spec, ROLE_MOMENTS), " +moments"},
-                 {cvy_spec_has(spec, ROLE_GRAD_SUMS), " +grad_sums"}};
-    for (int i = 0; i < CVY_COUNT_OF(parts); i++)
-        if (parts[i].present)
-            strncat(stages, parts[i].name, sizeof stages - strlen(stages) - 1);
-    const TensorSpec *x = &spec->operands[cvy_spec_has(spec, ROLE_X) ? ROLE_X : ROLE_RESULT];
-    snprintf(text, capacity, "%s%s %" PRId64 "x%" PRId64 "x%" PRId64 "x%" PRId64 "%s%s", def->name,
-             window_text, x->n, x->h, x->w, x->c, result_text, stages);
+    return total;
 }

@@ -114,6 +114,8 @@ typedef uint64_t Features;
 
 #define ROLE_BIT(role) ((Features)1 << (role))
 #define HAS(role) ROLE_BIT(ROLE_##role)
+#define X_TO_RESULT (HAS(X) | HAS(RESULT))
+#define X_TO_TARGET (HAS(X) | HAS(TARGET))
 #define FEATURE_X_ACTIVATION ROLE_BIT(40)
 #define FEATURE_ACTIVATION ROLE_BIT(41)
 #define FEATURE_GATE_FIRST ROLE_BIT(42)
@@ -163,5 +165,7 @@ static inline int64_t cvy_filter_index(const TensorSpec *filter, int64_t block, 
 const char *cvy_op_name(OpId op);
 /* The operations of the direct algorithm; 0 for all but convolutions. */
 int64_t cvy_spec_flops(const NodeSpec *spec);
+/* Each operand read or written once, and state both. */
+int64_t cvy_spec_bytes(const NodeSpec *spec);
 /* Such as "conv 3x3/1 32x56x56x64>64 +x_coef +x_relu +moments". */
 void cvy_spec_describe(const NodeSpec *spec, char *text, size_t capacity);

@@ -62,7 +62,7 @@ static void choose_views(Layout *pass) {
         const Node *node = &nodes->items[i];
         if (node->op == OP_SLICE)
             try_view(pass, node->operands[ROLE_RESULT], node->operands[ROLE_X],
-                     node->attributes.first_channel);
+                     node->attributes.slice.first_channel);
     }
 }
 
@@ -95,7 +95,7 @@ void cvy_pass_layout(Graph *graph, const Backend *backend) {
             copy_part(graph, node, x, result, 0);
             copy_part(graph, node, node->operands[ROLE_TAIL], result, cvy_graph_tensor(graph, x)->c);
         } else if (node->op == OP_SLICE) {
-            copy_part(graph, node, result, x, node->attributes.first_channel);
+            copy_part(graph, node, result, x, node->attributes.slice.first_channel);
         } else {
             cvy_graph_add_node(graph, *node);
         }

@@ -18,9 +18,11 @@ typedef struct {
 
 /* Copies some layers of the model into the empty `graph`. Tensors that cross its two cuts join the ports. */
 void cvy_pass_partition(const convoy_model *model, const StageCut *cut, Graph *graph);
-/* Trained batch norms track their moments; all others read the running statistics. Fails where a trained one
- * would see a single value. */
-convoy_status cvy_pass_statistics(Graph *graph, const convoy_model *model, convoy_error *err);
+typedef enum { MODE_TRAIN, MODE_EVALUATE, MODE_FROZEN } Mode;
+
+/* Replaces each node by what its row makes of it in this mode; no later pass and no kernel knows the mode.
+ * Fails where a trained batch norm would see a single value. */
+convoy_status cvy_pass_mode(Graph *graph, const convoy_model *model, Mode mode, convoy_error *err);
 void cvy_pass_precision(Graph *graph, DType dtype);
 void cvy_pass_autodiff(Graph *graph);
 /* Layers below `end_layer` keep only their inputs, and run forward again just before their backward. */

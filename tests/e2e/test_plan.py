@@ -95,3 +95,11 @@ def test_what_does_not_fit_is_refused_with_options_that_would(convoy):
 def test_an_impossible_layout_is_refused_with_valid_numbers(convoy, command, mistake, valid):
     message = convoy.error(command, *SMALL, *mistake.split(), status=2)
     assert re.search(valid, message), message
+
+
+def test_dump_prints_each_stage_after_a_pass(convoy):
+    plan = ("plan", "--model", "resnet20", "--device", "cpu", "--stages", 2, "--dump")
+    before, after = convoy(*plan, "partition").stdout, convoy(*plan, "layout").stdout
+    assert before.count("  batch_norm ") == 21 and "backward" not in before
+    assert "  batch_norm " not in after and "+moments" in after and "# stage 1\n" in after
+    assert "use one of partition, mode" in convoy(*plan, "fusion", status=2).stderr

@@ -45,14 +45,15 @@ static inline int64_t pixel_at(const TensorSpec *tensor, int64_t n, int64_t y, i
 
 /* The pixel of `input` that the output position `at` reads through a tap of its window, or -1. */
 static inline int64_t pixel_read(const Window *window, const TensorSpec *input, Position at, int tap) {
-    return pixel_at(input, at.n, at.y * window->stride_y - window->pad_top + tap / window->width,
-                    at.x * window->stride_x - window->pad_left + tap % window->width);
+    return pixel_at(input, at.n,
+                    at.y * window->stride_y - window->pad_top + tap / window->width * window->dilation_y,
+                    at.x * window->stride_x - window->pad_left + tap % window->width * window->dilation_x);
 }
 
 /* The pixel of `output` that reads the input position `at` through that tap, or -1. */
 static inline int64_t pixel_reading(const Window *window, const TensorSpec *output, Position at, int tap) {
-    int64_t y = at.y + window->pad_top - tap / window->width;
-    int64_t x = at.x + window->pad_left - tap % window->width;
+    int64_t y = at.y + window->pad_top - tap / window->width * window->dilation_y;
+    int64_t x = at.x + window->pad_left - tap % window->width * window->dilation_x;
     if (y % window->stride_y != 0 || x % window->stride_x != 0)
         return -1;
     return pixel_at(output, at.n, y / window->stride_y, x / window->stride_x);
@@ -62,25 +63,27 @@ static inline Position position_of(const TensorSpec *tensor, int64_t pixel, int6
     return (Position){pixel / tensor->w / tensor->h, pixel / tensor->w % tensor->h, pixel % tensor->w, c};
 }
 
-typedef void ReferenceKernel(const ReferenceCall *call);
 typedef double ReferenceAnchor(const ReferenceCall *call, Position at);
 
-/* stages.c */
+/* A kernel is a function, or an anchor whose value at each position goes through the epilogue. */
+typedef struct {
+    Features taken;
+    void (*run)(const ReferenceCall *call);
+    ReferenceAnchor *anchor;
+} ReferenceKernel;
+
+/* By OpId; each file fills its own rows. */
+extern const ReferenceKernel cvy_reference_maps[OP_KERNEL_COUNT], cvy_reference_windows[OP_KERNEL_COUNT],
+    cvy_reference_norms[OP_KERNEL_COUNT], cvy_reference_training[OP_KERNEL_COUNT];
+
+#define PROLOGUE (HAS(X_COEF) | FEATURE_X_ACTIVATION | HAS(X_SCALE))
+#define EPILOGUE                                                                                             \
+    (HAS(COEF) | HAS(SCALE) | HAS(ADDEND) | HAS(ADDEND_COEF) | HAS(ADDEND_SCALE) | FEATURE_ACTIVATION |      \
+     HAS(GATE) | HAS(GATE_COEF) | FEATURE_GATE_FIRST | HAS(MOMENTS) | HAS(GRAD_SUMS) | HAS(BN_INPUT) |       \
+     HAS(BN_MOMENTS))
+
+Features cvy_reference_activations(void);
 double cvy_reference_prologue(const ReferenceCall *call, int64_t pixel, int64_t c);
 /* Sends the anchor's value at every position of the result through the epilogue. */
 void cvy_reference_produce(const ReferenceCall *call, ReferenceAnchor *anchor);
-ReferenceKernel cvy_reference_map, cvy_reference_normalize_image, cvy_reference_bias, cvy_reference_bias_grad,
-    cvy_reference_zero;
-
-/* windows.c */
-ReferenceKernel cvy_reference_conv, cvy_reference_conv_data_grad, cvy_reference_conv_weight_grad,
-    cvy_reference_max_pool, cvy_reference_max_pool_grad, cvy_reference_avg_pool, cvy_reference_avg_pool_grad;
-
-/* batch_norm.c */
-ReferenceKernel cvy_reference_bn_finalize, cvy_reference_bn_track, cvy_reference_bn_grad_finalize,
-    cvy_reference_bn_grad_apply, cvy_reference_bn_pool, cvy_reference_bn_commit;
-
-/* training.c */
 bool cvy_reference_step_is_finite(const ReferenceCall *call);
-ReferenceKernel cvy_reference_loss, cvy_reference_loss_grad, cvy_reference_sum_squares,
-    cvy_reference_optimizer;

@@ -3,31 +3,16 @@
 #include <stdlib.h>
 
 #include "backend/reference/call.h"
+#include "base/sizes.h"
 
-static ReferenceKernel *const kernels[OP_KERNEL_COUNT] = {
-    [OP_MAP] = cvy_reference_map,
-    [OP_NORMALIZE_IMAGE] = cvy_reference_normalize_image,
-    [OP_CONV] = cvy_reference_conv,
-    [OP_CONV_DATA_GRAD] = cvy_reference_conv_data_grad,
-    [OP_CONV_WEIGHT_GRAD] = cvy_reference_conv_weight_grad,
-    [OP_MAX_POOL] = cvy_reference_max_pool,
-    [OP_MAX_POOL_GRAD] = cvy_reference_max_pool_grad,
-    [OP_AVG_POOL] = cvy_reference_avg_pool,
-    [OP_AVG_POOL_GRAD] = cvy_reference_avg_pool_grad,
-    [OP_BIAS] = cvy_reference_bias,
-    [OP_BIAS_GRAD] = cvy_reference_bias_grad,
-    [OP_BN_FINALIZE] = cvy_reference_bn_finalize,
-    [OP_BN_TRACK] = cvy_reference_bn_track,
-    [OP_BN_GRAD_FINALIZE] = cvy_reference_bn_grad_finalize,
-    [OP_BN_GRAD_APPLY] = cvy_reference_bn_grad_apply,
-    [OP_BN_POOL] = cvy_reference_bn_pool,
-    [OP_BN_COMMIT] = cvy_reference_bn_commit,
-    [OP_LOSS] = cvy_reference_loss,
-    [OP_LOSS_GRAD] = cvy_reference_loss_grad,
-    [OP_ZERO] = cvy_reference_zero,
-    [OP_SUM_SQUARES] = cvy_reference_sum_squares,
-    [OP_OPTIMIZER] = cvy_reference_optimizer,
-};
+static const ReferenceKernel *kernel_of(const NodeSpec *spec) {
+    static const ReferenceKernel *const files[] = {cvy_reference_maps, cvy_reference_windows,
+                                                   cvy_reference_norms};
+    for (int i = 0; i < CVY_COUNT_OF(files); i++)
+        if (files[i][spec->op].taken)
+            return &files[i][spec->op];
+    return &cvy_reference_training[spec->op];
+}
 
 typedef struct {
     Backend base;
@@ -65,7 +50,11 @@ void cvy_reference_run(const NodeSpec *spec, void *const operands[ROLE_COUNT], v
         call.input = (float *)(call.sums + counts.sums);
         call.filter = call.input + counts.input;
     }
-    kernels[spec->op](&call);
+    const ReferenceKernel *kernel = kernel_of(spec);
+    if (kernel->run)
+        kernel->run(&call);
+    else
+        cvy_reference_produce(&call, kernel->anchor);
 }
 
 static convoy_status reference_probe(const BackendConfig *config, BackendProbe *probe, convoy_error *err) {
@@ -97,7 +86,8 @@ static int32_t reference_filter_block(const TensorSpec *filter) {
 
 static KernelInfo reference_query(const Backend *backend, const NodeSpec *spec) {
     (void)backend;
-    return (KernelInfo){true, cvy_reference_scratch_bytes(spec), "reference"};
+    Features taken = kernel_of(spec)->taken | cvy_reference_activations();
+    return (KernelInfo){cvy_spec_fits(spec, taken), cvy_reference_scratch_bytes(spec), "reference"};
 }
 
 static convoy_status reference_prepare(Backend *backend, const NodeSpec *spec, void **kernel,

@@ -1,5 +1,4 @@
-/* The back end that defines what each op means: plain loops on one thread, which compute in double. It
- * accepts every node. */
+/* The back end that defines what each op means: plain loops on one thread, which compute in double. */
 #pragma once
 
 #include "backend/backend.h"

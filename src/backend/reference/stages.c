@@ -5,31 +5,61 @@
 
 enum { SUM_MEAN, SUM_DEVIATIONS, SUM_PLAIN, SUM_CENTERED };
 
-static double scaled(const ReferenceCall *call, Role coef, int64_t c, double value) {
+typedef struct {
+    double value, slope;
+} Tangent;
+
+static Tangent activate(Activation activation, double x) {
+    switch (activation) {
+    case ACTIVATION_RELU:
+        return (Tangent){x < 0 ? 0 : x, x > 0};
+    case ACTIVATION_NONE:
+    case ACTIVATION_COUNT:
+        break;
+    }
+    return (Tangent){x, 1};
+}
+
+/* All of them: the compiler holds that switch to the enum. */
+Features cvy_reference_activations(void) {
+    return ACTIVATION_BIT(ACTIVATION_COUNT) - ACTIVATION_BIT(0);
+}
+
+static double affine(const ReferenceCall *call, Role coef, int64_t c, double value) {
     return has(call, coef) ? value * get(call, coef, 0, c) + get(call, coef, 1, c) : value;
 }
 
-static double relu(double value) {
-    return value < 0 ? 0 : value;
+/* `pixel` is one of `map`'s. */
+static double factor(const ReferenceCall *call, Role scale, Role map, int64_t pixel, int64_t c) {
+    return has(call, scale) ? get(call, scale, position_of(shape(call, map), pixel, c).n, c) : 1;
 }
 
 double cvy_reference_prologue(const ReferenceCall *call, int64_t pixel, int64_t c) {
-    double value = scaled(call, ROLE_X_COEF, c, get(call, ROLE_X, pixel, c));
-    return call->spec->stages.x_activation ? relu(value) : value;
+    double value = affine(call, ROLE_X_COEF, c, get(call, ROLE_X, pixel, c));
+    return activate(call->spec->stages.x_activation, value).value *
+           factor(call, ROLE_X_SCALE, ROLE_X, pixel, c);
+}
+
+static double gated(const ReferenceCall *call, int64_t pixel, int64_t c, double value) {
+    if (!has(call, ROLE_GATE))
+        return value;
+    double slope =
+        activate(call->spec->stages.gate, affine(call, ROLE_GATE_COEF, c, get(call, ROLE_GATE, pixel, c)))
+            .slope;
+    return slope == 0 ? 0 : value * slope;
 }
 
 static double epilogue(const ReferenceCall *call, int64_t pixel, int64_t c, double value) {
-    bool shut =
-        has(call, ROLE_GATE) && !(scaled(call, ROLE_GATE_COEF, c, get(call, ROLE_GATE, pixel, c)) > 0);
-    bool gate_first = call->spec->stages.gate_first;
-    value = scaled(call, ROLE_COEF, c, value);
-    if (shut && gate_first)
-        value = 0;
+    const Stages *stages = &call->spec->stages;
+    value = affine(call, ROLE_COEF, c, value) *
+            factor(call, ROLE_SCALE, has(call, ROLE_RESULT) ? ROLE_RESULT : ROLE_X, pixel, c);
+    if (stages->gate_first)
+        value = gated(call, pixel, c, value);
     if (has(call, ROLE_ADDEND))
-        value += scaled(call, ROLE_ADDEND_COEF, c, get(call, ROLE_ADDEND, pixel, c));
-    if (call->spec->stages.activation)
-        value = relu(value);
-    return shut && !gate_first ? 0 : value;
+        value += affine(call, ROLE_ADDEND_COEF, c, get(call, ROLE_ADDEND, pixel, c)) *
+                 factor(call, ROLE_ADDEND_SCALE, ROLE_ADDEND, pixel, c);
+    value = activate(stages->activation, value).value;
+    return stages->gate_first ? value : gated(call, pixel, c, value);
 }
 
 static void tally(const ReferenceCall *call, int64_t pixel, int64_t c, double value) {
@@ -71,28 +101,16 @@ static double identity_at(const ReferenceCall *call, Position at) {
     return get(call, ROLE_X, pixel_at(result, at.n, at.y, at.x), at.c);
 }
 
-void cvy_reference_map(const ReferenceCall *call) {
-    cvy_reference_produce(call, identity_at);
-}
-
 static double normalized_at(const ReferenceCall *call, Position at) {
     const Attributes *attributes = &call->spec->attributes;
     return identity_at(call, at) * attributes->image.scale[at.c] + attributes->image.shift[at.c];
-}
-
-void cvy_reference_normalize_image(const ReferenceCall *call) {
-    cvy_reference_produce(call, normalized_at);
 }
 
 static double biased_at(const ReferenceCall *call, Position at) {
     return identity_at(call, at) + get(call, ROLE_WEIGHT, 0, at.c);
 }
 
-void cvy_reference_bias(const ReferenceCall *call) {
-    cvy_reference_produce(call, biased_at);
-}
-
-void cvy_reference_bias_grad(const ReferenceCall *call) {
+static void run_bias_grad(const ReferenceCall *call) {
     const TensorSpec *x = shape(call, ROLE_X);
     for (int64_t c = 0; c < x->c; c++) {
         double sum = 0;
@@ -102,8 +120,16 @@ void cvy_reference_bias_grad(const ReferenceCall *call) {
     }
 }
 
-void cvy_reference_zero(const ReferenceCall *call) {
+static void run_zero(const ReferenceCall *call) {
     const TensorSpec *result = shape(call, ROLE_RESULT);
     memset(call->operands[ROLE_RESULT], 0,
            (size_t)(cvy_spec_pixels(result) * result->c * cvy_dtype_bytes(result->dtype)));
 }
+
+const ReferenceKernel cvy_reference_maps[OP_KERNEL_COUNT] = {
+    [OP_MAP] = {X_TO_RESULT | EPILOGUE, .anchor = identity_at},
+    [OP_NORMALIZE_IMAGE] = {X_TO_RESULT, .anchor = normalized_at},
+    [OP_BIAS] = {X_TO_RESULT | HAS(WEIGHT), .anchor = biased_at},
+    [OP_BIAS_GRAD] = {X_TO_TARGET, run_bias_grad},
+    [OP_ZERO] = {HAS(RESULT), run_zero},
+};

@@ -40,7 +40,7 @@ static double target_probability(const ReferenceCall *call, int64_t row, int64_t
     return smoothing / (double)shape(call, ROLE_X)->c + (c == label_of(call, row) ? 1 - smoothing : 0);
 }
 
-void cvy_reference_loss(const ReferenceCall *call) {
+static void run_loss(const ReferenceCall *call) {
     double loss = 0, correct = 0;
     for (int64_t row = 0; row < shape(call, ROLE_X)->n; row++) {
         double normalizer = log_sum_exp(call, row);
@@ -52,7 +52,7 @@ void cvy_reference_loss(const ReferenceCall *call) {
     add_to(call, ROLE_TARGET, 0, SUMMARY_CORRECT, correct);
 }
 
-void cvy_reference_loss_grad(const ReferenceCall *call) {
+static void run_loss_grad(const ReferenceCall *call) {
     double weight = scalar(call, ROLE_CONTROL, CONTROL_LOSS_WEIGHT);
     for (int64_t row = 0; row < shape(call, ROLE_X)->n; row++) {
         double normalizer = log_sum_exp(call, row);
@@ -63,7 +63,7 @@ void cvy_reference_loss_grad(const ReferenceCall *call) {
     }
 }
 
-void cvy_reference_sum_squares(const ReferenceCall *call) {
+static void run_sum_squares(const ReferenceCall *call) {
     double unscale = has(call, ROLE_CONTROL) ? scalar(call, ROLE_CONTROL, CONTROL_UNSCALE) : 1, sum = 0;
     for (int64_t i = 0; i < element_count(call); i++) {
         double value = scalar(call, ROLE_X, i) * unscale;
@@ -116,10 +116,17 @@ static double descent(const ReferenceCall *call, int64_t i, double g) {
     return rate * (rule->nesterov ? g + u * b : b);
 }
 
-void cvy_reference_optimizer(const ReferenceCall *call) {
+static void run_optimizer(const ReferenceCall *call) {
     if (!cvy_reference_step_is_finite(call))
         return;
     double factor = scalar(call, ROLE_CONTROL, CONTROL_UNSCALE) * clipping(call);
     for (int64_t i = 0; i < element_count(call); i++)
         add_to(call, ROLE_TARGET, 0, i, -descent(call, i, scalar(call, ROLE_X, i) * factor));
 }
+
+const ReferenceKernel cvy_reference_training[OP_KERNEL_COUNT] = {
+    [OP_LOSS] = {X_TO_TARGET | HAS(INDICES), run_loss},
+    [OP_LOSS_GRAD] = {X_TO_RESULT | HAS(INDICES) | HAS(CONTROL), run_loss_grad},
+    [OP_SUM_SQUARES] = {X_TO_TARGET | HAS(CONTROL), run_sum_squares},
+    [OP_OPTIMIZER] = {X_TO_TARGET | HAS(CONTROL) | HAS(SUMMARY) | HAS(TARGET2) | HAS(TARGET3), run_optimizer},
+};

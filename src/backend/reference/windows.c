@@ -51,15 +51,9 @@ static double conv_at(const ReferenceCall *call, Position at) {
     return sum;
 }
 
-void cvy_reference_conv(const ReferenceCall *call) {
+static void run_conv(const ReferenceCall *call) {
     unpack_input(call);
-    unpack_filter(call, false);
-    cvy_reference_produce(call, conv_at);
-}
-
-void cvy_reference_conv_data_grad(const ReferenceCall *call) {
-    unpack_input(call);
-    unpack_filter(call, true);
+    unpack_filter(call, call->spec->op == OP_CONV_DATA_GRAD);
     cvy_reference_produce(call, conv_at);
 }
 
@@ -77,7 +71,7 @@ static void sum_filter_gradient(const ReferenceCall *call, int64_t k) {
     }
 }
 
-void cvy_reference_conv_weight_grad(const ReferenceCall *call) {
+static void run_conv_weight_grad(const ReferenceCall *call) {
     const TensorSpec *filter = shape(call, ROLE_TARGET);
     float *target = call->operands[ROLE_TARGET];
     unpack_input(call);
@@ -105,10 +99,6 @@ static double maximum_at(const ReferenceCall *call, Position at) {
     return best;
 }
 
-void cvy_reference_max_pool(const ReferenceCall *call) {
-    cvy_reference_produce(call, maximum_at);
-}
-
 static double maximum_gradient_at(const ReferenceCall *call, Position at) {
     double sum = 0;
     for (int tap = 0; tap < tap_count(call); tap++) {
@@ -117,10 +107,6 @@ static double maximum_gradient_at(const ReferenceCall *call, Position at) {
             sum += get(call, ROLE_X, pixel, at.c);
     }
     return sum;
-}
-
-void cvy_reference_max_pool_grad(const ReferenceCall *call) {
-    cvy_reference_produce(call, maximum_gradient_at);
 }
 
 static int taps_inside(const ReferenceCall *call, const TensorSpec *input, Position output) {
@@ -140,10 +126,6 @@ static double average_at(const ReferenceCall *call, Position at) {
     return sum / fmax(taps_inside(call, shape(call, ROLE_X), at), 1);
 }
 
-void cvy_reference_avg_pool(const ReferenceCall *call) {
-    cvy_reference_produce(call, average_at);
-}
-
 static double average_gradient_at(const ReferenceCall *call, Position at) {
     const TensorSpec *x = shape(call, ROLE_X);
     double sum = 0;
@@ -156,6 +138,15 @@ static double average_gradient_at(const ReferenceCall *call, Position at) {
     return sum;
 }
 
-void cvy_reference_avg_pool_grad(const ReferenceCall *call) {
-    cvy_reference_produce(call, average_gradient_at);
-}
+#define CONV (HAS(X) | FEATURE_TWO_STRIDES | FEATURE_DILATION)
+#define POOL (X_TO_RESULT | FEATURE_TWO_STRIDES)
+
+const ReferenceKernel cvy_reference_windows[OP_KERNEL_COUNT] = {
+    [OP_CONV] = {CONV | HAS(WEIGHT) | HAS(RESULT) | PROLOGUE | EPILOGUE, run_conv},
+    [OP_CONV_DATA_GRAD] = {CONV | HAS(WEIGHT) | HAS(RESULT) | EPILOGUE, run_conv},
+    [OP_CONV_WEIGHT_GRAD] = {CONV | HAS(DY) | HAS(TARGET) | PROLOGUE, run_conv_weight_grad},
+    [OP_MAX_POOL] = {POOL | HAS(ARGMAX) | PROLOGUE, .anchor = maximum_at},
+    [OP_MAX_POOL_GRAD] = {POOL | HAS(INDICES) | EPILOGUE, .anchor = maximum_gradient_at},
+    [OP_AVG_POOL] = {POOL | PROLOGUE | EPILOGUE, .anchor = average_at},
+    [OP_AVG_POOL_GRAD] = {POOL | EPILOGUE, .anchor = average_gradient_at},
+};

@@ -1,41 +1,6 @@
 #include "plan/lower/stage.h"
 
 #include <stdlib.h>
-#include <string.h>
-
-#include "passes/passes.h"
-
-convoy_status cvy_stage_graph(const PlanRequest *request, const Station *station, StageVariant variant,
-                              Graph *graph, convoy_error *err) {
-    StageCut cut = {(int)station->layers.stages[variant.lap].begin,
-                    (int)station->layers.stages[variant.lap].end,
-                    variant.images,
-                    variant.trains,
-                    request->freeze_body,
-                    request->image_dtype,
-                    .label_smoothing = request->label_smoothing};
-    memcpy(cut.mean, request->mean, sizeof cut.mean);
-    memcpy(cut.std, request->std, sizeof cut.std);
-
-    cvy_pass_partition(request->model, &cut, graph);
-    CVY_TRY(cvy_graph_verify(graph, "partition", err));
-    CVY_TRY(cvy_pass_statistics(graph, request->model, err));
-    cvy_pass_precision(graph, request->dtype);
-    cvy_pass_filter_layout(graph, request->backend);
-    if (variant.trains)
-        cvy_pass_autodiff(graph);
-    if (variant.recomputes)
-        cvy_pass_recompute(graph, station->layers.recomputed_end);
-    CVY_TRY(cvy_graph_verify(graph, "autodiff and recomputation", err));
-    cvy_state_bind(request, &station->state, graph);
-    if (!request->no_fuse) {
-        cvy_pass_fuse_epilogues(graph, request->backend);
-        cvy_pass_fuse_prologues(graph, request->backend);
-        CVY_TRY(cvy_graph_verify(graph, "fusion", err));
-    }
-    cvy_pass_layout(graph, request->backend);
-    return cvy_graph_verify(graph, "layout", err);
-}
 
 const Program *cvy_stage_program(const Station *station, StageVariant variant) {
     for (int64_t i = 0; i < station->compiled.count; i++) {

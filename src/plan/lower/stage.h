@@ -2,6 +2,8 @@
  * run of layers that is compiled once for each way in which it treats a chunk. */
 #pragma once
 
+#include <stdio.h>
+
 #include "plan/lower/program.h"
 #include "plan/lower/state.h"
 
@@ -34,6 +36,9 @@ typedef struct {
 /* Runs all passes. The caller releases the graph, also after a failure. */
 convoy_status cvy_stage_graph(const PlanRequest *request, const Station *station, StageVariant variant,
                               Graph *graph, convoy_error *err);
+/* Prints the graph as it stands after the named pass. */
+convoy_status cvy_stage_print(const PlanRequest *request, const Station *station, StageVariant variant,
+                              const char *pass, FILE *stream, convoy_error *err);
 /* Does nothing where the station has that program already. May move its other programs. */
 convoy_status cvy_stage_compile(const PlanRequest *request, Station *station, StageVariant variant,
                                 convoy_error *err);

@@ -11,7 +11,7 @@ static double inverse_deviation(const ReferenceCall *call, Role moments, int64_t
     return 1 / sqrt(get(call, moments, 1, c) + call->spec->attributes.norm.epsilon);
 }
 
-void cvy_reference_bn_finalize(const ReferenceCall *call) {
+static void run_bn_finalize(const ReferenceCall *call) {
     for (int64_t c = 0; c < channels(call); c++) {
         double scale = get(call, ROLE_WEIGHT, 0, c) * inverse_deviation(call, ROLE_X, c);
         double shift = get(call, ROLE_BETA, 0, c) - get(call, ROLE_X, 0, c) * scale;
@@ -20,7 +20,7 @@ void cvy_reference_bn_finalize(const ReferenceCall *call) {
     }
 }
 
-void cvy_reference_bn_track(const ReferenceCall *call) {
+static void run_bn_track(const ReferenceCall *call) {
     double added = call->spec->attributes.norm.count;
     for (int64_t c = 0; c < channels(call); c++) {
         double before = get(call, ROLE_TARGET, 0, c), total = before + added;
@@ -32,7 +32,7 @@ void cvy_reference_bn_track(const ReferenceCall *call) {
     }
 }
 
-void cvy_reference_bn_grad_finalize(const ReferenceCall *call) {
+static void run_bn_grad_finalize(const ReferenceCall *call) {
     double count = call->spec->attributes.norm.count;
     for (int64_t c = 0; c < channels(call); c++) {
         double r = inverse_deviation(call, ROLE_BN_MOMENTS, c), a = get(call, ROLE_WEIGHT, 0, c) * r;
@@ -55,11 +55,7 @@ static double input_gradient_at(const ReferenceCall *call, Position at) {
            get(call, ROLE_WEIGHT, 1, c) * deviation + get(call, ROLE_WEIGHT, 2, c);
 }
 
-void cvy_reference_bn_grad_apply(const ReferenceCall *call) {
-    cvy_reference_produce(call, input_gradient_at);
-}
-
-void cvy_reference_bn_pool(const ReferenceCall *call) {
+static void run_bn_pool(const ReferenceCall *call) {
     double factor = call->spec->attributes.norm.factor;
     for (int64_t c = 0; c < channels(call); c++) {
         double variance = get(call, ROLE_X, 2, c) / fmax(get(call, ROLE_X, 0, c) - 1, 1);
@@ -68,7 +64,7 @@ void cvy_reference_bn_pool(const ReferenceCall *call) {
     }
 }
 
-void cvy_reference_bn_commit(const ReferenceCall *call) {
+static void run_bn_commit(const ReferenceCall *call) {
     if (!cvy_reference_step_is_finite(call))
         return;
     double momentum = call->spec->attributes.norm.momentum;
@@ -77,3 +73,13 @@ void cvy_reference_bn_commit(const ReferenceCall *call) {
             add_to(call, ROLE_TARGET, row, c,
                    momentum * (get(call, ROLE_X, row, c) - get(call, ROLE_TARGET, row, c)));
 }
+
+const ReferenceKernel cvy_reference_norms[OP_KERNEL_COUNT] = {
+    [OP_BN_FINALIZE] = {X_TO_RESULT | HAS(WEIGHT) | HAS(BETA), run_bn_finalize},
+    [OP_BN_TRACK] = {X_TO_TARGET, run_bn_track},
+    [OP_BN_GRAD_FINALIZE] = {X_TO_RESULT | HAS(BN_MOMENTS) | HAS(WEIGHT) | HAS(TARGET) | HAS(TARGET2),
+                             run_bn_grad_finalize},
+    [OP_BN_GRAD_APPLY] = {X_TO_RESULT | HAS(BN_INPUT) | HAS(WEIGHT), .anchor = input_gradient_at},
+    [OP_BN_POOL] = {X_TO_RESULT, run_bn_pool},
+    [OP_BN_COMMIT] = {X_TO_TARGET | HAS(SUMMARY), run_bn_commit},
+};

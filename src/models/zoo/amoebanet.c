@@ -1,8 +1,9 @@
 /* AmoebaNet-D (L, D) as torchgpipe benchmarks it, with its tensor names. Its "3x3 max pool" is an average. */
 #include <ctype.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "models/models.h"
+#include "models/zoo/zoo.h"
 
 enum { MAX_DEPTH = 600, MAX_WIDTH = 8192, REDUCTIONS = 4 };
 
@@ -124,7 +125,40 @@ static void add_cell(AmoebaNet *net, const char *name, const Genotype *cell) {
     net->after_reduction = cell->reduces;
 }
 
-convoy_tensor cvy_build_amoebanet(convoy_model *model, int depth, int width, int classes) {
+static convoy_status check_multiple(const char *what, long value, long multiple, long most,
+                                    convoy_error *err) {
+    if (value >= multiple && value <= most && value % multiple == 0)
+        return CONVOY_OK;
+    long below = value < multiple ? multiple : value >= most ? most - multiple : value - value % multiple;
+    return CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                    "AmoebaNet-D's %s must be a multiple of %ld up to %ld, not %ld; use %ld or %ld", what,
+                    multiple, most, value, below, below + multiple);
+}
+
+static convoy_status parse(const char *text, int image_size, int *depth, int *width, convoy_error *err) {
+    char *end;
+    long layers = strtol(text, &end, 10), filters = -1;
+    if (isdigit((unsigned char)*text) && *end == 'x' && isdigit((unsigned char)end[1]))
+        filters = strtol(end + 1, &end, 10);
+    if (filters < 0 || *end)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                        "'%s' is no AmoebaNet-D size; write L x D as in amoebanetd-18x208", text);
+    CVY_TRY(check_multiple("L", layers, 3, MAX_DEPTH, err));
+    CVY_TRY(check_multiple("D", filters, 8, MAX_WIDTH, err));
+    /* A reduction cell adds a 2x2 pool to a 3x3 one, and their sizes agree only on an even input. The stem
+     * rounds up, so one pixel less than a multiple also works. */
+    if ((image_size / 2 + image_size % 2) % (1 << REDUCTIONS) != 0)
+        CVY_TRY(check_multiple("`image-size`", image_size, 2 << REDUCTIONS, 16384, err));
+    *depth = (int)layers;
+    *width = (int)filters;
+    return CONVOY_OK;
+}
+
+static convoy_tensor build(convoy_model *model, const void *design, int classes) {
+    (void)design;
+    int depth, width;
+    if (parse(strchr(model->name, '-') + 1, model->image_size, &depth, &width, &model->mistake) != CONVOY_OK)
+        return 0;
     convoy_model_begin_layer(model, "stem1");
     convoy_tensor x = convoy_model_relu(model, convoy_model_input(model));
     x = convoy_model_conv(model, "stem1.conv", x, width / 4, convoy_window_centered(3, 3, 2));
@@ -143,32 +177,4 @@ convoy_tensor cvy_build_amoebanet(convoy_model *model, int depth, int width, int
     return convoy_model_linear(model, "classify.fc", convoy_model_global_avg_pool(model, net.newer), classes);
 }
 
-static convoy_status check_multiple(const char *what, long value, long multiple, long most,
-                                    convoy_error *err) {
-    if (value >= multiple && value <= most && value % multiple == 0)
-        return CONVOY_OK;
-    long below = value < multiple ? multiple : value >= most ? most - multiple : value - value % multiple;
-    return CVY_FAIL(err, CONVOY_ERROR_USAGE,
-                    "AmoebaNet-D's %s must be a multiple of %ld up to %ld, not %ld; use %ld or %ld", what,
-                    multiple, most, value, below, below + multiple);
-}
-
-convoy_status cvy_amoebanet_parse(const char *text, int image_size, int *depth, int *width,
-                                  convoy_error *err) {
-    char *end;
-    long layers = strtol(text, &end, 10), filters = -1;
-    if (isdigit((unsigned char)*text) && *end == 'x' && isdigit((unsigned char)end[1]))
-        filters = strtol(end + 1, &end, 10);
-    if (filters < 0 || *end)
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE,
-                        "'%s' is no AmoebaNet-D size; write L x D as in amoebanetd-18x208", text);
-    CVY_TRY(check_multiple("L", layers, 3, MAX_DEPTH, err));
-    CVY_TRY(check_multiple("D", filters, 8, MAX_WIDTH, err));
-    /* A reduction cell adds a 2x2 pool to a 3x3 one, and their sizes agree only on an even input. The stem
-     * rounds up, so one pixel less than a multiple also works. */
-    if ((image_size / 2 + image_size % 2) % (1 << REDUCTIONS) != 0)
-        CVY_TRY(check_multiple("--image-size", image_size, 2 << REDUCTIONS, 16384, err));
-    *depth = (int)layers;
-    *width = (int)filters;
-    return CONVOY_OK;
-}
+const ZooEntry cvy_zoo_amoebanet[] = {{"amoebanetd-LxD", 224, build}, {NULL}};

@@ -1,0 +1,58 @@
+/* Ops that work element by element. */
+#include "ops/gradients.h"
+
+const ActivationDef cvy_activations[ACTIVATION_COUNT] = {
+    [ACTIVATION_RELU] = {"relu", .gates_by_result = true},
+};
+
+convoy_status cvy_same_shape(const Graph *graph, const Node *node, Tensor *shape, convoy_error *err) {
+    const Tensor *other = cvy_graph_tensor(graph, node->operands[ROLE_ADDEND]);
+    if (node->operands[ROLE_ADDEND] && (shape->h != other->h || shape->w != other->w || shape->c != other->c))
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                        "cannot add feature maps of %dx%dx%d and %dx%dx%d; make their shapes agree",
+                        (int)shape->h, (int)shape->w, (int)shape->c, (int)other->h, (int)other->w,
+                        (int)other->c);
+    return CONVOY_OK;
+}
+
+static void derive_copy(Backward *backward, const Node *node, TensorId gradient) {
+    TensorId x = node->operands[ROLE_X];
+    if (cvy_graph_tensor(backward->graph, x)->dtype == cvy_graph_tensor(backward->graph, gradient)->dtype)
+        cvy_backward_contribute(backward, x, gradient);
+    else
+        cvy_backward_derive(backward, x, (Node){OP_MAP, .operands = {[ROLE_X] = gradient}});
+}
+
+static void derive_bias(Backward *backward, const Node *node, TensorId gradient) {
+    TensorId target = cvy_backward_target(backward, node->operands[ROLE_WEIGHT]);
+    if (target)
+        cvy_backward_emit(backward,
+                          (Node){OP_BIAS_GRAD, .operands = {[ROLE_X] = gradient, [ROLE_TARGET] = target}}, 0);
+    cvy_backward_contribute(backward, node->operands[ROLE_X], gradient);
+}
+
+static void derive_add(Backward *backward, const Node *node, TensorId gradient) {
+    cvy_backward_contribute(backward, node->operands[ROLE_X], gradient);
+    cvy_backward_contribute(backward, node->operands[ROLE_ADDEND], gradient);
+}
+
+static void derive_activation(Backward *backward, const Node *node, TensorId gradient) {
+    Activation activation = node->stages.activation;
+    TensorId gate = node->operands[cvy_activations[activation].gates_by_result ? ROLE_RESULT : ROLE_X];
+    cvy_backward_derive(
+        backward, node->operands[ROLE_X],
+        (Node){OP_GATE, {.gate = activation}, .operands = {[ROLE_X] = gradient, [ROLE_GATE] = gate}});
+}
+
+const OpDef cvy_map_ops[OP_COUNT] = {
+    [OP_MAP] = {"map", HAS(X), MAP_STAGE, .gradient = derive_copy},
+    [OP_ADD] = {"add", X_TO_RESULT | HAS(ADDEND), MAP_STAGE, .infer = cvy_same_shape, .gradient = derive_add},
+    [OP_ACTIVATE] = {"activate", X_TO_RESULT, MAP_STAGE, .infer = cvy_same_shape,
+                     .gradient = derive_activation},
+    [OP_GATE] = {"gate", X_TO_RESULT | HAS(GATE), MAP_STAGE},
+    [OP_BIAS] = {"bias", X_TO_RESULT | HAS(WEIGHT), .is_elementwise = true, .infer = cvy_same_shape,
+                 .gradient = derive_bias},
+    [OP_BIAS_GRAD] = {"bias_grad", X_TO_TARGET, .operands = {{ROLE_X, "dy"}, {ROLE_TARGET, "gradient"}}},
+    [OP_NORMALIZE_IMAGE] = {"normalize_image", X_TO_RESULT},
+    [OP_ZERO] = {"zero", HAS(RESULT)},
+};
