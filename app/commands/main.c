@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/resources.h"
 #include "commands/commands.h"
 #include "compat/dialect.h"
 #include "frame/arguments.h"
@@ -68,6 +69,8 @@ int main(int argc, char **argv) {
     /* A closed pipe or a file size limit is then a failed write, which is reported, and not a sudden end. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+
+    cvy_cpu_mask(); /* before any thread inherits what OpenMP made of it */
 
     Invocation call = {cvy_commands};
     cvy_console_init(&call.console);

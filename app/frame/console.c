@@ -17,7 +17,8 @@
 
 /* Stands in for the cluster's answer, in commands that join none and in errors before they do. */
 static int launcher_rank(void) {
-    static const char *const variables[] = {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"};
+    static const char *const variables[] = {"OMPI_COMM_WORLD_RANK", "PMIX_RANK",   "PMI_RANK",    "PMI_ID",
+                                            "MV2_COMM_WORLD_RANK",  "PALS_RANKID", "SLURM_PROCID"};
     for (int i = 0; i < CVY_COUNT_OF(variables); i++) {
         const char *value = getenv(variables[i]);
         if (value)

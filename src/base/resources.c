@@ -93,6 +93,7 @@ static void lower_memory(const char *folder, void *result) {
         const char *limit, *usage, *active_cache, *inactive_cache;
     } versions[] = {
         {"memory.max", "memory.current", "active_file ", "inactive_file "},
+        {"memory.high", "memory.current", "active_file ", "inactive_file "}, /* past it, a job crawls */
         {"memory.limit_in_bytes", "memory.usage_in_bytes", "total_active_file ", "total_inactive_file "}};
     HostMemory *memory = result;
     for (int i = 0; i < CVY_COUNT_OF(versions); i++) {
@@ -118,11 +119,30 @@ HostMemory cvy_host_memory(const char *root) {
 
 /* Processors */
 
+int omp_get_num_places(void) __attribute__((weak));
+int omp_get_place_num_procs(int place) __attribute__((weak));
+void omp_get_place_proc_ids(int place, int *cpus) __attribute__((weak));
+
+static CpuMask mask_of_places(int count) {
+    CpuMask mask = {0};
+    int cpus[CVY_MAX_CPUS];
+    for (int place = 0; place < count && omp_get_place_num_procs(place) <= CVY_MAX_CPUS; place++) {
+        omp_get_place_proc_ids(place, cpus);
+        for (int i = 0; i < omp_get_place_num_procs(place) && cpus[i] < CVY_MAX_CPUS; i++)
+            mask.words[cpus[i] / 64] |= UINT64_C(1) << cpus[i] % 64;
+    }
+    return mask;
+}
+
 CpuMask cvy_cpu_mask(void) {
     CpuMask mask = {0};
     if (sched_getaffinity(0, sizeof mask, (cpu_set_t *)&mask) != 0)
         mask.words[0] = 1;
-    return mask;
+    int places = omp_get_num_places ? omp_get_num_places() : 0;
+    CpuMask first = mask_of_places(places > 0), all = mask_of_places(places);
+    bool is_freed =
+        memcmp(&mask, &first, sizeof mask) == 0 && sched_setaffinity(0, sizeof all, (cpu_set_t *)&all) == 0;
+    return is_freed ? all : mask;
 }
 
 typedef struct {

@@ -23,7 +23,8 @@ typedef struct {
     } cpus[CVY_MAX_CPUS]; /* by NUMA node, then physical core */
 } Cores;
 
-/* The calling thread's affinity. */
+/* The calling thread's affinity. With OMP_PROC_BIND or OMP_PLACES, OpenMP confines the thread that loads it
+ * to the first of its places; this gives such a thread all of them back. */
 CpuMask cvy_cpu_mask(void);
 
 /* `masks` holds those of all the ranks of this host; ranks with equal masks divide them. A job uses

@@ -38,6 +38,37 @@ static const struct {
     {"a PMIx launcher (srun --mpi=pmix)", {"openmpi", "mpich"}, "PMIX_RANK", "SLURM_STEP_NUM_TASKS", "", ""},
 };
 
+/* What other launchers set. Their ranks may not find each other through either module, and would then each
+ * take themselves for the whole job. */
+static const struct {
+    const char *name, *rank, *size;
+} foreign_launchers[] = {
+    {"MVAPICH's mpirun_rsh", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"},
+    {"a launcher that sets PMI_ID", "PMI_ID", "PMI_SIZE"},
+    {"HPE's PALS", "PALS_RANKID", ""},
+    {"Cray's aprun", "ALPS_APP_PE", ""},
+};
+
+static convoy_status detect_foreign(const char *choice, Launcher *out, convoy_error *err) {
+    for (int i = 0; i < CVY_COUNT_OF(foreign_launchers); i++) {
+        int rank = read_count(foreign_launchers[i].rank, -1), size = read_count(foreign_launchers[i].size, 0);
+        if (size == 1 || (rank < 0 && size == 0))
+            continue;
+        /* With PMI_PORT, MPICH finds its launcher. */
+        if (!choice && !getenv("PMI_PORT"))
+            return CVY_FAIL(
+                err, CONVOY_ERROR_UNSUPPORTED,
+                "started by %s, whose ranks may not find each other; build convoy with that launcher's MPI "
+                "and set "
+                "CONVOY_MPI=mpich or openmpi, or set CONVOY_MPI=none to run them as separate jobs",
+                foreign_launchers[i].name);
+        *out =
+            (Launcher){foreign_launchers[i].name, {choice ? choice : "mpich"}, (int)cvy_max(rank, 0), size};
+        break;
+    }
+    return CONVOY_OK;
+}
+
 convoy_status cvy_launcher_detect(Launcher *out, convoy_error *err) {
     const char *choice = getenv("CONVOY_MPI");
     choice = choice && *choice ? choice : NULL;
@@ -66,7 +97,7 @@ convoy_status cvy_launcher_detect(Launcher *out, convoy_error *err) {
                         "srun started %d tasks that cannot find each other; add --mpi=pmix (Open MPI) or "
                         "--mpi=pmi2 (MPICH), or set CONVOY_MPI=none to run them as separate jobs",
                         tasks);
-    return CONVOY_OK;
+    return detect_foreign(choice, out, err);
 }
 
 convoy_status cvy_launcher_load_module(const Launcher *launcher, const MpiModule **out, convoy_error *err) {

@@ -87,7 +87,8 @@ static void start_mpi(MpiThread *self) {
     const Launcher *launcher = &self->launcher;
     pthread_mutex_unlock(&self->lock);
     int code = self->module->start(&self->session);
-    bool is_wrong = !code && launcher->size && session->size != launcher->size;
+    bool is_wrong =
+        !code && (launcher->size ? session->size != launcher->size : session->size <= launcher->rank);
     if (is_wrong)
         self->module->finish(&self->session);
     pthread_mutex_lock(&self->lock);
@@ -100,7 +101,8 @@ static void start_mpi(MpiThread *self) {
             &self->failure, CONVOY_ERROR_UNSUPPORTED,
             "wrong launcher: %s started %d ranks, but %s sees %d; use that library's own mpirun, or "
             "build convoy with the launcher's MPI",
-            launcher->name, launcher->size, session->library, session->size);
+            launcher->name, launcher->size ? launcher->size : launcher->rank + 1, session->library,
+            session->size);
     else if (!(self->watch = cvy_watch_create(self->module, session)))
         (void)CVY_OUT_OF_MEMORY(&self->failure);
     self->is_finished = is_wrong;

@@ -102,6 +102,10 @@ static void memory_is_what_the_tightest_limit_leaves(void **root) {
     memory = cvy_host_memory(*root);
     assert_true(memory.available_bytes == 400000 && memory.limit_bytes == 500000);
 
+    put(*root, "sys/fs/cgroup/job/memory.high", "450000\n");
+    memory = cvy_host_memory(*root);
+    assert_true(memory.available_bytes == 350000 && memory.limit_bytes == 450000);
+
     put(*root, "proc/self/cgroup", "4:memory:/job/task\n");
     put(*root, "sys/fs/cgroup/memory/job/task/memory.limit_in_bytes", "9223372036854771712\n");
     put(*root, "sys/fs/cgroup/memory/job/memory.limit_in_bytes", "300000\n");

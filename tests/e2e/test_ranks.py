@@ -157,3 +157,25 @@ def test_job_across_two_network_namespaces(convoy, rate):
     record = json.loads(result.stdout)
     assert record["system"]["nodes"] == 2 and "between hosts" in record["system"]["mpi_transport"]
     assert record["loss"] == convoy.json(*arguments[:-1], "--replicas", 2)["loss"]
+
+
+@pytest.mark.parametrize("variable", ["MV2_COMM_WORLD_SIZE", "PALS_RANKID", "PMI_ID"])
+def test_ranks_of_an_unknown_launcher_do_not_run_as_separate_jobs(convoy, variable):
+    bench = ["bench", "--model", "resnet20", "--image-size", 8, "--batch", 2, "--steps", 1]
+    assert "CONVOY_MPI=none" in convoy.error(*bench, env={variable: "2"})
+    convoy(*bench, env={variable: "2", "CONVOY_MPI": "none"})
+
+
+def test_mpich_ranks_that_find_their_launcher_by_its_port_are_one_job(convoy):
+    options = under("mpich", 2)
+    options["prefix"].insert(1, "-pmi-port")
+    bench = ["bench", "--model", "resnet20", "--image-size", 8, "--batch", 2, "--steps", 1, "--threads", 1]
+    assert convoy.json(*bench, **options)["images"] == 4
+
+
+@pytest.mark.parametrize("binding", [{"OMP_PROC_BIND": "true"}, {"OMP_PLACES": "cores"}])
+def test_openmp_binding_leaves_all_cores_to_the_job(convoy, binding):
+    bench = ["bench", "--model", "resnet20", "--image-size", 8, "--batch", 2, "--steps", 1, "--json"]
+    result = convoy(*bench, env=binding)
+    assert json.loads(result.stdout)["layout"]["threads"] == convoy.json("doctor")["cores"]
+    assert "is bound to" not in result.stderr
