@@ -3,6 +3,6 @@ add_executable(convoy)
 target_include_directories(convoy PRIVATE .)
 target_link_libraries(convoy PRIVATE convoy_static)
 
-foreach(folder records report frame suites jobscript compat commands)
+foreach(folder records verdict report frame suites jobscript compat commands)
   add_subdirectory(${folder})
 endforeach()

@@ -11,7 +11,7 @@ SUFFIXES = (".c", ".h", ".cu", ".cuh", ".cpp", ".hpp")
 
 # A folder includes only those before it.
 LIBRARY = "base io comm ir ops backend passes plan exec models config weights data job train selftest"
-PROGRAM = "records report frame suites jobscript compat commands"
+PROGRAM = "records verdict report frame suites jobscript compat commands"
 ORDER = [
     "include/convoy",
     *(f"src/{name}" for name in LIBRARY.split()),

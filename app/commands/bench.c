@@ -62,6 +62,16 @@ static void print_result(Console *console, const convoy_trainer *trainer, const 
         cvy_print(console, "  bad images:    %" PRId64 " replaced\n", overall.skipped_images);
 }
 
+static convoy_status report_checksum(Invocation *call, convoy_trainer *trainer, convoy_error *err) {
+    uint64_t checksum;
+    CVY_TRY(convoy_trainer_checksum(trainer, &checksum, err));
+    char text[20];
+    snprintf(text, sizeof text, "%016" PRIx64, checksum);
+    cvy_print(&call->console, "  checksum:      %s\n", text);
+    cvy_json_put_string(&call->result, "checksum", text);
+    return CONVOY_OK;
+}
+
 static convoy_status measure(Invocation *call, convoy_trainer *trainer, convoy_error *err) {
     BenchRequest request = cvy_bench_request(trainer);
     BenchDisplay display = {request.warmup > 0
@@ -76,6 +86,8 @@ static convoy_status measure(Invocation *call, convoy_trainer *trainer, convoy_e
 
     print_result(&call->console, trainer, &result);
     cvy_record_bench(&call->result, trainer, call->cluster, &result);
+    if (convoy_options_flag(call->options, "deterministic"))
+        CVY_TRY(report_checksum(call, trainer, err));
     const char *trace = convoy_options_text(call->options, "trace");
     if (trace)
         cvy_note(&call->console, "wrote the timeline to %s; Perfetto opens it", trace);

@@ -3,20 +3,32 @@
 #include <string.h>
 
 #include "frame/arguments.h"
+#include "frame/words.h"
 #include "jobscript/batch.h"
+#include "verdict/requirements.h"
 
-enum { MAX_NODES = 100000, MAX_DEVICES = 1024, MAX_SECONDS = 366 * 24 * 3600 };
+enum {
+    MAX_DEVICES = 1024,
+    MAX_SECONDS = 366 * 24 * 3600,
+    DEFAULT_SECONDS = 1800,
+    LEAST_SECONDS_BESIDE_BURN_IN = 300
+};
 
 static const Flag job_flags[] = {
-    {"preset", "NAME", "One of ABCI's nodes: a100x1 to a100x8, or v100x1 to v100x4"},
+    {"preset", "NAME",
+     "One of ABCI's nodes: abci3 (which is h200x8), h200x1 to h200x8, a100x1 to a100x8, or v100x1 to v100x4"},
     {"nodes", "N", "Nodes [1]"},
+    {"nodelist", "LIST", "These nodes, such as g[001-128]"},
     {"devices", "N", "Devices on each node, with a rank for each [1]"},
     {"device", "cpu|cuda", "What the devices are [cuda with a preset or where COMMAND says so, else cpu]"},
     {"cores", "N", "Cores for each device [8 for a GPU; for CPUs the whole node]"},
-    {"each-node", "", "Run `suite node` on every node by itself, and end with a verdict on all"},
+    {"mem", "SIZE", "Memory of each node, such as 512G"},
+    {"exclusive", "", "Share the nodes with no other job"},
+    {"each-node", "", "Run `suite node` on every node, then `suite fabric`, and end with one verdict"},
+    {"directive", "LINE", "One more line for the scheduler, such as --qos=high; may be repeated"},
     {"account", "NAME", "The account, project or group to charge"},
     {"queue", "NAME", "The queue or partition, or one of ABCI's resource types"},
-    {"time", "HH:MM:SS", "The time limit [00:30:00]"},
+    {"time", "HH:MM:SS", "The time limit, which by default grows with --duration [00:30:00]"},
     {"module", "NAME", "An environment module to load; may be repeated"},
     {"sif", "FILE", "Run in this Apptainer or Singularity image"},
     {"bind", "PATHS", "Folders for the image to see; may be repeated"},
@@ -26,14 +38,27 @@ static const Flag job_flags[] = {
     {NULL}};
 
 /* Directives cannot be quoted, so their values are limited instead. */
-static convoy_status read_name(const Invocation *call, const char *flag, const char **name,
-                               convoy_error *err) {
+static convoy_status check_name(const char *flag, const char *name, convoy_error *err) {
     static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.,@:/+-";
-    *name = cvy_flag_text(call, flag);
-    if (*name && (*name)[strspn(*name, allowed)])
+    if (name && name[strspn(name, allowed)])
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
                         "--%s goes into a scheduler's directive; use only letters, digits and _.,@:/+-",
                         flag);
+    return CONVOY_OK;
+}
+
+static convoy_status read_nodes(const Invocation *call, BatchJob *job, convoy_error *err) {
+    if (cvy_flag_text(call, "nodelist"))
+        CVY_TRY(cvy_hosts_expand("nodelist", cvy_flag_text(call, "nodelist"), &job->nodelist, err));
+    int64_t listed = job->nodelist.count, nodes = listed ? listed : 1;
+    for (int64_t i = 0; i < listed; i++)
+        CVY_TRY(check_name("nodelist", job->nodelist.items[i].text, err));
+    CVY_TRY(cvy_flag_integer(call, "nodes", 1, MOST_HOSTS, &nodes, err));
+    if (listed && nodes != listed)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                        "--nodelist names %d nodes and --nodes %d; leave out --nodes", (int)listed,
+                        (int)nodes);
+    job->nodes = (int)nodes;
     return CONVOY_OK;
 }
 
@@ -41,7 +66,7 @@ static convoy_status read_time(const Invocation *call, int64_t *seconds, convoy_
     const char *text = cvy_flag_text(call, "time");
     char *end = (char *)text;
     int fields = 0;
-    *seconds = text ? 0 : 1800;
+    *seconds = text ? 0 : DEFAULT_SECONDS;
     for (const char *at = text; text && fields < 3 && *at >= '0' && *at <= '9'; at = end + (*end == ':')) {
         long value = strtol(at, &end, 10);
         if (value >= (fields == 0 ? MAX_SECONDS / 3600 : 60))
@@ -56,16 +81,18 @@ static convoy_status read_time(const Invocation *call, int64_t *seconds, convoy_
 }
 
 static convoy_status read_resources(const Invocation *call, BatchJob *job, convoy_error *err) {
-    int64_t nodes = 1, devices = 0, cores = 0;
-    CVY_TRY(cvy_flag_integer(call, "nodes", 1, MAX_NODES, &nodes, err));
+    int64_t devices = 0, cores = 0;
+    CVY_TRY(read_nodes(call, job, err));
     CVY_TRY(cvy_flag_integer(call, "devices", 1, MAX_DEVICES, &devices, err));
     CVY_TRY(cvy_flag_integer(call, "cores", 1, MAX_DEVICES, &cores, err));
-    job->nodes = (int)nodes, job->devices = (int)devices, job->cores = (int)cores;
+    CVY_TRY(cvy_flag_bytes(call, "mem", 1 << 20, INT64_C(1) << 50, &job->memory_bytes, err));
+    job->devices = (int)devices, job->cores = (int)cores;
+    job->is_exclusive = cvy_flag_text(call, "exclusive") != NULL;
+    CVY_TRY(check_name("account", job->account = cvy_flag_text(call, "account"), err));
+    CVY_TRY(check_name("queue", job->queue = cvy_flag_text(call, "queue"), err));
     if (cvy_flag_text(call, "preset"))
         CVY_TRY(cvy_batch_apply_preset(job, cvy_flag_text(call, "preset"), err));
     job->devices = job->devices ? job->devices : 1;
-    CVY_TRY(read_name(call, "account", &job->account, err));
-    CVY_TRY(read_name(call, "queue", &job->queue, err));
     CVY_TRY(read_time(call, &job->seconds, err));
     int device, launcher;
     CVY_TRY(cvy_flag_choice(call, "device", "cpu|cuda", &device, err));
@@ -76,9 +103,12 @@ static convoy_status read_resources(const Invocation *call, BatchJob *job, convo
     job->local_folder = cvy_flag_text(call, "local-dir");
     job->each_node = cvy_flag_text(call, "each-node") != NULL;
     for (const GivenFlag *flag = call->flags.items; flag < call->flags.items + call->flags.count; flag++) {
-        Words *words = strcmp(flag->name, "module") == 0 ? &job->modules
-                       : strcmp(flag->name, "bind") == 0 ? &job->binds
-                                                         : NULL;
+        Words *words = strcmp(flag->name, "module") == 0      ? &job->modules
+                       : strcmp(flag->name, "bind") == 0      ? &job->binds
+                       : strcmp(flag->name, "directive") == 0 ? &job->directives
+                                                              : NULL;
+        if (words == &job->directives && strpbrk(flag->value, "\r\n"))
+            return CVY_FAIL(err, CONVOY_ERROR_USAGE, "a --directive is one line; repeat the flag for more");
         if (words && !CVY_PUSH(*words, flag->value))
             return CVY_OUT_OF_MEMORY(err);
     }
@@ -87,8 +117,34 @@ static convoy_status read_resources(const Invocation *call, BatchJob *job, convo
     return CONVOY_OK;
 }
 
+/* What the job needs to know of a `suite node`: its length, and the flags of its verdict. */
+static convoy_status read_node_suite(const Invocation *call, const Invocation *suite, BatchJob *job,
+                                     convoy_error *err) {
+    double duration = 0;
+    CVY_TRY(cvy_flag_duration(suite, "duration", &duration, err));
+    if (!cvy_flag_text(call, "time"))
+        job->seconds += (int64_t)(1.1 * duration) + job->nodes - 1;
+    else if (duration > 0 && (double)job->seconds < duration + LEAST_SECONDS_BESIDE_BURN_IN + job->nodes - 1)
+        return CVY_FAIL(
+            err, CONVOY_ERROR_USAGE,
+            "--time %s does not cover --duration %s and the rest of the suite; raise it, or leave it out",
+            cvy_flag_text(call, "time"), cvy_flag_text(suite, "duration"));
+    RequirementList checked = {0};
+    convoy_status status = CONVOY_OK;
+    for (int64_t i = 0; status == CONVOY_OK && i < suite->flags.count; i++) {
+        const GivenFlag *flag = &suite->flags.items[i];
+        if (cvy_word_index("baseline|tolerance|require|require-file", flag->name) >= 0 &&
+            !(CVY_PUSH(job->verdict_flags, flag->name) && CVY_PUSH(job->verdict_flags, flag->value)))
+            status = CVY_OUT_OF_MEMORY(err);
+        else if (strcmp(flag->name, "require") == 0)
+            status = cvy_requirement_parse(flag->value, &checked, err);
+    }
+    free(checked.items);
+    return status;
+}
+
 /* Parses a command of ours now, so that a typing error does not wait in the queue first. */
-static convoy_status check_command(Invocation *call, const BatchJob *job, const Command **command,
+static convoy_status check_command(Invocation *call, BatchJob *job, const Command **command,
                                    convoy_error *err) {
     char **words = (char **)job->command.items;
     int count = (int)job->command.count, taken;
@@ -96,6 +152,8 @@ static convoy_status check_command(Invocation *call, const BatchJob *job, const 
     Invocation trial = {.command = *command, .options = call->options};
     cvy_console_init(&trial.console);
     convoy_status status = cvy_arguments_parse(&trial, count - taken, words + taken, err);
+    if (status == CONVOY_OK && strcmp((*command)->name, "suite node") == 0)
+        status = read_node_suite(call, &trial, job, err);
     free(trial.flags.items);
     free(trial.operands.items);
     return status;
@@ -126,8 +184,7 @@ static convoy_status read_command(Invocation *call, BatchJob *job, const char *o
         CVY_TRY(check_command(call, job, &command, err));
         job->trains = strcmp(command->name, "train") == 0;
         job->runs_node_suite = strcmp(command->name, "suite node") == 0;
-        job->runs_ranks = job->trains || strcmp(command->name, "bench") == 0 ||
-                          strcmp(command->name, "eval") == 0 || strcmp(command->name, "suite scaling") == 0;
+        job->runs_ranks = cvy_word_index("train|bench|eval|suite scaling|suite fabric", command->name) >= 0;
         job->takes_device = cvy_command_takes(command, convoy_option_find("device"));
     }
     return CONVOY_OK;
@@ -150,6 +207,13 @@ static convoy_status reconcile(Invocation *call, BatchJob *job, convoy_error *er
                         job->runs_node_suite ? ", or add --each-node" : "");
     if (!job->uses_gpus && !device && !cvy_flag_text(call, "device"))
         cvy_note(&call->console, "this is a CPU job; for GPUs add --device cuda or a --preset");
+    if (!job->uses_gpus && !job->cores && strcmp(job->scheduler->name, "pbs") == 0)
+        cvy_warn(
+            &call->console,
+            "PBS may hold a job to the cores that it asks for, and this asks for one a device; give --cores");
+    const char *data = job->program ? cvy_batch_flag_value(job, "data") : NULL;
+    if (data && strstr(data, ".tar") && !cvy_batch_staged_tar(job, "data"))
+        cvy_note(&call->console, "%s is read where it lies; only a single tar is copied to the nodes", data);
     return CONVOY_OK;
 }
 
@@ -180,6 +244,9 @@ static convoy_status run_job(Invocation *call, convoy_error *err) {
     convoy_status status = write_script(call, &job, err);
     free(job.modules.items);
     free(job.binds.items);
+    free(job.directives.items);
+    free(job.verdict_flags.items);
+    free(job.nodelist.items);
     free(job.command.items);
     return status;
 }

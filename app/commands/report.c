@@ -13,7 +13,7 @@ static convoy_status report(Invocation *call, Reporting *reporting, convoy_error
     if (call->operands.count == 0)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "report needs records, or folders that hold them");
     CVY_TRY(cvy_reporting_start(call, reporting, err));
-    reporting->rules.expected_hosts = cvy_flag_text(call, "expect-hosts");
+
     RecordSet *set = &reporting->records;
     for (int64_t i = 0; i < call->operands.count; i++)
         CVY_TRY(cvy_records_load(set, call->operands.items[i], err));
@@ -43,14 +43,17 @@ const Command cvy_command_report = {
     .details =
         "It reads the records of bench, the suites, plan and eval, and the metrics of training runs. Nodes\n"
         "are judged against --baseline, or else against the median of those with the same hardware and\n"
-        "settings. A failed verdict is exit status 3.",
+        "settings. A verdict other than pass is exit status 3.",
     .example = "convoy report results --baseline accepted --out report.html",
     .flags =
         (const Flag[]){
             {"format", "text|markdown|csv|html", "By default, what the name of --out says, else text"},
             {"out", "FILE", "Write the report there, rather than to stdout"},
             CVY_VERDICT_FLAGS,
-            {"expect-hosts", "LIST", "Fail if one of these hosts, separated by commas, has no record"},
+            CVY_DEVICES_FLAG,
+            {"expect-hosts", "LIST", "Fail these hosts, such as g[001-128],login1, if they have no record"},
+            {"expect-nodes", "N", "Fail if fewer nodes have a record"},
+            {"expect-fabric", "", "Pass no node that is in no record of `suite fabric`"},
             {NULL}},
     .run = run_report,
 };

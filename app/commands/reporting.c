@@ -4,16 +4,18 @@
 #include <string.h>
 
 #include "io/file.h"
+#include "records/record.h"
 #include "report/document.h"
+#include "report/fleet.h"
 
 static void warn_of_left_out(Invocation *call, const RecordSet *set) {
     for (int64_t i = 0; i < set->left_out.count; i++)
         cvy_warn(&call->console, "%s", set->left_out.items[i]);
 }
 
-static bool has_timed_cases(const RecordSet *set) {
+static bool has_measurements(const RecordSet *set) {
     for (const Record *record = NULL; cvy_records_next(set, &record);)
-        if (record->cases.count > 0)
+        if (record->cases.count > 0 || record->kind == RECORD_FABRIC)
             return true;
     return false;
 }
@@ -31,19 +33,37 @@ static convoy_status read_tolerance(const Invocation *call, double *tolerance, c
     return CONVOY_OK;
 }
 
+static convoy_status read_rules(const Invocation *call, VerdictRules *rules, convoy_error *err) {
+    CVY_TRY(read_tolerance(call, &rules->tolerance, err));
+    CVY_TRY(cvy_flag_integer(call, "expect-devices", 1, 1024, &rules->expected_devices, err));
+    CVY_TRY(cvy_flag_integer(call, "expect-nodes", 1, MOST_HOSTS, &rules->expected_nodes, err));
+    rules->expects_fabric = cvy_flag_text(call, "expect-fabric") != NULL;
+    for (int64_t i = 0; i < call->flags.count; i++) {
+        const GivenFlag *flag = &call->flags.items[i];
+        if (strcmp(flag->name, "require") == 0)
+            CVY_TRY(cvy_requirement_parse(flag->value, &rules->requirements, err));
+        else if (strcmp(flag->name, "require-file") == 0)
+            CVY_TRY(cvy_requirements_read(flag->value, &rules->requirements, err));
+    }
+    const char *hosts = cvy_flag_text(call, "expect-hosts");
+    return hosts ? cvy_hosts_expand("expect-hosts", hosts, &rules->expected_hosts, err) : CONVOY_OK;
+}
+
 convoy_status cvy_reporting_start(Invocation *call, Reporting *reporting, convoy_error *err) {
-    CVY_TRY(read_tolerance(call, &reporting->rules.tolerance, err));
-    CVY_TRY(cvy_flag_integer(call, "expect-devices", 1, 1024, &reporting->rules.expected_devices, err));
-    const char *baseline = cvy_flag_text(call, "baseline");
-    if (!baseline)
+    CVY_TRY(read_rules(call, &reporting->rules, err));
+    const char *path = cvy_flag_text(call, "baseline");
+    RecordSet *baseline = &reporting->baseline;
+    if (!path)
         return CONVOY_OK;
-    CVY_TRY(cvy_records_load(&reporting->baseline, baseline, err));
-    warn_of_left_out(call, &reporting->baseline);
-    if (!has_timed_cases(&reporting->baseline))
-        return CVY_FAIL(err, CONVOY_ERROR_INPUT,
-                        "the baseline %s holds no usable record of bench, suite node or suite scaling",
-                        baseline);
-    reporting->rules.baseline = &reporting->baseline;
+    CVY_TRY(cvy_records_load(baseline, path, err));
+    CVY_TRY(cvy_baseline_screen(baseline, reporting->rules.tolerance, err));
+    if (!has_measurements(baseline))
+        return CVY_FAIL(
+            err, CONVOY_ERROR_INPUT, "the baseline %s holds no usable record of bench or a suite%s%s", path,
+            baseline->left_out.count > 0 ? "; " : "",
+            baseline->left_out.count > 0 ? baseline->left_out.items[baseline->left_out.count - 1] : "");
+    warn_of_left_out(call, baseline);
+    reporting->rules.baseline = baseline;
     return CONVOY_OK;
 }
 
@@ -78,16 +98,18 @@ static convoy_status write_report(Invocation *call, const RecordSet *set, const 
     return status;
 }
 
-/* Failures also go to stderr, where they show whatever becomes of the report. */
+/* The reasons also go to stderr, where they show whatever becomes of the report. */
 static void announce(Invocation *call, const Verdict *verdict) {
     cvy_verdict_record(&call->result, verdict);
-    call->verdict_failed = verdict->failed;
+    call->verdict_failed = !verdict->is_accepted;
     fflush(call->console.results);
-    for (int64_t i = 0; i < verdict->findings.count; i++)
-        if (verdict->findings.items[i].outcome == FINDING_FAIL)
-            cvy_warn(&call->console, "%s fails: %s", verdict->findings.items[i].host,
-                     verdict->findings.items[i].text);
-    cvy_note(&call->console, "verdict: %s", verdict->failed ? "FAILED" : "passed");
+    for (int64_t i = 0; !verdict->is_accepted && i < verdict->findings.count; i++) {
+        const Finding *finding = &verdict->findings.items[i];
+        if (finding->outcome > FINDING_PASS)
+            cvy_warn(&call->console, "%s %s: %s", finding->host->name,
+                     finding->outcome == FINDING_FAIL ? "fails" : "is inconclusive", finding->text);
+    }
+    cvy_note(&call->console, "%s", cvy_verdict_headline(verdict).text);
 }
 
 convoy_status cvy_reporting_finish(Invocation *call, const Reporting *reporting, ReportFormat format,
@@ -100,18 +122,37 @@ convoy_status cvy_reporting_finish(Invocation *call, const Reporting *reporting,
     if (status == CONVOY_OK && !verdict.is_given && set->records.count == 0)
         status = CVY_FAIL(err, CONVOY_ERROR_INPUT,
                           "found no usable record; bench and the suites write them into --out DIR");
-    if (status == CONVOY_OK && !verdict.is_given && (rules->baseline || rules->expected_devices))
+    if (status == CONVOY_OK && !verdict.is_given &&
+        (rules->baseline || rules->expected_devices || rules->requirements.count > 0))
         status = CVY_FAIL(err, CONVOY_ERROR_INPUT,
                           "found no record to judge; `convoy suite node --out DIR` makes one");
     if (status == CONVOY_OK)
         status = write_report(call, set, &verdict, format, out, err);
     if (status == CONVOY_OK && verdict.is_given)
         announce(call, &verdict);
-    free(verdict.findings.items);
+    cvy_verdict_release(&verdict);
     return status;
 }
 
+convoy_status cvy_reporting_conclude(Invocation *call, Reporting *reporting, const char *name,
+                                     convoy_error *err) {
+    const char *out = cvy_flag_text(call, "out");
+    convoy_error unsaved = {0};
+    if (out)
+        cvy_record_save(&call->result, out, name, &unsaved);
+    char *text;
+    CVY_TRY(cvy_record_text(&call->result, &text, err));
+    convoy_status status = cvy_records_parse(&reporting->records, "this run", text, err);
+    free(text);
+    CVY_TRY(status);
+    CVY_TRY(cvy_reporting_finish(call, reporting, REPORT_TEXT, NULL, err));
+    *err = unsaved;
+    return unsaved.status;
+}
+
 void cvy_reporting_release(Reporting *reporting) {
+    free(reporting->rules.requirements.items);
+    free(reporting->rules.expected_hosts.items);
     cvy_records_release(&reporting->records);
     cvy_records_release(&reporting->baseline);
 }

@@ -1,12 +1,15 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/sizes.h"
 #include "commands/reporting.h"
 #include "convoy/plan.h"
 #include "records/record.h"
-#include "suites/node.h"
+#include "suites/inventory.h"
+#include "suites/node_cases.h"
+#include "suites/node_probes.h"
 #include "suites/once_log.h"
 #include "suites/runs.h"
 
@@ -16,20 +19,6 @@ static const char *storage_folder(const Invocation *call) {
     for (int i = 0; (!folder || !folder[0]) && i < CVY_COUNT_OF(variables); i++)
         folder = getenv(variables[i]);
     return folder && folder[0] ? folder : "/tmp";
-}
-
-static convoy_status read_duration(const Invocation *call, double *seconds, convoy_error *err) {
-    const char *text = cvy_flag_text(call, "duration");
-    *seconds = 0;
-    if (!text)
-        return CONVOY_OK;
-    char *unit;
-    *seconds = strtod(text, &unit);
-    *seconds *= *unit == 'h' ? 3600 : *unit == 'm' ? 60 : 1;
-    if (!(*seconds > 0 && *seconds < 1e7) || (*unit && (unit[1] || !strchr("smh", *unit))))
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--duration takes a time such as 90, 10m or 2h, not '%s'",
-                        text);
-    return CONVOY_OK;
 }
 
 /* On GPUs the defaults are ABCI's; on processors they take a few minutes. */
@@ -86,34 +75,64 @@ static void record_node(Invocation *call, const NodeSuite *suite, int64_t expect
     cvy_json_put_integer(record, "repeats", suite->repeats);
     cvy_json_put_string(record, "input", convoy_options_text(call->options, "data") ? "real" : "synthetic");
     cvy_json_put_string(record, "storage", suite->storage_folder);
+    cvy_record_inventory(record, "");
     cvy_record_config(record, call->options, CONVOY_TASK_BENCH);
     cvy_record_system(record, call->options, NULL);
 }
 
-static convoy_status conclude(Invocation *call, Reporting *reporting, convoy_error *err) {
-    char *text;
-    CVY_TRY(cvy_record_text(&call->result, &text, err));
-    convoy_status status = cvy_records_parse(&reporting->records, "this run", text, err);
-    free(text);
-    CVY_TRY(status);
+static convoy_status measure(NodeSuite *suite, double duration, ResultChecks *checks, NodeProbes *probes,
+                             JsonWriter *record, convoy_error *err) {
+    CVY_TRY(cvy_node_check(suite, checks, err));
+    for (int i = 0; i < suite->repeats; i++)
+        cvy_node_probe(suite, probes);
+    double full_rate;
+    CVY_TRY(cvy_node_time_cases(suite, record, &full_rate, err));
+    if (duration > 0)
+        CVY_TRY(cvy_node_endure(suite, checks, full_rate, duration, record, err));
+    CVY_TRY(cvy_node_check(suite, checks, err));
+    cvy_node_record_checks(suite, checks, record);
+    return CONVOY_OK;
+}
 
-    const Record *record = &reporting->records.records.items[0];
-    const char *out = cvy_flag_text(call, "out");
-    char name[160];
-    snprintf(name, sizeof name, "node-%s", record->host);
+/* The GPUs' health is read around all the rest. */
+static convoy_status run_parts(NodeSuite *suite, double duration, JsonWriter *record, convoy_error *err) {
+    ResultChecks checks = {0};
+    NodeProbes probes = {0};
+    convoy_error unread = {0};
+    JsonValue *before = cvy_node_examine_gpus(suite, &probes, &unread);
+    convoy_status status = measure(suite, duration, &checks, &probes, record, err);
+    JsonValue *after = cvy_node_examine_gpus(suite, &probes, &unread);
+    cvy_node_record_probes(&probes, record);
+    if (suite->devices.are_gpus) {
+        cvy_json_begin_object(record, "health");
+        cvy_json_put_value(record, "before", cvy_record_list(before, "gpus"));
+        cvy_json_put_value(record, "after", cvy_record_list(after, "gpus"));
+        if (unread.status != CONVOY_OK)
+            cvy_json_put_string(record, "error", unread.message);
+        cvy_json_end_object(record);
+    }
+    cvy_json_destroy(before);
+    cvy_json_destroy(after);
+    free(checks.items);
+    free(probes.items);
+    return status;
+}
+
+static convoy_status conclude(Invocation *call, Reporting *reporting, convoy_error *err) {
+    char name[160] = "node-";
+    gethostname(name + strlen(name), HOST_NAME_BYTES);
     for (char *at = name; *at; at++)
         if (!isalnum((unsigned char)*at) && !strchr("-.", *at))
             *at = '_';
-    status = cvy_reporting_finish(call, reporting, REPORT_TEXT, NULL, err);
-    return status == CONVOY_OK && out ? cvy_record_write(record->json, out, name, err) : status;
+    return cvy_reporting_conclude(call, reporting, name, err);
 }
 
 static convoy_status examine_node(Invocation *call, Reporting *reporting, convoy_error *err) {
     int64_t repeats = 3, cpu_devices = 0;
-    double duration;
+    double duration = 0;
     CVY_TRY(cvy_flag_integer(call, "repeats", 1, MAX_REPEATS, &repeats, err));
     CVY_TRY(cvy_flag_integer(call, "cpu-devices", 1, MAX_NODE_DEVICES, &cpu_devices, err));
-    CVY_TRY(read_duration(call, &duration, err));
+    CVY_TRY(cvy_flag_duration(call, "duration", &duration, err));
     CVY_TRY(cvy_reporting_start(call, reporting, err));
     OnceLog once;
     NodeSuite suite = {call->options, .repeats = (int)repeats, .storage_folder = storage_folder(call),
@@ -129,11 +148,7 @@ static convoy_status examine_node(Invocation *call, Reporting *reporting, convoy
              convoy_options_text(call->options, "steps"), suite.devices.hardware, suite.devices.backend,
              suite.devices.devices[0].name, suite.devices.count > 1 ? " to " : "",
              suite.devices.count > 1 ? suite.devices.devices[suite.devices.count - 1].name : "");
-    cvy_node_check_results(&suite, &call->result);
-    cvy_node_probe(&suite, &call->result);
-    CVY_TRY(cvy_node_time_cases(&suite, &call->result, err));
-    if (duration > 0)
-        CVY_TRY(cvy_node_endure(&suite, duration, &call->result, err));
+    CVY_TRY(run_parts(&suite, duration, &call->result, err));
     if (cpu_devices > 0)
         cvy_json_put_integer(&call->result, "cpu_devices", cpu_devices);
     record_node(call, &suite, reporting->rules.expected_devices);
@@ -150,23 +165,26 @@ static convoy_status run_node(Invocation *call, convoy_error *err) {
 const Command cvy_command_suite_node = {
     .name = "suite node",
     .summary = "Say whether this node performs as it should",
-    .details = "It checks each device's results, probes the node, and times training on 1, 2, 4, ... devices "
-               "and on\n"
-               "each alone. A device is a GPU, or else a NUMA node. On GPUs it runs 100 steps of batch 256, "
-               "as ABCI\n"
-               "does; on processors 5 steps of batch 32. A failed verdict is exit status 3.",
+    .details =
+        "It checks each device's results, probes the node, and times training on 1, 2, 4, ... devices and on "
+        "each alone. A device is a GPU, or else a NUMA node. On GPUs it runs 100 steps of batch 256, as ABCI "
+        "does; on "
+        "processors 5 steps of batch 32. A run with no progress for --timeout has hung. Exit status 3 is a "
+        "failure, or an "
+        "inconclusive result where a comparison was asked for.",
     .example = "convoy suite node --expect-devices 8 --baseline accepted --out results",
     .tasks = CONVOY_TASK_BENCH,
     .flags =
         (const Flag[]){
             {"precision", "LIST", "[tf32,fp16 on GPUs; fp32,fp16 on older ones; fp32,bf16 on processors]"},
             {"replicas", "LIST", "Device counts [1, 2, 4, ... up to all]"},
-            {"repeats", "N", "Runs of each case [3]"},
-            {"duration", "TIME", "Then repeat the largest case for 90s, 10m or 2h, and report drift"},
+            {"repeats", "N", "Runs of each case and probe [3]"},
+            {"duration", "TIME", "A burn-in: repeat the largest case and the checks for 90s, 10m or 2h"},
             {"cpu-devices", "N", "Divide the processors into N devices, rather than by NUMA node"},
             {"storage", "DIR", "The folder whose disk is probed [the scheduler's local one, or /tmp]"},
             {"out", "DIR", "Write the record into this folder, as node-HOST.json"},
             CVY_VERDICT_FLAGS,
+            CVY_DEVICES_FLAG,
             {NULL}},
     .run = run_node,
 };

@@ -1,8 +1,5 @@
 #include "frame/arguments.h"
 
-#include <errno.h>
-#include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "frame/words.h"
@@ -95,8 +92,12 @@ static convoy_status parse_flag(Invocation *call, int argc, char **argv, int *in
     const char *value = equals ? equals + 1 : "true";
     if (flag && !values[0] && equals)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--%s takes no value", name);
+    bool may_have_dashes =
+        strcmp(values, "LINE") == 0 && *index + 1 < argc && strcmp(argv[*index + 1], "--") != 0;
     if (values[0] && !equals)
-        value = *index + 1 < argc && strncmp(argv[*index + 1], "--", 2) != 0 ? argv[++*index] : "";
+        value = may_have_dashes || (*index + 1 < argc && strncmp(argv[*index + 1], "--", 2) != 0)
+                    ? argv[++*index]
+                    : "";
     if (values[0] && !value[0])
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--%s needs a value: --%s %s", name, name, values);
 
@@ -126,51 +127,5 @@ convoy_status cvy_arguments_parse(Invocation *call, int argc, char **argv, convo
             return CVY_OUT_OF_MEMORY(err);
     }
     call->console.quiet = cvy_flag_text(call, "quiet") != NULL;
-    return CONVOY_OK;
-}
-
-const char *cvy_flag_text(const Invocation *call, const char *name) {
-    for (int64_t i = call->flags.count - 1; i >= 0; i--)
-        if (strcmp(call->flags.items[i].name, name) == 0)
-            return call->flags.items[i].value;
-    return NULL;
-}
-
-convoy_status cvy_flag_integer(const Invocation *call, const char *name, int64_t lowest, int64_t highest,
-                               int64_t *value, convoy_error *err) {
-    const char *text = cvy_flag_text(call, name);
-    if (!text)
-        return CONVOY_OK;
-    char *end;
-    errno = 0;
-    int64_t parsed = strtoll(text, &end, 10);
-    if (errno || *end || parsed < lowest || parsed > highest)
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE,
-                        "--%s takes a whole number from %" PRId64 " to %" PRId64 ", not '%s'", name, lowest,
-                        highest, text);
-    *value = parsed;
-    return CONVOY_OK;
-}
-
-convoy_status cvy_flag_number(const Invocation *call, const char *name, double lowest, double highest,
-                              double *value, convoy_error *err) {
-    const char *text = cvy_flag_text(call, name);
-    if (!text)
-        return CONVOY_OK;
-    char *end;
-    double parsed = strtod(text, &end);
-    if (*end || !(parsed >= lowest && parsed <= highest))
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--%s takes a number from %g to %g, not '%s'", name, lowest,
-                        highest, text);
-    *value = parsed;
-    return CONVOY_OK;
-}
-
-convoy_status cvy_flag_choice(const Invocation *call, const char *name, const char *words, int *index,
-                              convoy_error *err) {
-    const char *text = cvy_flag_text(call, name);
-    *index = text && *text ? cvy_word_index(words, text) : 0;
-    if (*index < 0)
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--%s=%s is not supported; use %s", name, text, words);
     return CONVOY_OK;
 }

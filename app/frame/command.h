@@ -54,6 +54,11 @@ convoy_status cvy_flag_integer(const Invocation *call, const char *name, int64_t
                                int64_t *value, convoy_error *err);
 convoy_status cvy_flag_number(const Invocation *call, const char *name, double lowest, double highest,
                               double *value, convoy_error *err);
+/* 90, 90s, 10m or 2h. */
+convoy_status cvy_flag_duration(const Invocation *call, const char *name, double *seconds, convoy_error *err);
+/* 4096, 64M or 1.5GiB; every prefix is binary, as schedulers have it. */
+convoy_status cvy_flag_bytes(const Invocation *call, const char *name, int64_t lowest, int64_t highest,
+                             int64_t *size_bytes, convoy_error *err);
 /* The value's place among `words` ("a|b|c"), whatever its case; 0 where the flag was not given. */
 convoy_status cvy_flag_choice(const Invocation *call, const char *name, const char *words, int *index,
                               convoy_error *err);

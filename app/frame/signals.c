@@ -1,7 +1,9 @@
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/sizes.h"
 #include "frame/command.h"
 
@@ -35,6 +37,15 @@ void cvy_signals_catch(void) {
     }
 }
 
+/* Not every launcher passes signals on, so batch scripts make a file instead. It is looked for once a second,
+ * since it may lie on a file system that a whole cluster shares. */
 bool cvy_stop_requested(void) {
+    static _Atomic int64_t next_look_ns;
+    const char *path = getenv("CONVOY_STOP_FILE");
+    if (path && cvy_now_ns() >= next_look_ns) {
+        next_look_ns = cvy_now_ns() + 1000000000;
+        if (access(path, F_OK) == 0)
+            atomic_store(&stop_requested, true);
+    }
     return atomic_load(&stop_requested);
 }

@@ -5,13 +5,14 @@
 
 #include "base/array.h"
 #include "base/error.h"
+#include "verdict/hosts.h"
 
 typedef CVY_ARRAY(const char *) Words;
 typedef struct BatchJob BatchJob;
 
 /* The three texts are shell code. */
 typedef struct {
-    const char *name;
+    const char *name, *prefix; /* of a directive */
     void (*print_directives)(FILE *out, const BatchJob *job);
     const char *job_id, *local_folder, *list_hosts;
     bool has_srun;
@@ -24,10 +25,12 @@ struct BatchJob {
     bool uses_gpus;
     const char *abci_resource; /* Grid Engine's resource type on ABCI, or NULL */
     const char *account, *queue;
-    int64_t seconds;
-    Words modules, binds;
+    HostList nodelist;
+    int64_t seconds, memory_bytes; /* of a node; 0 for the scheduler's default */
+    Words modules, binds, directives;
+    Words verdict_flags; /* of the command: names and values in turn */
     const char *image, *local_folder;
-    bool each_node, prefers_mpirun;
+    bool each_node, prefers_mpirun, is_exclusive;
 
     const char *program;     /* convoy's path, or NULL where the command is another program's */
     Words command;           /* without convoy's own name */
@@ -41,4 +44,6 @@ const Scheduler *cvy_scheduler_find(const char *name);
 convoy_status cvy_batch_apply_preset(BatchJob *job, const char *name, convoy_error *err);
 /* The last value that the command gives a flag, or NULL. */
 const char *cvy_batch_flag_value(const BatchJob *job, const char *name);
+/* The tar that a flag names, if it is to be copied to local disks. */
+const char *cvy_batch_staged_tar(const BatchJob *job, const char *flag);
 void cvy_batch_print(FILE *out, const BatchJob *job);

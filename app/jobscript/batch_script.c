@@ -1,31 +1,13 @@
 /* The body of a batch script. Whatever the user typed is quoted, and so stays text. */
-#include <ctype.h>
 #include <string.h>
 
 #include "base/sizes.h"
 #include "jobscript/batch.h"
+#include "jobscript/shell.h"
 
-enum { SAVE_MARGIN_SECONDS = 300 };
+enum { SAVE_MARGIN_SECONDS = 300, REPORT_SECONDS = 30, FABRIC_SECONDS = 120, FABRIC_SILENCE_SECONDS = 60 };
 
 static const char *const staged_flags[] = {"data", "val"};
-
-static void print_word(FILE *out, const char *word) {
-    bool is_plain = *word, has_control = false;
-    for (const unsigned char *at = (const unsigned char *)word; *at; at++) {
-        is_plain &= *at < 128 && (isalnum(*at) || strchr("_-./:,=+@%", *at));
-        has_control |= *at < ' ' || *at == 127;
-    }
-    /* A real newline could begin a line that the scheduler takes for a directive. */
-    fputs(is_plain ? " " : has_control ? " $'" : " '", out);
-    for (const unsigned char *at = (const unsigned char *)word; *at; at++)
-        if (has_control && (*at < ' ' || *at == 127 || *at == '\\' || *at == '\''))
-            fprintf(out, "\\%03o", *at);
-        else if (*at == '\'')
-            fputs("'\\''", out);
-        else
-            fputc(*at, out);
-    fputs(is_plain ? "" : "'", out);
-}
 
 /* Whether word `index` of the command is the flag; it then takes *taken words and has *value. */
 static bool is_flag_at(const BatchJob *job, int64_t index, const char *name, const char **value, int *taken) {
@@ -49,14 +31,15 @@ const char *cvy_batch_flag_value(const BatchJob *job, const char *name) {
     return NULL;
 }
 
-static const char *staged_tar(const BatchJob *job, const char *flag) {
+/* A pattern of shards is read where it lies. */
+const char *cvy_batch_staged_tar(const BatchJob *job, const char *flag) {
     const char *path = job->program ? cvy_batch_flag_value(job, flag) : NULL;
     size_t length = path ? strlen(path) : 0;
-    return length > 4 && strcmp(path + length - 4, ".tar") == 0 ? path : NULL;
+    return length > 4 && strcmp(path + length - 4, ".tar") == 0 && !strpbrk(path, "*?[{") ? path : NULL;
 }
 
 static bool stages_data(const BatchJob *job) {
-    return staged_tar(job, staged_flags[0]) || staged_tar(job, staged_flags[1]);
+    return cvy_batch_staged_tar(job, staged_flags[0]) || cvy_batch_staged_tar(job, staged_flags[1]);
 }
 
 static bool uses_srun(const BatchJob *job) {
@@ -70,25 +53,33 @@ static void print_setup(FILE *out, const BatchJob *job) {
               out);
     for (int64_t i = 0; i < job->modules.count; i++) {
         fputs("module load", out);
-        print_word(out, job->modules.items[i]);
+        cvy_shell_word(out, job->modules.items[i]);
         fputs(" || exit\n", out);
     }
     fprintf(out, "\nset -euo pipefail\nmapfile -t hosts < <(%s)\n", job->scheduler->list_hosts);
     fprintf(out, "echo \"Job %s on ${hosts[*]}\"\n", job->scheduler->job_id);
+    if (job->nodes > 1 && !job->each_node)
+        fprintf(out,
+                "if ((${#hosts[@]} < %d)); then\n    echo \"The job asked for %d nodes, and was given "
+                "${#hosts[@]}.\" >&2\n    exit 1\nfi\n",
+                job->nodes, job->nodes);
 }
 
 /* Defines `launcher PER_NODE`, which sets the array `launch`. */
 static void print_launcher(FILE *out, const BatchJob *job) {
-    fputs("\n# Sets `launch` to what starts $1 processes on every node. They are left unbound, because "
+    fputs("\nfirst_host=${hosts[0]}\n\n# Sets `launch` to what starts $1 processes on every node. They are "
+          "left unbound, because "
           "convoy divides\n"
           "# a node's cores among its ranks, by NUMA node, and pins its threads itself.\n"
-          "launcher() {\n    if ((${#hosts[@]} * $1 == 1)); then\n        launch=(env)\n",
+          "launcher() {\n    if ((${#hosts[@]} * $1 == 1)) && [[ ${hosts[0]} == \"$first_host\" ]]; then\n   "
+          "     launch=(env)\n",
           out);
     if (uses_srun(job)) {
         fputs("    else\n"
               "        launch=(srun \"--mpi=${SLURM_MPI_TYPE:-pmix}\" --cpu-bind=none "
               "\"--nodes=${#hosts[@]}\"\n"
-              "            \"--ntasks=$((${#hosts[@]} * $1))\" \"--ntasks-per-node=$1\")\n",
+              "            \"--ntasks=$((${#hosts[@]} * $1))\" \"--ntasks-per-node=$1\")\n"
+              "        launch+=(\"--nodelist=$(IFS=, && echo \"${hosts[*]}\")\")\n",
               out);
         if (job->uses_gpus || job->cores)
             fprintf(out, "        launch+=(\"--cpus-per-task=$((SLURM_CPUS_PER_TASK * %d / $1))\")\n",
@@ -105,15 +96,31 @@ static void print_launcher(FILE *out, const BatchJob *job) {
               out);
     }
     fputs("    fi\n}\n", out);
-    if (stages_data(job) || job->each_node)
+    if (job->each_node)
+        fputs("# A launcher for each node, so that one that is dead or hangs costs only its own record.\n"
+              "on_each_node() {\n    local host\n    for host in \"${hosts[@]}\"; do\n"
+              "        (hosts=(\"$host\") && launcher 1 && limited \"$nodes_end\" \"${launch[@]}\" env "
+              "CONVOY_MPI=none \"$@\") &\n    done\n    wait\n}\n"
+              "# Runs a command until the script is $1 seconds old.\n"
+              "limited() {\n    timeout --kill-after=5 $(($1 > SECONDS + 5 ? $1 - SECONDS : 5)) \"${@:2}\" "
+              "</dev/null\n}\n",
+              out);
+    else if (stages_data(job))
         fputs("on_each_node() {\n    launcher 1\n    \"${launch[@]}\" env CONVOY_MPI=none \"$@\"\n}\n", out);
+    if (job->each_node) {
+        int64_t fabric_end = job->seconds - cvy_min(REPORT_SECONDS, job->seconds / 5);
+        int64_t fabric_seconds = job->nodes > 1 ? cvy_min(FABRIC_SECONDS + job->nodes, job->seconds / 5) : 0;
+        fprintf(out, "nodes_end=%lld\n", (long long)(fabric_end - fabric_seconds));
+        if (job->nodes > 1)
+            fprintf(out, "fabric_end=%lld\n", (long long)fabric_end);
+    }
 }
 
 /* convoy reads a tar in place, so it is copied and not unpacked. */
 static void print_staging(FILE *out, const BatchJob *job) {
     fputs("\nlocal_disk=(", out);
     if (job->local_folder)
-        print_word(out, job->local_folder);
+        cvy_shell_word(out, job->local_folder);
     else
         fprintf(out, " \"%s\"", job->scheduler->local_folder);
     fprintf(out, " )\nstaged=${local_disk[0]}/convoy-%s\n", job->scheduler->job_id);
@@ -121,11 +128,11 @@ static void print_staging(FILE *out, const BatchJob *job) {
           "on_each_node mkdir -p -- \"$staged\"\n",
           out);
     for (int i = 0; i < CVY_COUNT_OF(staged_flags); i++) {
-        if (!staged_tar(job, staged_flags[i]))
+        if (!cvy_batch_staged_tar(job, staged_flags[i]))
             continue;
         /* With its time kept, the copy is the same data set to a resumed run. */
         fputs("on_each_node cp -p --", out);
-        print_word(out, staged_tar(job, staged_flags[i]));
+        cvy_shell_word(out, cvy_batch_staged_tar(job, staged_flags[i]));
         fprintf(out, " \"$staged/%s.tar\"\n", staged_flags[i]);
     }
     fputs("echo \"Time for stage-in: $((SECONDS - stage_start))\"\n", out);
@@ -138,12 +145,12 @@ static void print_program(FILE *out, const BatchJob *job) {
                 job->uses_gpus ? " --nv" : "");
         for (int64_t i = 0; i < job->binds.count; i++) {
             fputs(" --bind", out);
-            print_word(out, job->binds.items[i]);
+            cvy_shell_word(out, job->binds.items[i]);
         }
         fputs(stages_data(job) ? " --bind \"$staged\"" : "", out);
-        print_word(out, job->image);
+        cvy_shell_word(out, job->image);
     }
-    print_word(out, job->program ? job->program : job->command.items[0]);
+    cvy_shell_word(out, job->program ? job->program : job->command.items[0]);
     fputs(" )\n", out);
 }
 
@@ -153,13 +160,14 @@ static void print_arguments(FILE *out, const BatchJob *job) {
         const char *staged = NULL, *value;
         int taken;
         for (int flag = 0; flag < CVY_COUNT_OF(staged_flags) && !staged; flag++)
-            if (staged_tar(job, staged_flags[flag]) && is_flag_at(job, i, staged_flags[flag], &value, &taken))
+            if (cvy_batch_staged_tar(job, staged_flags[flag]) &&
+                is_flag_at(job, i, staged_flags[flag], &value, &taken))
                 staged = staged_flags[flag];
         if (staged) {
             fprintf(out, " --%s \"$staged/%s.tar\"", staged, staged);
             i += taken - 1;
         } else {
-            print_word(out, job->command.items[i]);
+            cvy_shell_word(out, job->command.items[i]);
         }
     }
     /* Named outright, so that a node whose GPUs are broken fails and does not run on its CPU. */
@@ -170,48 +178,77 @@ static void print_arguments(FILE *out, const BatchJob *job) {
         fprintf(out, " --expect-devices %d", job->devices);
     if (job->trains && !cvy_batch_flag_value(job, "resume"))
         fputs(" --resume", out);
-    if ((job->trains || job->runs_node_suite) && !cvy_batch_flag_value(job, "out"))
+    if ((job->trains || job->runs_node_suite) && !job->each_node && !cvy_batch_flag_value(job, "out"))
         fprintf(out, job->trains ? " --out convoy-run" : " --out \"convoy-%s\"", job->scheduler->job_id);
     fputs(" )\n", out);
 }
 
+static void print_fabric(FILE *out) {
+    fprintf(
+        out,
+        "\n# The network is tested among the nodes that left a "
+        "record.\nall_hosts=(\"${hosts[@]}\")\nhosts=()\n"
+        "for host in \"${all_hosts[@]}\"; do\n    for record in \"$records/node-${host%%%%.*}\".*json; do\n"
+        "        [[ -e $record ]] && hosts+=(\"$host\") && break\n    done\ndone\n"
+        "if ((${#hosts[@]} > 1)); then\n    launcher 1\n"
+        "    limited \"$fabric_end\" \"${launch[@]}\" \"${program[@]}\" suite fabric --timeout %d --out "
+        "\"$records\" >\"$records/fabric.log\" 2>&1 || true\nfi\n"
+        "hosts=(\"${all_hosts[@]}\")\n",
+        FABRIC_SILENCE_SECONDS);
+}
+
 static void print_each_node(FILE *out, const BatchJob *job) {
-    fputs("\n# One node's failure must not end the others' runs. The verdict names every node without a "
-          "record.\n"
-          "on_each_node sh -c '\"$@\" || true' sh \"${program[@]}\" \"${arguments[@]}\" || true\n"
-          "\"${program[@]}\" report --expect-hosts \"$(IFS=, && echo \"${hosts[*]}\")\"",
+    fputs("\n# A new folder, so that no record of an earlier job can stand in for a missing one.\nresults=(",
           out);
-    static const char *const passed_on[] = {"baseline", "tolerance"};
-    for (int i = 0; i < CVY_COUNT_OF(passed_on); i++)
-        if (cvy_batch_flag_value(job, passed_on[i])) {
-            fprintf(out, " --%s", passed_on[i]);
-            print_word(out, cvy_batch_flag_value(job, passed_on[i]));
-        }
-    fputs(" --", out);
     if (cvy_batch_flag_value(job, "out"))
-        print_word(out, cvy_batch_flag_value(job, "out"));
+        cvy_shell_word(out, cvy_batch_flag_value(job, "out"));
     else
         fprintf(out, " \"convoy-%s\"", job->scheduler->job_id);
-    fputc('\n', out);
+    fprintf(out,
+            " )\nmkdir -p -- \"${results[0]}\"\nrecords=$(mktemp -d -- \"${results[0]}/job-%s-XXXX\")\nchmod "
+            "\"$(umask -S)\" -- \"$records\"\n",
+            job->scheduler->job_id);
+    fputs("on_each_node sh -c '\"$@\" >\"$0/$(uname -n).log\" 2>&1 || true' \"$records\" \"${program[@]}\" "
+          "\"${arguments[@]}\" --out \"$records\"\n",
+          out);
+    if (job->nodes > 1)
+        print_fabric(out);
+    fputs("\nreport=(report --expect-hosts \"$(IFS=, && echo \"${hosts[*]}\")", out);
+    for (int64_t i = 0; i < job->nodelist.count; i++)
+        fprintf(out, ",%s", job->nodelist.items[i].text);
+    fprintf(out, "\" --expect-nodes %d%s", job->nodes, job->nodes > 1 ? " --expect-fabric" : "");
+    for (int64_t i = 0; i < job->verdict_flags.count; i += 2) {
+        fprintf(out, " --%s", job->verdict_flags.items[i]);
+        cvy_shell_word(out, job->verdict_flags.items[i + 1]);
+    }
+    fputs(")\n\"${program[@]}\" \"${report[@]}\" --out \"$records/report.html\" -- \"$records\" 2>/dev/null "
+          "|| true\n"
+          "echo \"The records, the logs and report.html are in $records\"\n\"${program[@]}\" "
+          "\"${report[@]}\" -- \"$records\"\n",
+          out);
 }
 
 static void print_run(FILE *out, const BatchJob *job) {
     if (job->runs_ranks)
         fprintf(out, "\nlauncher %d\n", job->devices);
-    if (job->trains) {
-        int64_t stop_at = job->seconds - cvy_min(SAVE_MARGIN_SECONDS, job->seconds / 5);
-        fprintf(out,
-                "# Shortly before the time limit, training saves and exits with status 75. Submit again to "
-                "go on.\n"
-                "left=$((%lld - SECONDS))\n"
-                "timeout --foreground --preserve-status --signal=USR1 $((left > 0 ? left : 1)) \\\n    ",
-                (long long)stop_at);
+    if (!job->trains) {
+        fprintf(out, "%s\"${program[@]}\" \"${arguments[@]}\"\n", job->runs_ranks ? "\"${launch[@]}\" " : "");
+        return;
     }
-    fprintf(out, "%s\"${program[@]}\" \"${arguments[@]}\"\n", job->runs_ranks ? "\"${launch[@]}\" " : "");
+    fprintf(out,
+            "# On a signal, or shortly before the time limit, training saves and exits with status 75. "
+            "Submit again to go on.\n"
+            "# A file asks it to, because not every launcher passes signals on.\n"
+            "stop=$PWD/.convoy-stop-%s-$$\ntrap ': >\"$stop\"' TERM INT HUP USR1 USR2\n"
+            "\"${launch[@]}\" env \"CONVOY_STOP_FILE=$stop\" \"${program[@]}\" \"${arguments[@]}\" &\n"
+            "while kill -0 $! 2>/dev/null; do\n    ((SECONDS < %lld)) || : >\"$stop\"\n    sleep 0.5 || "
+            "true\ndone\nrm -f -- \"$stop\"\nwait $!\n",
+            job->scheduler->job_id,
+            (long long)(job->seconds - cvy_min(SAVE_MARGIN_SECONDS, job->seconds / 5)));
 }
 
 void cvy_batch_print(FILE *out, const BatchJob *job) {
-    fputs("#!/bin/bash\n# shellcheck disable=SC1003,SC2016,SC2054,SC2088,SC2191\n", out);
+    fputs("#!/bin/bash\n# shellcheck disable=SC1003,SC2016,SC2030,SC2031,SC2054,SC2088,SC2191\n", out);
     job->scheduler->print_directives(out, job);
     print_setup(out, job);
     if (job->runs_ranks || job->each_node || stages_data(job))

@@ -12,7 +12,7 @@
 
 enum { MOST_FOLDER_DEPTH = 16 };
 
-static convoy_status leave_out(RecordSet *set, const char *path, const char *reason, convoy_error *err) {
+convoy_status cvy_records_leave_out(RecordSet *set, const char *path, const char *reason, convoy_error *err) {
     char *line;
     if (asprintf(&line, "%s is left out: %s", path, reason) < 0)
         return CVY_OUT_OF_MEMORY(err);
@@ -33,7 +33,7 @@ static convoy_status load_file(RecordSet *set, const char *path, convoy_error *e
         status = cvy_records_parse(set, path, text, &problem);
     free(bytes);
     free(text);
-    return status == CONVOY_OK ? CONVOY_OK : leave_out(set, path, problem.message, err);
+    return status == CONVOY_OK ? CONVOY_OK : cvy_records_leave_out(set, path, problem.message, err);
 }
 
 static bool is_first_visit(RecordSet *set, const char *path) {
@@ -75,11 +75,11 @@ static convoy_status load_entry(RecordSet *set, const char *folder, const char *
 
 static convoy_status load_folder(RecordSet *set, const char *folder, int depth, convoy_error *err) {
     if (depth > MOST_FOLDER_DEPTH)
-        return leave_out(set, folder, "it lies more than 16 folders deep", err);
+        return cvy_records_leave_out(set, folder, "it lies more than 16 folders deep", err);
     struct dirent **entries;
     int count = scandir(folder, &entries, is_visible, versionsort);
     if (count < 0)
-        return leave_out(set, folder, strerror(errno), err);
+        return cvy_records_leave_out(set, folder, strerror(errno), err);
     convoy_status status = CONVOY_OK;
     for (int i = 0; i < count; i++) {
         if (status == CONVOY_OK)

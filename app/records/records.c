@@ -17,7 +17,8 @@ static const struct {
              [RECORD_SCALING] = {"suite scaling", "cases"},
              [RECORD_GPIPE] = {"suite gpipe-memory", "experiments"},
              [RECORD_PLAN] = {"plan", "stages"},
-             [RECORD_EVAL] = {"eval", "classes"}};
+             [RECORD_EVAL] = {"eval", "classes"},
+             [RECORD_FABRIC] = {"suite fabric", "hosts"}};
 
 const JsonValue *cvy_record_list(const JsonValue *object, const char *key) {
     static const JsonValue empty = {.kind = JSON_ARRAY};
@@ -112,6 +113,8 @@ static convoy_status interpret(Record *record, convoy_error *err) {
         may_be_gpu ? cvy_json_get_string(cvy_json_get(system, "facts"), "gpu", processor) : processor;
     if (!record->host)
         return damaged(err, "host");
+    if (cvy_record_list(json, "hosts")->count > MOST_FABRIC_HOSTS)
+        return damaged(err, "hosts");
     if (record->kind == RECORD_BENCH)
         return add_case(record, json, err);
     const JsonValue *cases = cvy_record_list(json, "cases");

@@ -3,6 +3,9 @@
 
 #include "io/json.h"
 
+/* The links of more would not fit the limit on the values of a JSON file. */
+enum { MOST_FABRIC_HOSTS = 2800 };
+
 typedef enum {
     RECORD_BENCH,
     RECORD_NODE,
@@ -10,6 +13,7 @@ typedef enum {
     RECORD_GPIPE,
     RECORD_PLAN,
     RECORD_EVAL,
+    RECORD_FABRIC,
     RECORD_METRICS /* a training run's metrics.jsonl */
 } RecordKind;
 
@@ -49,6 +53,7 @@ typedef struct {
 convoy_status cvy_records_load(RecordSet *set, const char *path, convoy_error *err);
 /* Adds one record from its text. CONVOY_ERROR_INPUT says what is wrong with it. */
 convoy_status cvy_records_parse(RecordSet *set, const char *path, const char *text, convoy_error *err);
+convoy_status cvy_records_leave_out(RecordSet *set, const char *path, const char *reason, convoy_error *err);
 void cvy_record_release(Record *record);
 void cvy_records_release(RecordSet *set);
 
@@ -62,6 +67,11 @@ static inline bool cvy_records_next(const RecordSet *set, const Record **record)
 
 /* The member if it is an array, else an empty one. */
 const JsonValue *cvy_record_list(const JsonValue *object, const char *key);
+/* Heads a loop over its items. */
+#define CVY_EACH_IN_LIST(item, object, key)                                                                  \
+    for (const JsonValue *item##_list = cvy_record_list(object, key),                                        \
+                         *item = item##_list->items; /* NOLINT */                                            \
+         item && item < item##_list->items + item##_list->count; item++)
 /* The rate of one replica, over that of the record's smallest case of the same settings; NaN for a bench. */
 double cvy_case_efficiency(const Record *record, const Case *timed);
 /* Whether they differ only in size. */

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "report/verdict.h"
+#include "verdict/verdict.h"
 
 enum { MOST_COLUMNS = 16 };
 
@@ -16,6 +16,7 @@ typedef struct {
 
 typedef struct {
     CVY_ARRAY(ReportTable) tables;
+    char headline[128]; /* the title of the verdict's table */
     bool out_of_memory;
 } Document;
 

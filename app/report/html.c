@@ -4,7 +4,10 @@
 #include <string.h>
 
 #include "report/document.h"
+#include "report/fleet.h"
 #include "report/svg.h"
+
+enum { MOST_OPEN_ROWS = 40, MOST_HOSTS_IN_DETAIL = 8 };
 
 static const char head[] =
     "<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n"
@@ -16,7 +19,18 @@ static const char head[] =
     "section{overflow-x:auto}table{border-collapse:collapse}p,small{color:#566170;font-size:12px}\n"
     "th,td{padding:3px 10px;border-bottom:1px solid #dde2e8;text-align:left;vertical-align:top}\n"
     "th{background:#f2f4f7}.n{text-align:right;font-variant-numeric:tabular-nums}\n"
-    ".failed h2{color:#b3261e}.passed h2{color:#17703a}\n"
+    ".fail{color:#b3261e}.inconclusive{color:#9a6700}.pass{color:#17703a}.note{color:#566170}#answer{font-"
+    "size:20px}\n"
+    "dl{display:grid;grid-template-columns:fit-content(30%) 1fr;gap:4px "
+    "14px;margin:0}dt{font-weight:600}dd{margin:0}\n"
+    "dt,dd{overflow-wrap:anywhere}summary{cursor:pointer}summary h2{display:inline-block;margin:10px 0 6px}\n"
+    ".scroll{max-height:460px;overflow:auto}.scroll "
+    "th{position:sticky;top:0}#nodes{width:100%;font-size:13px}\n"
+    "#nodes th{cursor:pointer}#nodes td:last-child{width:48%}#nodes td:first-child{white-space:nowrap}\n"
+    "[aria-sort=ascending]:after{content:' \\25b2'}[aria-sort=descending]:after{content:' \\25bc'}\n"
+    ".dots{stroke:#6b7a8c;stroke-width:6;stroke-linecap:round}.dots.many{stroke-width:2.5}.wide{grid-column:"
+    "1/-1}\n"
+    "polyline.faint{stroke:#aab4c0;stroke-width:1}i.faint{color:#aab4c0}figcaption small{font-weight:400}\n"
     ".plots{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(460px,100%),1fr));gap:0 32px}\n"
     "figure{margin:0}svg text{font-size:11px;fill:#3c4654}.grid{stroke:#dde2e8}\n"
     "polyline{fill:none;stroke:currentColor;stroke-width:2}rect,circle{fill:currentColor}\n"
@@ -28,10 +42,15 @@ static const char head[] =
     ".c4{color:#d55e00}.c5{color:#56b4e9}.c6{color:#6b4c9a}.c7{color:#555}\n"
     "</style></head><body>\n<h1>convoy report</h1>\n";
 
-static void write_table(FILE *stream, const ReportTable *table, const char *style) {
+/* A long table starts folded, so that a fleet's thousands of rows hide nothing. */
+static void write_table(FILE *stream, const ReportTable *table) {
     if (table->cells.count == 0)
         return;
-    fprintf(stream, "<section class=\"%s\"><h2>%s</h2>\n<table><tr>", style, table->title);
+    int64_t rows = table->cells.count / table->column_count;
+    fprintf(stream,
+            "<section><details%s><summary><h2>%s</h2> <small>%" PRId64
+            " row%s</small></summary>\n<table><tr>",
+            rows > MOST_OPEN_ROWS ? "" : " open=\"\"", table->title, rows, rows == 1 ? "" : "s");
     for (int column = 0; column < table->column_count; column++)
         fprintf(stream, "<th%s>%s</th>", cvy_column_is_numeric(table, column) ? " class=\"n\"" : "",
                 cvy_column_name(table, column));
@@ -45,7 +64,7 @@ static void write_table(FILE *stream, const ReportTable *table, const char *styl
     fputs("</tr></table>\n", stream);
     if (table->note)
         fprintf(stream, "<p>%s</p>\n", table->note);
-    fputs("</section>\n", stream);
+    fputs("</details></section>\n", stream);
 }
 
 enum { MOST_SIZES = 32 };
@@ -173,14 +192,20 @@ static void plot_learning(FILE *stream, const RecordSet *set) {
 
 void cvy_write_html(FILE *stream, const Document *document, const RecordSet *set, const Verdict *verdict) {
     fputs(head, stream);
-    write_table(stream, &document->tables.items[0], verdict->failed ? "failed" : "passed");
+    cvy_write_answer(stream, verdict);
     fputs("<div class=\"plots\">\n", stream);
-    plot_scaling(stream, set);
-    plot_step_times(stream, set);
+    cvy_plot_standings(stream, verdict);
+    cvy_plot_burn_in(stream, verdict);
+    for (const Record *record = NULL; cvy_records_next(set, &record);)
+        cvy_plot_network(stream, record);
+    if (verdict->hosts.count <= MOST_HOSTS_IN_DETAIL) {
+        plot_scaling(stream, set);
+        plot_step_times(stream, set);
+    }
     plot_memory(stream, set);
     plot_learning(stream, set);
     fputs("</div>\n", stream);
     for (int64_t i = 1; i < document->tables.count; i++)
-        write_table(stream, &document->tables.items[i], "results");
+        write_table(stream, &document->tables.items[i]);
     fputs("</body></html>\n", stream);
 }

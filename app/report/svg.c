@@ -6,7 +6,7 @@
 #include "base/sizes.h"
 #include "io/utf8.h"
 
-enum { WIDTH = 540, RIGHT = 520, COLOURS = 8, MOST_POINTS = 300, MOST_DOTS = 32 };
+enum { WIDTH = 540, RIGHT = 520, COLOURS = 8, MOST_POINTS = 300, MOST_DOTS = 32, MOST_FAINT_POINTS = 60 };
 
 void cvy_write_escaped(FILE *stream, const char *text) {
     while (*text) {
@@ -79,11 +79,13 @@ static void write_x_axis(FILE *stream, ChartAxis axis, double left, double top, 
 enum { PLOT_LEFT = 64, PLOT_TOP = 10, PLOT_BOTTOM = 230 };
 
 /* A long line is drawn through the means of runs of its points. */
-static void write_line(FILE *stream, const Line *line, ChartAxis x_axis, ChartAxis y_axis) {
-    int64_t drawn = cvy_min(line->count, MOST_POINTS);
+static void write_line(FILE *stream, const Line *line, bool is_faint, ChartAxis x_axis, ChartAxis y_axis) {
+    int64_t drawn = cvy_min(line->count, is_faint ? MOST_FAINT_POINTS : MOST_POINTS);
     Point points[MOST_POINTS];
     fprintf(stream, "<g class=\"c%d\"><polyline%s points=\"", line->colour % COLOURS,
-            line->is_dashed ? " class=\"dashed\"" : "");
+            is_faint          ? " class=\"faint\""
+            : line->is_dashed ? " class=\"dashed\""
+                              : "");
     for (int64_t i = 0; i < drawn; i++) {
         int64_t begin = cvy_share_begin(line->count, drawn, i),
                 end = cvy_share_begin(line->count, drawn, i + 1);
@@ -97,19 +99,21 @@ static void write_line(FILE *stream, const Line *line, ChartAxis x_axis, ChartAx
         fprintf(stream, "%.1f,%.1f ", points[i].x, points[i].y);
     }
     fputs("\"/>", stream);
-    for (int64_t i = 0; (drawn == 1 || (drawn <= MOST_DOTS && !line->is_dashed)) && i < drawn; i++)
+    for (int64_t i = 0; !is_faint && (drawn == 1 || (drawn <= MOST_DOTS && !line->is_dashed)) && i < drawn;
+         i++)
         fprintf(stream, "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"3\"/>", points[i].x, points[i].y);
     fputs("</g>\n", stream);
 }
 
 void cvy_write_line_chart(FILE *stream, const LineChart *chart) {
-    if (chart->count == 0)
+    if (chart->count + chart->crowd_count == 0)
         return;
     Point most = {0};
-    for (int line = 0; line < chart->count; line++)
-        for (int64_t i = 0; i < chart->lines[line].count; i++)
-            most = (Point){fmax(most.x, chart->lines[line].points[i].x),
-                           fmax(most.y, chart->lines[line].points[i].y)};
+    for (int64_t index = 0; index < chart->count + chart->crowd_count; index++) {
+        const Line *line = index < chart->count ? &chart->lines[index] : &chart->crowd[index - chart->count];
+        for (int64_t i = 0; i < line->count; i++)
+            most = (Point){fmax(most.x, line->points[i].x), fmax(most.y, line->points[i].y)};
+    }
     ChartAxis x_axis = axis_to(most.x, 1), y_axis = axis_to(most.y, 0);
     begin_figure(stream, chart->title, chart->left_out, PLOT_BOTTOM + 38);
     write_x_axis(stream, x_axis, PLOT_LEFT, PLOT_TOP, PLOT_BOTTOM, chart->x_label);
@@ -121,12 +125,17 @@ void cvy_write_line_chart(FILE *stream, const LineChart *chart) {
     }
     fprintf(stream, "<text transform=\"translate(12 %d) rotate(-90)\" text-anchor=\"middle\">%s</text>\n",
             (PLOT_TOP + PLOT_BOTTOM) / 2, chart->y_label);
+    for (int64_t i = 0; i < chart->crowd_count; i++)
+        write_line(stream, &chart->crowd[i], true, x_axis, y_axis);
     for (int i = 0; i < chart->count; i++)
-        write_line(stream, &chart->lines[i], x_axis, y_axis);
+        write_line(stream, &chart->lines[i], false, x_axis, y_axis);
     fputs("</svg><ul>", stream);
     for (int i = 0; i < chart->count; i++)
         if (chart->lines[i].label[0])
             write_key(stream, chart->lines[i].colour, chart->lines[i].is_dashed, chart->lines[i].label);
+    if (chart->crowd_count > 0)
+        fprintf(stream, "<li><i class=\"faint\"></i>%d %s</li>", (int)chart->crowd_count,
+                chart->count ? "others" : "nodes");
     fputs("</ul></figure>\n", stream);
 }
 

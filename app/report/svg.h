@@ -22,6 +22,8 @@ typedef struct {
     const char *title, *x_label, *y_label;
     Line lines[MOST_LINES];
     int count, left_out;
+    const Line *crowd; /* any number more, drawn faintly behind them */
+    int64_t crowd_count;
 } LineChart;
 
 typedef struct {

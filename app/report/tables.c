@@ -4,6 +4,8 @@
 
 #include "base/sizes.h"
 #include "report/document.h"
+#include "report/fleet.h"
+#include "report/network_tables.h"
 
 /* From imagenet/ of aistabci/abci2.0benchmark at 6fa8fbe. */
 static const struct {
@@ -31,11 +33,13 @@ static const char tensorpack_note[] = "Published rates are tensorpack's (tensorp
 
 static void add_verdict(Document *document, const Verdict *verdict) {
     static const char *const columns[] = {"result", "host", "record", "finding", NULL};
-    cvy_table_begin(document, verdict->failed ? "Verdict: FAILED" : "Verdict: passed", NULL, columns);
+    snprintf(document->headline, sizeof document->headline, "%s", cvy_verdict_headline(verdict).text);
+    cvy_table_begin(document, document->headline, NULL, columns);
     for (int64_t i = 0; i < verdict->findings.count; i++) {
         const Finding *finding = &verdict->findings.items[i];
-        cvy_table_row(document, "%s %s %s %s", cvy_outcome_name(finding->outcome), finding->host,
-                      finding->record ? finding->record->path : "", finding->text);
+        cvy_table_row(document, "%s %s %s %s",
+                      finding->outcome == FINDING_FAIL ? "FAIL" : cvy_outcome_name(finding->outcome),
+                      finding->host->name, finding->record ? finding->record->path : "", finding->text);
     }
 }
 
@@ -54,6 +58,13 @@ static bool is_mixed(const char *precision) {
     return strcmp(precision, "fp32") != 0 && strcmp(precision, "tf32") != 0;
 }
 
+static bool is_abci_work(const Record *record, const Case *timed, int row) {
+    return strcmp(record->model, "resnet50") == 0 &&
+           cvy_json_get_integer(cvy_json_get(record->json, "config"), "image_size", 224) == 224 &&
+           strcmp(timed->input, "real") == 0 && strcmp(timed->precision, abci[row].precision) == 0 &&
+           timed->batch == abci[row].batch && timed->replicas == abci[row].devices;
+}
+
 static void add_rates(Document *document, const RecordSet *set, bool mixed) {
     static const char *const columns[] = {"hardware",      "#count",    "#images/s", "#spread %",
                                           "#efficiency %", "precision", "model",     "#batch",
@@ -61,19 +72,20 @@ static void add_rates(Document *document, const RecordSet *set, bool mixed) {
     cvy_table_begin(document,
                     mixed ? "Images per second, mixed precision" : "Images per second, fp32 and tf32", NULL,
                     columns);
-    bool has_resnet50 = false;
+    bool has_same_work[CVY_COUNT_OF(abci)] = {false};
     for (const Record *record = NULL; cvy_records_next(set, &record);)
         for (int64_t i = 0; record->kind != RECORD_SCALING && i < record->cases.count; i++) {
             const Case *timed = &record->cases.items[i];
             if (is_mixed(timed->precision) != mixed || timed->first_device > 0)
                 continue;
             add_rate_row(document, record, timed, "measured");
-            has_resnet50 |= strcmp(record->model, "resnet50") == 0;
+            for (int row = 0; row < CVY_COUNT_OF(abci); row++)
+                has_same_work[row] |= is_abci_work(record, timed, row);
         }
-    if (!has_resnet50)
-        return;
-    cvy_table_note(document, abci_note);
     for (int i = 0; i < CVY_COUNT_OF(abci); i++) {
+        if (!has_same_work[i])
+            continue;
+        cvy_table_note(document, abci_note);
         Record published = {RECORD_BENCH, .host = "ABCI", .hardware = abci[i].hardware, .model = "resnet50"};
         Case timed = {.precision = abci[i].precision,
                       .input = "real",
@@ -81,8 +93,7 @@ static void add_rates(Document *document, const RecordSet *set, bool mixed) {
                       .replicas = abci[i].devices,
                       .rate = abci[i].rate,
                       .spread = NAN};
-        if (is_mixed(timed.precision) == mixed)
-            add_rate_row(document, &published, &timed, "published");
+        add_rate_row(document, &published, &timed, "published");
     }
 }
 
@@ -261,6 +272,7 @@ void cvy_document_fill(Document *document, const RecordSet *set, const Verdict *
     add_rates(document, set, true);
     add_devices(document, set);
     add_probes(document, set);
+    cvy_add_network_tables(document, set);
     add_scaling(document, set, false);
     add_scaling(document, set, true);
     add_memory(document, set);

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,12 +13,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/sizes.h"
 
 typedef CVY_ARRAY(char *) StringList;
 
 static bool is_launcher_variable(const char *variable) {
-    static const char *const prefixes[] = {"OMPI_", "PMI_", "PMIX_", "SLURM_"};
+    static const char *const prefixes[] = {"OMPI_", "PMI_", "PMIX_", "SLURM_", "MV2_COMM_", "PALS_", "ALPS_"};
     for (int i = 0; i < CVY_COUNT_OF(prefixes); i++)
         if (strncmp(variable, prefixes[i], strlen(prefixes[i])) == 0)
             return true;
@@ -24,14 +27,18 @@ static bool is_launcher_variable(const char *variable) {
 }
 
 /* `flags` receives the text that `argv` points into. */
-static bool list_arguments(const convoy_options *options, char **flags, StringList *argv) {
+static bool list_arguments(const ChildRun *run, char **flags, StringList *argv) {
     size_t size_bytes;
     FILE *stream = open_memstream(flags, &size_bytes);
     if (!stream)
         return false;
-    fprintf(stream, "convoy%cbench%c--json%c--quiet%c", 0, 0, 0, 0);
+    fprintf(stream, "convoy%c", 0);
+    for (const char *const *word = run->words; *word; word++)
+        fprintf(stream, "%s%c", *word, 0);
+    fprintf(stream, "--json%c", 0);
+    const convoy_options *options = run->options;
     const convoy_option *option;
-    for (int i = 0; (option = convoy_option_at(i)); i++)
+    for (int i = 0; options && (option = convoy_option_at(i)); i++)
         if (option->tasks & CONVOY_TASK_BENCH && convoy_options_is_set(options, option->name) &&
             strcmp(option->name, "settings") != 0)
             fprintf(stream, "--%s=%s%c", option->name, convoy_options_text(options, option->name), 0);
@@ -49,14 +56,14 @@ static bool list_environment(StringList *environment) {
 }
 
 /* Gives the child's id, or -1 with errno set. */
-static pid_t start(const convoy_options *options, const cpu_set_t *cpus, int output, int messages) {
+static pid_t start(const ChildRun *run, int output, int messages) {
     StringList argv = {0}, environment = {0};
     char *flags = NULL;
-    pid_t child = list_arguments(options, &flags, &argv) && list_environment(&environment) ? fork() : -1;
+    pid_t child = list_arguments(run, &flags, &argv) && list_environment(&environment) ? fork() : -1;
     if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        if (cpus)
-            sched_setaffinity(0, sizeof *cpus, cpus);
+        if (run->cpus)
+            sched_setaffinity(0, sizeof *run->cpus, run->cpus);
         dup2(output, STDOUT_FILENO);
         dup2(messages, STDERR_FILENO);
         execve("/proc/self/exe", argv.items, environment.items);
@@ -68,47 +75,48 @@ static pid_t start(const convoy_options *options, const cpu_set_t *cpus, int out
     return child;
 }
 
-/* NULL where the stream holds no JSON. It closes the descriptor. */
-static JsonValue *read_result(int descriptor) {
-    FILE *stream = fdopen(descriptor, "r");
-    if (!stream) {
-        close(descriptor);
-        return NULL;
+enum { POLL_MS = 100, DYING_POLLS = 50 };
+
+typedef CVY_ARRAY(char) Printout;
+
+/* Reads until the child closes its output. False if it stops making progress first, which shows as lines on
+ * its stderr; those come at least every 5 s at first, and every minute at last. */
+static bool read_output(int output, int messages, double timeout_seconds, Printout *text) {
+    int64_t start_ns = cvy_now_ns(), heard_ns = start_ns;
+    for (off_t heard_bytes = 0;;) {
+        if (poll(&(struct pollfd){output, POLLIN}, 1, POLL_MS) > 0) {
+            ssize_t size_bytes = CVY_RESERVE(*text, text->count + BUFSIZ)
+                                     ? read(output, text->items + text->count, BUFSIZ)
+                                     : 0;
+            if (size_bytes <= 0)
+                return true;
+            text->count += size_bytes;
+        }
+        off_t said_bytes = lseek(messages, 0, SEEK_CUR);
+        if (said_bytes != heard_bytes)
+            heard_bytes = said_bytes, heard_ns = cvy_now_ns();
+        if (timeout_seconds > 0 && cvy_seconds_since(heard_ns) >
+                                       timeout_seconds + fmin(60, fmax(5, cvy_seconds_since(start_ns) / 20)))
+            return false;
     }
-    char *text = NULL;
-    size_t capacity = 0;
-    JsonValue *result = NULL;
-    ssize_t size_bytes = getdelim(&text, &capacity, '\0', stream);
-    if (size_bytes > 0)
-        cvy_json_parse(text, (size_t)size_bytes, &result, NULL);
-    free(text);
-    fclose(stream);
-    return result;
 }
 
-static void pass_on(const convoy_logger *log, const char *line) {
-    static const char warning[] = "warning: ", error[] = "convoy: error: ";
-    if (strncmp(line, warning, sizeof warning - 1) == 0)
-        line += sizeof warning - 1;
-    if (strncmp(line, error, sizeof error - 1) != 0) /* the caller gets that one */
-        cvy_log(log, CONVOY_LOG_WARNING, "%s", line);
+/* One that is stuck in a driver may never die, and is then left behind. */
+static convoy_status end_hung(pid_t child, double timeout_seconds, convoy_error *err) {
+    kill(child, SIGKILL);
+    for (int i = 0; i < DYING_POLLS && waitpid(child, NULL, WNOHANG) == 0; i++)
+        poll(NULL, 0, POLL_MS);
+    return CVY_FAIL(err, CONVOY_ERROR_PEER, "it hung, with no progress for the %g s of --timeout",
+                    timeout_seconds);
 }
 
-static convoy_status run(const convoy_options *options, const cpu_set_t *cpus, int messages,
-                         JsonValue **result, convoy_error *err) {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return CVY_FAIL(err, CONVOY_ERROR_IO, "cannot make a pipe: %s", strerror(errno));
-    pid_t child = start(options, cpus, ends[1], messages);
-    int start_error = errno, outcome = 0;
-    close(ends[1]);
-    JsonValue *printed = read_result(ends[0]);
-    if (child < 0) {
-        cvy_json_destroy(printed);
-        return CVY_FAIL(err, CONVOY_ERROR_IO, "cannot start a process: %s", strerror(start_error));
-    }
+static convoy_status collect(pid_t child, const Printout *text, JsonValue **result, convoy_error *err) {
+    int outcome = 0;
     while (waitpid(child, &outcome, 0) < 0 && errno == EINTR)
         continue;
+    JsonValue *printed = NULL;
+    if (text->count > 0)
+        cvy_json_parse(text->items, (size_t)text->count, &printed, NULL);
     if (outcome == 0 && printed) {
         *result = printed;
         return CONVOY_OK;
@@ -124,19 +132,43 @@ static convoy_status run(const convoy_options *options, const cpu_set_t *cpus, i
     return status;
 }
 
-convoy_status cvy_child_bench(const convoy_options *options, const cpu_set_t *cpus, const convoy_logger *log,
-                              JsonValue **result, convoy_error *err) {
+static convoy_status supervise(const ChildRun *run, int messages, JsonValue **result, convoy_error *err) {
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return CVY_FAIL(err, CONVOY_ERROR_IO, "cannot make a pipe: %s", strerror(errno));
+    pid_t child = start(run, ends[1], messages);
+    convoy_status status =
+        child < 0 ? CVY_FAIL(err, CONVOY_ERROR_IO, "cannot start a process: %s", strerror(errno)) : CONVOY_OK;
+    close(ends[1]);
+    Printout text = {0};
+    if (status == CONVOY_OK)
+        status = read_output(ends[0], messages, run->timeout_seconds, &text)
+                     ? collect(child, &text, result, err)
+                     : end_hung(child, run->timeout_seconds, err);
+    close(ends[0]);
+    free(text.items);
+    return status;
+}
+
+convoy_status cvy_child_run(const ChildRun *run, JsonValue **result, convoy_error *err) {
+    static const char warning[] = "warning: ";
     *result = NULL;
     int descriptor = memfd_create("messages", MFD_CLOEXEC);
     FILE *messages = descriptor < 0 ? NULL : fdopen(descriptor, "r");
     if (!messages)
         return CVY_FAIL(err, CONVOY_ERROR_IO, "cannot start a process: %s", strerror(errno));
-    convoy_status status = run(options, cpus, descriptor, result, err);
+    convoy_status status = supervise(run, descriptor, result, err);
     rewind(messages);
-    for (char line[1200]; fgets(line, sizeof line, messages);) {
-        line[strcspn(line, "\n")] = '\0';
-        pass_on(log, line);
-    }
+    for (char line[1200]; fgets(line, sizeof line, messages);)
+        if (strncmp(line, warning, strlen(warning)) == 0)
+            cvy_log(run->log, CONVOY_LOG_WARNING, "%.*s", (int)(strcspn(line, "\n") - strlen(warning)),
+                    line + strlen(warning));
     fclose(messages);
     return status;
+}
+
+convoy_status cvy_child_bench(const convoy_options *options, const cpu_set_t *cpus, const convoy_logger *log,
+                              JsonValue **result, convoy_error *err) {
+    return cvy_child_run(&(ChildRun){(const char *const[]){"bench", NULL}, options, cpus, 0, log}, result,
+                         err);
 }

@@ -1,5 +1,5 @@
-/* The parts of the node suite. Every bench runs in a process of its own, so that a device that fails or
- * crashes costs only its own cases. A failure goes into the record, of which each call adds one member. */
+/* The parts of the node suite. Every run is a process of its own, so that a device that fails, crashes or
+ * hangs costs only its own cases. */
 #pragma once
 
 #include "suites/child.h"
@@ -15,17 +15,9 @@ typedef struct {
     const char *storage_folder;
     convoy_logger logger;
     convoy_logger child_log;
+    bool has_hung[MAX_NODE_DEVICES]; /* nothing more is tried on these */
 } NodeSuite;
 
 /* Runs a bench with `options` and `changes` (as for cvy_options_derive) on `count` devices from `first`. */
-convoy_status cvy_node_bench(const NodeSuite *suite, const convoy_options *options, const char *changes,
-                             int first, int count, JsonValue **result, convoy_error *err);
-
-/* "checks": a few steps from a fixed seed on each device, against the reference back end. */
-void cvy_node_check_results(const NodeSuite *suite, JsonWriter *record);
-/* "probes" */
-void cvy_node_probe(const NodeSuite *suite, JsonWriter *record);
-/* "cases": each count in each precision, and each device alone in the last. */
-convoy_status cvy_node_time_cases(const NodeSuite *suite, JsonWriter *record, convoy_error *err);
-/* "endurance": the largest count in the last precision, again and again. */
-convoy_status cvy_node_endure(const NodeSuite *suite, double seconds, JsonWriter *record, convoy_error *err);
+convoy_status cvy_node_bench(NodeSuite *suite, const convoy_options *options, const char *changes, int first,
+                             int count, JsonValue **result, convoy_error *err);

@@ -1,3 +1,5 @@
+#include "suites/node_cases.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,29 +8,8 @@
 #include "base/clock.h"
 #include "base/sizes.h"
 #include "records/statistics.h"
-#include "suites/node.h"
 #include "suites/probes.h"
 #include "suites/runs.h"
-
-convoy_status cvy_node_bench(const NodeSuite *suite, const convoy_options *options, const char *changes,
-                             int first, int count, JsonValue **result, convoy_error *err) {
-    *result = NULL;
-    char gpus[6 * MAX_NODE_DEVICES] = "";
-    cpu_set_t cpus;
-    CPU_ZERO(&cpus);
-    for (int i = 0, used = 0; i < count; i++) {
-        const NodeDevice *device = &suite->devices.devices[first + i];
-        CPU_OR(&cpus, &cpus, &device->cpus);
-        if (suite->devices.are_gpus)
-            used += snprintf(gpus + used, sizeof gpus - (size_t)used, "%s%d", i ? "," : "", device->gpu);
-    }
-    convoy_options *changed;
-    CVY_TRY(cvy_options_derive(options, &changed, err, "device=%s gpu=%s replicas=%d %s",
-                               suite->devices.backend, gpus, count, changes));
-    convoy_status status = cvy_child_bench(changed, &cpus, &suite->child_log, result, err);
-    convoy_options_destroy(changed);
-    return status;
-}
 
 typedef struct {
     char name[64];
@@ -47,9 +28,9 @@ static NodeCase make_case(const NodeSuite *suite, int precision, int first, int 
 }
 
 /* Gives the bench record, or NULL after noting the failure in the case. */
-static JsonValue *run_once(const NodeSuite *suite, NodeCase *node_case) {
-    char changes[48];
-    snprintf(changes, sizeof changes, "precision=%s", node_case->precision);
+static JsonValue *run_once(NodeSuite *suite, NodeCase *node_case, const char *more_changes) {
+    char changes[64];
+    snprintf(changes, sizeof changes, "precision=%s%s", node_case->precision, more_changes);
     JsonValue *result;
     convoy_error *failure = &node_case->runs.failure;
     if (cvy_node_bench(suite, suite->options, changes, node_case->first, node_case->count, &result,
@@ -58,8 +39,8 @@ static JsonValue *run_once(const NodeSuite *suite, NodeCase *node_case) {
     return result;
 }
 
-static void time_case(const NodeSuite *suite, NodeCase *node_case) {
-    JsonValue *result = node_case->runs.failure.status == CONVOY_OK ? run_once(suite, node_case) : NULL;
+static void time_case(NodeSuite *suite, NodeCase *node_case) {
+    JsonValue *result = node_case->runs.failure.status == CONVOY_OK ? run_once(suite, node_case, "") : NULL;
     if (!result)
         return;
     double rate = cvy_json_get_number(result, "images_per_second", 0);
@@ -74,7 +55,8 @@ static void time_case(const NodeSuite *suite, NodeCase *node_case) {
     cvy_json_destroy(result);
 }
 
-convoy_status cvy_node_time_cases(const NodeSuite *suite, JsonWriter *record, convoy_error *err) {
+convoy_status cvy_node_time_cases(NodeSuite *suite, JsonWriter *record, double *full_rate,
+                                  convoy_error *err) {
     int count = 0, most = suite->precisions.count * suite->counts.count + suite->devices.count;
     NodeCase *cases = calloc((size_t)most, sizeof *cases);
     if (!cases)
@@ -89,6 +71,7 @@ convoy_status cvy_node_time_cases(const NodeSuite *suite, JsonWriter *record, co
     for (int run = 0; run < count * suite->repeats; run++)
         time_case(suite, &cases[run % count]);
 
+    *full_rate = cvy_runs_median(&cases[suite->precisions.count * suite->counts.count - 1].runs);
     cvy_json_begin_array(record, "cases");
     for (const NodeCase *node_case = cases; node_case < cases + count; node_case++) {
         cvy_json_begin_object(record, NULL);
@@ -108,24 +91,32 @@ static void record_sample(JsonWriter *record, const JsonValue *result, double at
     cvy_json_begin_object(record, NULL);
     cvy_json_put_number(record, "at_seconds", at_seconds);
     cvy_json_put_number(record, "images_per_second", rate);
+    if (cvy_json_get(result, "checksum"))
+        cvy_json_put_value(record, "checksum", cvy_json_get(result, "checksum"));
     const JsonValue *facts = cvy_json_get(cvy_json_get(result, "system"), "facts");
     for (int64_t i = 0; facts && i < facts->count; i++)
-        if (strstr(facts->items[i].key, "clock") || strstr(facts->items[i].key, "power"))
+        if (strstr(facts->items[i].key, "clock") || strstr(facts->items[i].key, "power") ||
+            strstr(facts->items[i].key, "throttling") || strstr(facts->items[i].key, "temperature"))
             cvy_json_put_value(record, facts->items[i].key, &facts->items[i]);
     cvy_json_end_object(record);
 }
 
-convoy_status cvy_node_endure(const NodeSuite *suite, double seconds, JsonWriter *record, convoy_error *err) {
+convoy_status cvy_node_endure(NodeSuite *suite, ResultChecks *checks, double full_rate, double seconds,
+                              JsonWriter *record, convoy_error *err) {
     NodeCase full =
         make_case(suite, suite->precisions.count - 1, 0, suite->counts.items[suite->counts.count - 1]);
     CVY_ARRAY(double) rates = {0};
     int64_t start_ns = cvy_now_ns(), events_before = cvy_probe_throttle_events();
+    /* A processor is deterministic at no cost, so its whole load is checked too. */
+    const char *changes =
+        suite->devices.are_gpus || convoy_options_text(suite->options, "data") ? "" : " deterministic=true";
+    double checking_seconds = 0;
     bool fits = true;
     cvy_json_begin_object(record, "endurance");
     cvy_json_put_string(record, "name", full.name);
     cvy_json_begin_array(record, "samples");
     while (fits && (rates.count < 2 || cvy_seconds_since(start_ns) < seconds)) {
-        JsonValue *result = run_once(suite, &full);
+        JsonValue *result = run_once(suite, &full, changes);
         if (!result)
             break;
         double rate = cvy_json_get_number(result, "images_per_second", 0), at = cvy_seconds_since(start_ns);
@@ -134,16 +125,19 @@ convoy_status cvy_node_endure(const NodeSuite *suite, double seconds, JsonWriter
         cvy_log(&suite->logger, CONVOY_LOG_INFO, "%s, %.0f of %.0f s: %.2f images/s", full.name, at, seconds,
                 rate);
         fits = CVY_PUSH(rates, rate);
+        /* The checks take at most a fifth of the time, so that the devices stay hot. */
+        if (fits && checking_seconds <= at / 5) {
+            fits = cvy_node_check(suite, checks, err) == CONVOY_OK;
+            checking_seconds += cvy_seconds_since(start_ns) - at;
+        }
     }
     cvy_json_end_array(record);
 
     int64_t third = cvy_max(1, rates.count / 3);
-    double drift =
-        rates.count < 2
-            ? NAN
-            : cvy_median(rates.items + rates.count - third, third) / cvy_median(rates.items, third) - 1;
+    double last = rates.count < 2 ? NAN : cvy_median(rates.items + rates.count - third, third);
     cvy_json_put_number(record, "seconds", cvy_seconds_since(start_ns));
-    cvy_json_put_number(record, "drift", drift);
+    cvy_json_put_number(record, "drift", rates.count < 2 ? NAN : last / cvy_median(rates.items, third) - 1);
+    cvy_json_put_number(record, "drift_from_case", last / full_rate - 1);
     cvy_json_put_integer(record, "throttle_events", cvy_probe_throttle_events() - events_before);
     if (full.runs.failure.status != CONVOY_OK)
         cvy_json_put_string(record, "error", full.runs.failure.message);

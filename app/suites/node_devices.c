@@ -101,3 +101,11 @@ convoy_status cvy_node_devices_find(const convoy_options *options, int cpu_parts
     snprintf(found->hardware, sizeof found->hardware, "%s", system.processor);
     return list_processors(cpu_parts, found, err);
 }
+
+GpuList cvy_node_gpu_list(const NodeDevices *devices, int first, int count) {
+    GpuList list = {""};
+    for (int i = 0, used = 0; devices->are_gpus && i < count; i++)
+        used += snprintf(list.text + used, sizeof list.text - (size_t)used, "%s%d", i ? "," : "",
+                         devices->devices[first + i].gpu);
+    return list;
+}

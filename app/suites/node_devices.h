@@ -27,3 +27,10 @@ const convoy_backend_status *cvy_system_gpus(const convoy_system *system);
  */
 convoy_status cvy_node_devices_find(const convoy_options *options, int cpu_parts, NodeDevices *found,
                                     convoy_error *err);
+
+typedef struct {
+    char text[6 * MAX_NODE_DEVICES];
+} GpuList;
+
+/* "0,1", as --gpu takes it; empty for processors. */
+GpuList cvy_node_gpu_list(const NodeDevices *devices, int first, int count);

@@ -45,6 +45,9 @@ typedef struct convoy_system {
 /* `options` may be NULL. With them --isa and --gpu apply, and GPUs are left alone unless --device may take
  * one. */
 CONVOY_API void convoy_system_describe(const convoy_options *options, convoy_system *system);
+/* The rate of copies between two GPUs, directly if they can. -1 stands for pinned host memory. */
+CONVOY_API convoy_status convoy_system_measure_copy(int from_gpu, int to_gpu, int64_t size_bytes,
+                                                    double *bytes_per_second, convoy_error *err);
 /* The most memory that this process has held, by the operating system's count. */
 CONVOY_API int64_t convoy_peak_rss_bytes(void);
 

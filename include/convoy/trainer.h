@@ -203,6 +203,9 @@ CONVOY_API convoy_status convoy_trainer_measure_peak(convoy_trainer *trainer, do
                                                      convoy_error *err);
 /* Writes the timeline to the file that --trace names, if any. convoy_trainer_train does so by itself. */
 CONVOY_API convoy_status convoy_trainer_write_trace(convoy_trainer *trainer, convoy_error *err);
+/* A hash of every bit of the weights, the running statistics and the optimizer's state. */
+CONVOY_API convoy_status convoy_trainer_checksum(convoy_trainer *trainer, uint64_t *checksum,
+                                                 convoy_error *err);
 /* Whether all replicas hold the same bits. */
 CONVOY_API convoy_status convoy_trainer_replicas_agree(convoy_trainer *trainer, bool *agree,
                                                        convoy_error *err);

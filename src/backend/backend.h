@@ -72,7 +72,7 @@ typedef struct {
     int fact_count;
     struct {
         char key[32], value[96];
-    } facts[24]; /* for results and `doctor`: isa, library versions, clocks, power */
+    } facts[40]; /* for results and `doctor`: isa, library versions, clocks, power */
 } BackendProbe;
 
 struct BackendOps {

@@ -109,17 +109,24 @@ convoy_status cvy_channel_all_gather(Channel *channel, const void *mine, int64_t
     return CONVOY_OK;
 }
 
-convoy_status cvy_channel_transfer(const Channel *channel, const Parcel *message, convoy_error *err) {
-    int64_t piece_bytes = cvy_min(channel->message_bytes, PIECE_BYTES);
-    int count = (int)count_pieces(message, piece_bytes);
-    MpiCall *calls = malloc((size_t)(count + 1) * sizeof *calls);
+convoy_status cvy_channel_transfer_all(const Channel *channel, const Parcel *messages, int count,
+                                       convoy_error *err) {
+    int64_t piece_bytes = cvy_min(channel->message_bytes, PIECE_BYTES), pieces = 0;
+    for (int i = 0; i < count; i++)
+        pieces += count_pieces(&messages[i], piece_bytes);
+    MpiCall *calls = malloc((size_t)(pieces + 1) * sizeof *calls), *next = calls;
     if (!calls)
         return CVY_OUT_OF_MEMORY(err);
     for (int i = 0; i < count; i++)
-        calls[i] = cut_piece(channel, message, piece_bytes, i);
-    convoy_status status = run_calls(channel, calls, count, err);
+        for (int64_t piece = 0; piece < count_pieces(&messages[i], piece_bytes); piece++)
+            *next++ = cut_piece(channel, &messages[i], piece_bytes, piece);
+    convoy_status status = run_calls(channel, calls, (int)pieces, err);
     free(calls);
     return status;
+}
+
+convoy_status cvy_channel_transfer(const Channel *channel, const Parcel *message, convoy_error *err) {
+    return cvy_channel_transfer_all(channel, message, 1, err);
 }
 
 void cvy_channel_close(Channel *channel) {

@@ -30,3 +30,6 @@ convoy_status cvy_channel_all_gather(Channel *channel, const void *mine, int64_t
 
 /* A send or a receive, from any thread. */
 convoy_status cvy_channel_transfer(const Channel *channel, const Parcel *message, convoy_error *err);
+/* Several at once, as two ranks need that send to each other. */
+convoy_status cvy_channel_transfer_all(const Channel *channel, const Parcel *messages, int count,
+                                       convoy_error *err);

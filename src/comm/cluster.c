@@ -71,3 +71,28 @@ convoy_status convoy_cluster_measure_all_reduce(convoy_cluster *cluster, int64_t
     free(seconds);
     return status;
 }
+
+/* The byte before brings the two into step, and the byte after shows that the peer has all that was sent. */
+static convoy_status time_exchange(World *world, int peer, char *buffer, int64_t size_bytes,
+                                   double *bytes_per_second, convoy_error *err) {
+    CVY_TRY(cvy_world_exchange(world, peer, buffer, buffer + size_bytes, 1, err));
+    int64_t start_ns = cvy_now_ns();
+    CVY_TRY(cvy_world_exchange(world, peer, buffer, buffer + size_bytes, size_bytes, err));
+    CVY_TRY(cvy_world_exchange(world, peer, buffer, buffer + size_bytes, 1, err));
+    *bytes_per_second = (double)size_bytes / cvy_seconds_since(start_ns);
+    return CONVOY_OK;
+}
+
+convoy_status convoy_cluster_measure_exchange(convoy_cluster *cluster, int peer, int64_t size_bytes,
+                                              double *bytes_per_second, convoy_error *err) {
+    const WorldInfo *info = cvy_world_info(cluster);
+    if (peer < 0 || peer >= info->size || peer == info->rank || size_bytes < 1 || size_bytes > INT64_MAX / 2)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                        "an exchange needs another of the %d ranks, and at least a byte", info->size);
+    Device host = cvy_host_device();
+    void *buffer;
+    CVY_TRY(host.allocate(&host, MEMORY_DEVICE, 2 * size_bytes, &buffer, err));
+    convoy_status status = time_exchange(cluster, peer, buffer, size_bytes, bytes_per_second, err);
+    host.release(&host, MEMORY_DEVICE, buffer, 2 * size_bytes);
+    return status;
+}

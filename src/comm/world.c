@@ -203,6 +203,13 @@ convoy_status cvy_world_sum_floats(World *world, float *values, int64_t count, c
     return world->info.size > 1 ? cvy_channel_collect(&world->all, &message, 1, err) : CONVOY_OK;
 }
 
+convoy_status cvy_world_exchange(World *world, int peer, void *out, void *in, int64_t size_bytes,
+                                 convoy_error *err) {
+    Parcel both[] = {{CALL_RECEIVE, in, size_bytes, .peer = peer},
+                     {CALL_SEND, out, size_bytes, .peer = peer}};
+    return cvy_channel_transfer_all(&world->all, both, 2, err);
+}
+
 convoy_status cvy_world_barrier(World *world, convoy_error *err) {
     if (world->info.size == 1)
         return CONVOY_OK;

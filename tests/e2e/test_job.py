@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import shutil
+import signal
 import socket
 import subprocess
 import tarfile
@@ -10,6 +12,7 @@ import time
 
 import pytest
 from conftest import MPI_ENVIRONMENT
+from fleets import make_node, write_records
 
 SMALL = ["--model", "resnet20", "--batch", "4", "--threads", "1"]
 BENCH = ["bench", *SMALL, "--steps", "2", "--warmup", "1", "--json"]
@@ -67,6 +70,7 @@ def test_scripts_pass_shellcheck(convoy, scheduler):
         ],
         ["--nodes", 2, "--devices", 4, "--local-dir", "$(x)", "--", "train", "--data", f"{AWKWARD}.tar"],
         ["--", "python3", "own.py"],
+        ["--each-node", "--", "suite", "node", "--data", "a.tar", "--require", "cores>=2", "--out", AWKWARD],
     ):
         script = write_script(convoy, scheduler, *arguments)
         result = subprocess.run(["shellcheck", script], capture_output=True, text=True)
@@ -102,19 +106,95 @@ def test_training_saves_before_the_time_limit_and_goes_on(convoy, make_images):
     assert second["resumed_from_step"] == first["steps"] > 0
 
 
-def test_each_node_ends_with_a_verdict_that_names_a_silent_node(convoy):
-    suite = ["suite", "node", *SMALL, "--steps", 1, "--warmup", 1, "--repeats", 1, "--precision", "fp32"]
-    script = write_script(convoy, "pbs", "--nodes", 2, "--each-node", "--", *suite)
-    # Stands in for a launcher that reaches only this host.
+def install_launcher(convoy, body):
+    """An mpirun that is not Open MPI's, called as: mpirun -n N -hosts LIST -ppn N COMMAND. Gives the PATH."""
     launcher = convoy.folder / "bin" / "mpirun"
     launcher.parent.mkdir()
-    launcher.write_text('#!/bin/sh\n[ "$1" = --version ] && exit\nshift 6\nexec "$@"\n')
+    launcher.write_text(f'#!/bin/bash\n[ "$1" = --version ] && exit\nhosts=$4\nshift 6\n{body}\n')
     launcher.chmod(0o755)
-    (convoy.folder / "two").write_text(f"{socket.gethostname()}\nsilent-node\n")
-    path = f"{launcher.parent}:{os.environ['PATH']}"
+    return f"{launcher.parent}:{os.environ['PATH']}"
+
+
+def test_a_signal_to_the_shell_alone_saves_though_the_launcher_passes_none_on(convoy, make_images):
+    train = [
+        "train",
+        *SMALL,
+        "--lr",
+        0.01,
+        "--data",
+        make_images(convoy.folder / "images"),
+        "--epochs",
+        100000,
+    ]
+    script = write_script(convoy, "sge", "--devices", 2, "--", *train, "--out", "run")
+    path = install_launcher(convoy, 'trap "" USR1 TERM; "$@"; exit')
+    convoy.program = "bash"
+    shell = convoy.start(script, env={"JOB_ID": "7", "PATH": path})
+    next(line for line in shell.stderr if line.startswith("step "))
+    shell.send_signal(signal.SIGTERM)
+    shell.communicate(timeout=120)
+    assert shell.returncode == 75 and (convoy.folder / "run/checkpoint.safetensors").exists()
+    assert not list(convoy.folder.glob(".convoy-stop*"))
+
+
+@pytest.mark.parametrize("pattern", ["shard-{0..1}.tar", "*.tar"])
+def test_a_pattern_of_shards_is_read_in_place(convoy, make_images, pattern):
+    for number in range(2):
+        make_tar(convoy, make_images, f"shard-{number}.tar")
+    script = write_script(convoy, "sge", "--", *BENCH, "--data", pattern)
+    assert record_in(run_by_hand(convoy, script, "sge"))["config"]["data"].endswith(pattern)
+
+
+SUITE = ["suite", "node", *SMALL, "--image-size", 8, "--steps", 1, "--repeats", 1, "--precision", "fp32"]
+
+
+def test_each_node_counts_neither_a_dead_node_nor_its_earlier_record(convoy):
+    write_records(convoy.folder / "results", {"node-dead": make_node("dead")})
+    script = write_script(convoy, "pbs", "--nodes", 16, "--each-node", "--", *SUITE, "--out", "results")
+    (convoy.folder / "two").write_text(f"{socket.gethostname()}\ndead\n")
+    path = install_launcher(convoy, 'echo "cannot reach $hosts" >&2; exit 1')
     output = run_by_hand(convoy, script, "pbs", status=3, PBS_NODEFILE="two", PATH=path)
-    assert "silent-node" in output.split("\n", 1)[1]
-    assert list((convoy.folder / "convoy-7.server").glob("*.json"))
+    assert (
+        "Of 16 nodes, 0 passed, 15 failed" in output
+        and "15 of the 16 expected nodes have no record" in output
+    )
+    assert re.search(r"FAIL +dead +it left no usable record", output)
+    (folder,) = convoy.folder.glob("results/job-7.server-*")
+    assert {path.suffix for path in folder.iterdir()} == {".json", ".log", ".html"}
+
+
+def test_a_job_that_is_given_too_few_nodes_does_not_run(convoy):
+    run_by_hand(convoy, write_script(convoy, "sge", "--nodes", 2, "--", *BENCH), "sge", status=1)
+
+
+@pytest.mark.parametrize(
+    ("line", "directives"),
+    [
+        (
+            "slurm --nodelist g[09-10] --mem 1.5G --cores 4 --exclusive --directive --qos=high -- bench",
+            ["--nodes=2", "--nodelist=g09,g10", "--mem=1536M", "--exclusive", "--qos=high"],
+        ),
+        (
+            "pbs --nodelist a,b --devices 2 --cores 8 --mem 2GiB --exclusive --directive=#PBS-V -- bench",
+            [
+                "-l select="
+                + "+".join(f"1:mpiprocs=2:ncpus=16:ompthreads=8:mem=2048mb:host={h}" for h in "ab"),
+                "-l place=scatter:excl",
+                "-V",
+            ],
+        ),
+        (
+            "sge --nodelist a,b --mem 1g --exclusive -- bench",
+            ["-l hostname=a|b", "-l mem_free=1024M", "-l exclusive=true"],
+        ),
+        ("pbs --preset abci3 --nodes 4 --each-node", ["-q rt_HF", "-l select=4:mpiprocs=8"]),
+        ("pbs --preset h200x1", ["-q rt_HG", "-l select=1:mpiprocs=1"]),
+        ("slurm -- suite node --duration 2h", ["--time=02:42:00"]),
+    ],
+)
+def test_flags_become_directives(convoy, line, directives):
+    head = convoy("job", *line.split()).stdout.split("\n# Submit")[0].splitlines()
+    assert set(directives) <= {line.split(" ", 1)[-1] for line in head}
 
 
 def test_presets_ask_for_abci_resources_and_never_fall_back(convoy):
@@ -142,6 +222,12 @@ def test_presets_ask_for_abci_resources_and_never_fall_back(convoy):
         (["slurm", "--", "bench", "--bacth", "8"], "--batch"),
         (["slurm", "--preset", "a100x1", "--", "bench", "--device", "cpu"], "asks for GPUs"),
         (["slurm", "--nodes", "2"], "--each-node"),
+        (["slurm", "--nodelist", "g[1-4]", "--nodes", "2"], "names 4 nodes"),
+        (["slurm", "--nodelist", "a;b"], "letters"),
+        (["slurm", "--mem", "lots"], "64M or 2GiB"),
+        (["slurm", "--directive", "-x\nid"], "one line"),
+        (["slurm", "--time", "01:00:00", "--", "suite", "node", "--duration", "2h"], "does not cover"),
+        (["slurm", "--", "suite", "node", "--require", "speed>=1"], "no known figure"),
     ],
 )
 def test_mistakes_are_refused_before_the_queue(convoy, arguments, words):

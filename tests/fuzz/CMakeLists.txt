@@ -40,7 +40,7 @@ endforeach()
 
 # Reports belong to the program, so their fuzz target does not get them from the library.
 if(TARGET fuzz_records)
-  convoy_sources(report_sources ../../app/report)
+  convoy_sources(report_sources ../../app/report ../../app/verdict)
   list(APPEND report_sources ../../app/records/records.c ../../app/records/record_files.c ../../app/records/statistics.c)
   target_sources(fuzz_records PRIVATE ${report_sources})
 endif()

@@ -16,7 +16,7 @@ static void report(const RecordSet *set, const VerdictRules *rules, FILE *stream
     cvy_write_csv(stream, &document);
     cvy_write_html(stream, &document, set, &verdict);
     cvy_document_release(&document);
-    free(verdict.findings.items);
+    cvy_verdict_release(&verdict);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -28,8 +28,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     cvy_records_parse(&set, "first.json", text, NULL);
     cvy_records_parse(&set, "second.json", text, NULL);
     cvy_records_parse(&set, "run/metrics.jsonl", text, NULL);
-    report(&set, &(VerdictRules){.tolerance = 0.05, .expected_hosts = "g01,g02"}, stream);
+    /* The same text is tried as a list of hosts, and as a requirement. */
+    VerdictRules rules = {.tolerance = 0.05, .expected_nodes = 3, .expects_fabric = true};
+    cvy_requirement_parse("memory>=1GiB", &rules.requirements, NULL);
+    if (cvy_requirement_parse(text, &rules.requirements, NULL) == CONVOY_OK)
+        rules.requirements.items[1].place[0] = '\0';
+    if (cvy_hosts_expand("hosts", text, &rules.expected_hosts, NULL) != CONVOY_OK ||
+        rules.expected_hosts.count > 100)
+        rules.expected_hosts.count = 0;
+    report(&set, &rules, stream);
     report(&set, &(VerdictRules){.baseline = &set, .expected_devices = 2}, stream);
+    cvy_baseline_screen(&set, 0.05, NULL);
+    free(rules.requirements.items);
+    free(rules.expected_hosts.items);
     cvy_records_release(&set);
     fclose(stream);
     free(text);

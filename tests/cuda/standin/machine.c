@@ -274,10 +274,10 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *card, int gpu) {
     return gpu < settings->gpu_count ? cudaSuccess : cudaErrorInvalidDevice;
 }
 
-/* On a machine with a driver, this keeps a real card's facts from being reported as the stand-in's. */
+/* No real card has this address, so only the stand-in for NVML answers to it. */
 cudaError_t cudaDeviceGetPCIBusId(char *text, int capacity, int gpu) {
-    (void)text, (void)capacity, (void)gpu;
-    return cudaErrorNotSupported;
+    snprintf(text, (size_t)capacity, "ffff:ff:%02x.0", gpu);
+    return cudaSuccess;
 }
 
 cudaError_t cudaGetLastError(void) {

@@ -1,0 +1,2 @@
+convoy_sources(sources .)
+target_sources(convoy PRIVATE ${sources})
