@@ -156,6 +156,21 @@ static void add_grid(OpCaseList *list, OpId op, DType dtype, const OpShape *shap
     }
 }
 
+/* Every activation in each of its stages, alone and beside a batch norm. */
+static void add_activations(OpCaseList *list, OpId op, DType dtype, OpShape shape) {
+    static const unsigned sets[] = {WITH_RELU, WITH_GATE, WITH_COEF | WITH_RELU | WITH_VIEWS,
+                                    WITH_GATE_COEF | WITH_GRAD_SUMS, PROLOGUE | WITH_MOMENTS};
+    for (int kind = ACTIVATION_RELU + 1; kind < ACTIVATION_COUNT; kind++)
+        for (int i = op == OP_MAP ? 0 : 2; i < CVY_COUNT_OF(sets); i++) {
+            OpCase test = op_case_make(op, dtype, shape, sets[i]);
+            Stages *stages = &test.spec.stages;
+            *stages = (Stages){stages->x_activation ? kind : 0, stages->activation ? kind : 0,
+                               stages->gate ? kind : 0};
+            if (stages->x_activation || stages->activation || stages->gate)
+                add(list, test);
+        }
+}
+
 void op_cases_add_convolutions(OpCaseList *list, DType dtype) {
     static const OpShape shapes[] = {{2, 5, 7, 19, 37, 1, 1, 1, 0, 0},  {1, 4, 4, 64, 80, 1, 1, 1, 0, 0},
                                      {2, 7, 6, 24, 17, 1, 1, 2, 0, 0},  {2, 6, 7, 13, 26, 1, 1, 2, -1, -1},
@@ -165,8 +180,10 @@ void op_cases_add_convolutions(OpCaseList *list, DType dtype) {
                                      {2, 13, 12, 3, 20, 7, 7, 2, 3, 3}, {1, 9, 9, 3, 16, 3, 3, 1, 1, 1},
                                      {3, 1, 1, 70, 10, 1, 1, 1, 0, 0},  {3, 1, 1, 5, 1, 3, 3, 1, 1, 1},
                                      {1, 2, 2, 1, 3, 3, 3, 2, 1, 1}};
-    for (OpId op = OP_CONV; op <= OP_CONV_WEIGHT_GRAD; op++)
+    for (OpId op = OP_CONV; op <= OP_CONV_WEIGHT_GRAD; op++) {
         add_grid(list, op, dtype, shapes, CVY_COUNT_OF(shapes), 4);
+        add_activations(list, op, dtype, shapes[0]);
+    }
 }
 
 static void add_maps_and_pools(OpCaseList *list, DType dtype) {
@@ -175,6 +192,9 @@ static void add_maps_and_pools(OpCaseList *list, DType dtype) {
                                     {1, 7, 6, 16, 0, 2, 2, 2, 0, 0}, {3, 7, 5, 70, 0, 7, 5, 1, 0, 0},
                                     {2, 1, 1, 3, 0, 3, 3, 1, 1, 1},  {1, 8, 8, 64, 0, 3, 3, 2, 0, 0}};
     add_grid(list, OP_MAP, dtype, maps, CVY_COUNT_OF(maps), 1);
+    add_activations(list, OP_MAP, dtype, maps[0]);
+    add_activations(list, OP_AVG_POOL, dtype, pools[3]);
+    add_activations(list, OP_AVG_POOL_GRAD, dtype, pools[3]);
     for (OpId op = OP_MAX_POOL; op <= OP_AVG_POOL_GRAD; op++)
         add_grid(list, op, dtype, pools, CVY_COUNT_OF(pools), 3);
     add(list, op_case_make(OP_MAP, dtype, maps[0], WITH_MOMENTS | WITH_NO_RESULT));

@@ -68,6 +68,8 @@ static float draw(const Trial *trial, Role role, int64_t row, Random *random) {
     const TensorSpec *tensor = &spec->operands[role];
     const Window *window = &spec->attributes.window;
     double value = (cvy_random_uniform(random) - 0.5) * sqrt(12);
+    if (role == ROLE_INDICES && !cvy_spec_has(spec, ROLE_X))
+        return (float)cvy_random_below(random, 1 << 24);
     if (role == ROLE_INDICES)
         return (float)cvy_random_below(random, spec->op == OP_MAX_POOL_GRAD ? window->height * window->width
                                                                             : spec->operands[ROLE_X].c);

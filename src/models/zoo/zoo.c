@@ -39,7 +39,7 @@ static const ZooEntry *find(const char *name) {
 static convoy_status refuse_name(const char *name, convoy_error *err) {
     if (strncmp(name, "tf-", 3) == 0)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
-                        "`model=%s` is not supported; use trivial, resnet50_v1.5, or resnet50, 101 or 152 "
+                        "`model`=%s is not supported; use trivial, resnet50_v1.5, or resnet50, 101 or 152 "
                         "with or without _v2",
                         name + 3);
     Name known = cvy_name("%s", convoy_model_builtin_name(0));

@@ -8,9 +8,6 @@
 
 enum { ROW_MULTIPLE = 16 }; /* fp32 rows in scratch are padded to the widest vector */
 
-#define X_TO_RESULT (HAS(X) | HAS(RESULT))
-#define X_TO_TARGET (HAS(X) | HAS(TARGET))
-
 typedef struct {
     int64_t threads;          /* the most that can each be given work, or 0 to decline the node */
     int64_t rows, row_floats; /* of a thread's scratch; by default a row holds a pixel */
