@@ -46,6 +46,8 @@ CONVOY_API convoy_tensor convoy_model_conv(convoy_model *model, const char *name
                                            int64_t channels, convoy_window window);
 CONVOY_API convoy_tensor convoy_model_batch_norm(convoy_model *model, const char *name, convoy_tensor x);
 CONVOY_API convoy_tensor convoy_model_relu(convoy_model *model, convoy_tensor x);
+/* "relu" or "silu". */
+CONVOY_API convoy_tensor convoy_model_activation(convoy_model *model, convoy_tensor x, const char *kind);
 CONVOY_API convoy_tensor convoy_model_add(convoy_model *model, convoy_tensor a, convoy_tensor b);
 /* An addition that marks the batch norm that made `branch` for zero initialization. */
 CONVOY_API convoy_tensor convoy_model_residual(convoy_model *model, convoy_tensor branch,

@@ -80,7 +80,7 @@ typedef enum {
 
 enum { ROLE_FIRST_WRITTEN = ROLE_RESULT, ROLE_FIRST_STATE = ROLE_TARGET };
 
-typedef enum { ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_COUNT } Activation;
+typedef enum { ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_SILU, ACTIVATION_COUNT } Activation;
 
 /* What the operands do not say about a node's prologue and epilogue. The first three are Activations. */
 typedef struct {

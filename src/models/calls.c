@@ -1,6 +1,8 @@
 /* The public building calls, each of which describes a node. */
-#include "base/error.h"
+#include <string.h>
+
 #include "models/builder.h"
+#include "ops/op_table.h"
 
 static convoy_tensor apply(convoy_model *model, Node node, convoy_tensor x, const char *name) {
     node.operands[ROLE_X] = x;
@@ -38,13 +40,22 @@ convoy_tensor convoy_model_batch_norm(convoy_model *model, const char *name, con
     return apply(model, (Node){OP_BATCH_NORM, .attributes.norm.epsilon = 1e-5f}, x, name);
 }
 
-convoy_tensor convoy_model_relu(convoy_model *model, convoy_tensor x) {
-    /* Branches of one layer share the ReLU of their input. */
+convoy_tensor convoy_model_activation(convoy_model *model, convoy_tensor x, const char *kind) {
+    uint8_t activation = ACTIVATION_RELU;
+    while (activation < ACTIVATION_COUNT && strcmp(kind, cvy_activations[activation].name) != 0)
+        activation++;
+    if (activation == ACTIVATION_COUNT && model->mistake.status == CONVOY_OK)
+        return CVY_MISTAKE(model, "there is no activation '%s'; convoy/model.h lists them", kind);
+    /* Branches of one layer share the activation of their input. */
     const NodeList *nodes = &model->graph.nodes;
-    for (int64_t i = nodes->count - 1; i >= 0 && nodes->items[i].layer == model->layers.count - 1; i--)
-        if (nodes->items[i].stages.activation == ACTIVATION_RELU && nodes->items[i].operands[ROLE_X] == x)
+    for (int64_t i = nodes->count - 1; i > 0 && nodes->items[i].layer == model->layers.count - 1; i--)
+        if (nodes->items[i].stages.activation == activation && nodes->items[i].operands[ROLE_X] == x)
             return nodes->items[i].operands[ROLE_RESULT];
-    return apply(model, (Node){OP_ACTIVATE, {.activation = ACTIVATION_RELU}}, x, NULL);
+    return apply(model, (Node){OP_ACTIVATE, {.activation = activation}}, x, NULL);
+}
+
+convoy_tensor convoy_model_relu(convoy_model *model, convoy_tensor x) {
+    return convoy_model_activation(model, x, "relu");
 }
 
 convoy_tensor convoy_model_add(convoy_model *model, convoy_tensor a, convoy_tensor b) {

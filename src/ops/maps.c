@@ -3,6 +3,7 @@
 
 const ActivationDef cvy_activations[ACTIVATION_COUNT] = {
     [ACTIVATION_RELU] = {"relu", .gates_by_result = true},
+    [ACTIVATION_SILU] = {"silu"},
 };
 
 convoy_status cvy_same_shape(const Graph *graph, const Node *node, Tensor *shape, convoy_error *err) {

@@ -1,4 +1,5 @@
-/* Lets readers apply a batch norm's affine step and a ReLU themselves, so that the result is never stored. */
+/* Lets readers apply a batch norm's affine step and an activation themselves, so that the result is never
+ * stored. */
 #include "passes/passes.h"
 #include "passes/uses.h"
 
@@ -21,17 +22,22 @@ static bool bypass(Node *reader, Role role, Role coef_role, const Node *producer
 }
 
 static bool absorb_operand(Node *reader, Role role, const Node *producer) {
-    bool has_relu = producer->stages.activation;
+    Activation activation = producer->stages.activation, own = reader->stages.activation;
     const OpDef *def = cvy_op_def(reader->op);
-    if (role == ROLE_GATE) /* a ReLU changes no sign */
-        return bypass(reader, role, ROLE_GATE_COEF, producer);
+    if (role == ROLE_GATE) /* a gate that can read an activation's result can read its input as well */
+        return (!activation ||
+                (activation == reader->stages.gate && cvy_activations[activation].gates_by_result)) &&
+               bypass(reader, role, ROLE_GATE_COEF, producer);
     if (role == ROLE_ADDEND)
-        return !has_relu && bypass(reader, role, ROLE_ADDEND_COEF, producer);
+        return !activation && bypass(reader, role, ROLE_ADDEND_COEF, producer);
     if (role == ROLE_X && def->is_map)
-        return !has_relu && reader->operands[ROLE_RESULT] && reader->operands[ROLE_ADDEND] &&
+        return !activation && reader->operands[ROLE_RESULT] &&
+               (reader->operands[ROLE_ADDEND] || (own && !cvy_activations[own].gates_by_result)) &&
                bypass(reader, role, ROLE_COEF, producer);
-    reader->stages.x_activation |= producer->stages.activation;
-    return role == ROLE_X && def->takes_prologue && bypass(reader, role, ROLE_X_COEF, producer);
+    if (role != ROLE_X || !def->takes_prologue || (activation && reader->stages.x_activation))
+        return false;
+    reader->stages.x_activation |= activation;
+    return bypass(reader, role, ROLE_X_COEF, producer);
 }
 
 /* Rewrites `reader` so that it no longer needs the producer's result. */
@@ -66,7 +72,7 @@ static void dissolve(Graph *graph, const Backend *backend, Uses *readers, Node *
 
 void cvy_pass_fuse_prologues(Graph *graph, const Backend *backend) {
     Uses readers = cvy_uses_create(graph, ROLE_FIRST_WRITTEN);
-    /* Last first, so that a ReLU moves into its readers before the affine step that feeds it. */
+    /* Last first, so that an activation moves into its readers before the affine step that feeds it. */
     for (int64_t i = graph->nodes.count - 1; i >= 0 && !graph->out_of_memory; i--)
         if (is_cheap_producer(graph, &graph->nodes.items[i]))
             dissolve(graph, backend, &readers, &graph->nodes.items[i]);

@@ -20,6 +20,10 @@ static convoy_tensor batch_norm(convoy_model *model, convoy_tensor x) {
     return convoy_model_batch_norm(model, "body", x);
 }
 
+static convoy_tensor silu(convoy_model *model, convoy_tensor x) {
+    return convoy_model_activation(model, batch_norm(model, x), "silu");
+}
+
 static convoy_tensor max_pool(convoy_model *model, convoy_tensor x) {
     return convoy_model_max_pool(model, x, convoy_window_centered(3, 3, 2));
 }
@@ -83,8 +87,8 @@ static void check_variable(Rig *rig, int index) {
 
 static void rules_match_finite_differences(void **state) {
     (void)state;
-    Body *const bodies[] = {strided_conv, lopsided_conv, batch_norm,   convoy_model_relu,
-                            max_pool,     avg_pool,      shared_terms, concat};
+    Body *const bodies[] = {strided_conv, lopsided_conv, batch_norm, convoy_model_relu, max_pool, avg_pool,
+                            shared_terms, concat,        silu};
     for (int i = 0; i < 2 * CVY_COUNT_OF(bodies); i++) {
         convoy_model *model = model_around(bodies[i / 2]);
         PlanRequest request = rig_request(model, 2);

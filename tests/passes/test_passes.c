@@ -156,6 +156,24 @@ static void fusion_keeps_to_what_the_back_end_takes(void **state) {
     }
 }
 
+static void a_silu_between_convolutions_is_never_stored(void **state) {
+    (void)state;
+    convoy_error err;
+    convoy_model *model;
+    ASSERT_OK(convoy_model_create("smooth", 6, &model, &err));
+    convoy_tensor x =
+        convoy_model_activation(model, unit(model, "c0", "n0", convoy_model_input(model)), "silu");
+    x = convoy_model_global_avg_pool(model, unit(model, "c1", "n1", x));
+    ASSERT_OK(convoy_model_finish(model, convoy_model_linear(model, "fc", x, 3), &err));
+    Subject subject = derived(model);
+    cvy_pass_fuse_epilogues(&subject.graph, &takes_all.base);
+    cvy_pass_fuse_prologues(&subject.graph, &takes_all.base);
+    assert_int_equal(count(&subject, "  map 2x6x6"), 0);
+    assert_int_equal(count(&subject, "+x_coef +x_silu"), 2);
+    assert_int_equal(count(&subject, "+gate_silu +grad_sums"), 1);
+    release(&subject);
+}
+
 static void a_concatenation_is_copied_only_where_views_are_declined(void **state) {
     (void)state;
     for (int dense = 0; dense < 2; dense++) {
@@ -177,6 +195,7 @@ int main(void) {
         cmocka_unit_test(autodiff_sums_over_readers_and_stops_at_the_image),
         cmocka_unit_test(recomputation_repeats_a_layer_but_not_its_tracking),
         cmocka_unit_test(fusion_keeps_to_what_the_back_end_takes),
+        cmocka_unit_test(a_silu_between_convolutions_is_never_stored),
         cmocka_unit_test(a_concatenation_is_copied_only_where_views_are_declined),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

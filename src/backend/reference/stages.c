@@ -1,4 +1,5 @@
 /* The prologue, the epilogue, and the ops that work element by element. */
+#include <math.h>
 #include <string.h>
 
 #include "backend/reference/call.h"
@@ -9,10 +10,16 @@ typedef struct {
     double value, slope;
 } Tangent;
 
+static double sigmoid(double x) {
+    return 1 / (1 + exp(-x));
+}
+
 static Tangent activate(Activation activation, double x) {
     switch (activation) {
     case ACTIVATION_RELU:
         return (Tangent){x < 0 ? 0 : x, x > 0};
+    case ACTIVATION_SILU:
+        return (Tangent){x * sigmoid(x), sigmoid(x) * (1 + x * sigmoid(-x))};
     case ACTIVATION_NONE:
     case ACTIVATION_COUNT:
         break;
