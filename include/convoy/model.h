@@ -57,6 +57,10 @@ CONVOY_API convoy_tensor convoy_model_max_pool(convoy_model *model, convoy_tenso
 /* Padding is not counted in the divisor. */
 CONVOY_API convoy_tensor convoy_model_avg_pool(convoy_model *model, convoy_tensor x, convoy_window window);
 CONVOY_API convoy_tensor convoy_model_global_avg_pool(convoy_model *model, convoy_tensor x);
+/* In training, these zero each value, or each whole image (stochastic depth), with this probability, and
+ * scale up the rest. The masks follow from the seed, the step and the sample's place in the global batch. */
+CONVOY_API convoy_tensor convoy_model_dropout(convoy_model *model, convoy_tensor x, double probability);
+CONVOY_API convoy_tensor convoy_model_drop_path(convoy_model *model, convoy_tensor x, double probability);
 /* A linear layer with bias, on a 1x1 feature map. The last one is the model's head. */
 CONVOY_API convoy_tensor convoy_model_linear(convoy_model *model, const char *name, convoy_tensor x,
                                              int64_t features);

@@ -28,6 +28,7 @@ typedef enum {
     OP_ZERO,
     OP_SUM_SQUARES,
     OP_OPTIMIZER,
+    OP_DROPOUT,
     /* Single stages of OP_MAP, with gradient rules of their own. Back ends see them as OP_MAP. */
     OP_AFFINE,
     OP_ADD,
@@ -132,6 +133,11 @@ typedef union {
         float count;  /* values per channel */
         float factor; /* OP_BN_POOL */
     } norm;
+    struct {
+        float probability;
+        int32_t per_image; /* stochastic depth */
+        uint32_t site;     /* tells a model's dropouts apart, and is the same in every copy of one */
+    } dropout;
     float label_smoothing;
     struct {
         int32_t first_channel, channels;

@@ -92,3 +92,11 @@ convoy_tensor convoy_model_global_avg_pool(convoy_model *model, convoy_tensor x)
     node.attributes.window.pooling = POOLING_ADAPTIVE;
     return apply(model, node, x, NULL);
 }
+
+convoy_tensor convoy_model_dropout(convoy_model *model, convoy_tensor x, double probability) {
+    return apply(model, (Node){OP_DROPOUT, .attributes.dropout = {(float)probability}}, x, NULL);
+}
+
+convoy_tensor convoy_model_drop_path(convoy_model *model, convoy_tensor x, double probability) {
+    return apply(model, (Node){OP_DROPOUT, .attributes.dropout = {(float)probability, true}}, x, NULL);
+}

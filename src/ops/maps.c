@@ -45,6 +45,32 @@ static void derive_activation(Backward *backward, const Node *node, TensorId gra
         (Node){OP_GATE, {.gate = activation}, .operands = {[ROLE_X] = gradient, [ROLE_GATE] = gate}});
 }
 
+static convoy_status infer_dropout(const Graph *graph, const Node *node, Tensor *shape, convoy_error *err) {
+    float probability = node->attributes.dropout.probability;
+    if (!(probability >= 0 && probability < 1))
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                        "a dropout of %g is out of range; use 0 or more, and less than 1", probability);
+    return cvy_same_shape(graph, node, shape, err);
+}
+
+static void key_dropout(Graph *graph, Node node, bool trains) {
+    TensorId x = node.operands[ROLE_X], result = node.operands[ROLE_RESULT];
+    if (!trains || node.attributes.dropout.probability == 0) {
+        cvy_graph_add_node(graph, (Node){OP_MAP, .operands = {[ROLE_X] = x, [ROLE_RESULT] = result}});
+        return;
+    }
+    node.attributes.dropout.site = (uint32_t)result;
+    node.operands[ROLE_INDICES] =
+        cvy_graph_add_sample_input(graph, SAMPLE_KEY, cvy_graph_tensor(graph, x)->n);
+    cvy_graph_add_node(graph, node);
+}
+
+static void derive_dropout(Backward *backward, const Node *node, TensorId gradient) {
+    Node again = *node;
+    again.operands[ROLE_X] = gradient;
+    cvy_backward_derive(backward, node->operands[ROLE_X], again);
+}
+
 const OpDef cvy_map_ops[OP_COUNT] = {
     [OP_MAP] = {"map", HAS(X), MAP_STAGE, .gradient = derive_copy},
     [OP_ADD] = {"add", X_TO_RESULT | HAS(ADDEND), MAP_STAGE, .infer = cvy_same_shape, .gradient = derive_add},
@@ -54,6 +80,9 @@ const OpDef cvy_map_ops[OP_COUNT] = {
     [OP_BIAS] = {"bias", X_TO_RESULT | HAS(WEIGHT), .is_elementwise = true, .infer = cvy_same_shape,
                  .gradient = derive_bias},
     [OP_BIAS_GRAD] = {"bias_grad", X_TO_TARGET, .operands = {{ROLE_X, "dy"}, {ROLE_TARGET, "gradient"}}},
+    [OP_DROPOUT] = {"dropout", X_TO_RESULT, .is_elementwise = true, .infer = infer_dropout,
+                    .set_mode = key_dropout, .gradient = derive_dropout,
+                    .operands = {{ROLE_INDICES, "keys"}}},
     [OP_NORMALIZE_IMAGE] = {"normalize_image", X_TO_RESULT},
     [OP_ZERO] = {"zero", HAS(RESULT)},
 };

@@ -48,6 +48,7 @@
  *                        TARGET[SUMMARY_LOSS] += the summed cross-entropy with label_smoothing;
  *                        TARGET[SUMMARY_CORRECT] += the rows whose first maximum is their label
  *   OP_LOSS_GRAD         RESULT = (softmax(X) - target) * CONTROL[CONTROL_LOSS_WEIGHT]
+ *   OP_DROPOUT           RESULT = (X, or 1 without it) * cvy_dropout_factor, from the images' keys INDICES
  *   OP_ZERO              RESULT = 0 (dense)
  *   OP_SUM_SQUARES       TARGET[0] += sum of (X * u)^2, with u = CONTROL[CONTROL_UNSCALE], or 1 without it
  *   OP_OPTIMIZER         updates weights TARGET from gradients X, gated; see below
@@ -160,6 +161,28 @@ static inline int64_t cvy_filter_index(const TensorSpec *filter, int64_t block, 
     int64_t first = k - k % block, width = filter->n - first < block ? filter->n - first : block;
     return first * filter->h * filter->w * filter->c + ((r * filter->w + s) * filter->c + c) * width + k -
            first;
+}
+
+#ifdef __CUDACC__
+#define CVY_ON_ANY_DEVICE __host__ __device__
+#else
+#define CVY_ON_ANY_DEVICE
+#endif
+
+CVY_ON_ANY_DEVICE static inline uint32_t cvy_scramble(uint32_t bits) {
+    bits = (bits ^ bits >> 16) * 0x85ebca6bu;
+    bits = (bits ^ bits >> 13) * 0xc2b2ae35u;
+    return bits ^ bits >> 16;
+}
+
+/* For an element of one image, counted as if dense. It follows from no state, so that recomputation, the
+ * gradient and every division of a batch see the same mask. */
+CVY_ON_ANY_DEVICE static inline float cvy_dropout_factor(const Attributes *attributes, uint32_t key,
+                                                         uint32_t element) {
+    const uint32_t stream = cvy_scramble(key + attributes->dropout.site * 0x9e3779b9u);
+    const uint32_t bits = cvy_scramble(stream ^ cvy_scramble(attributes->dropout.per_image ? 0 : element));
+    const float probability = attributes->dropout.probability;
+    return (float)(int32_t)(bits >> 8) < probability * 16777216.0f ? 0.0f : 1.0f / (1.0f - probability);
 }
 
 const char *cvy_op_name(OpId op);

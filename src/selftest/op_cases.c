@@ -250,6 +250,17 @@ static void add_per_channel(OpCaseList *list, DType dtype, int64_t c, unsigned f
     }
 }
 
+static void add_dropouts(OpCaseList *list, DType dtype, unsigned features) {
+    TensorSpec map = tensor(dtype, 9, 3, 2, 21, features), keys = tensor(DTYPE_I32, 9, 1, 1, 1, 0);
+    for (int per_image = 0; per_image < 2; per_image++) {
+        NodeSpec spec = {OP_DROPOUT, .attributes.dropout = {0.4f, per_image, 7},
+                         .operands = {[ROLE_X] = map, [ROLE_INDICES] = keys, [ROLE_RESULT] = map}};
+        add(list, (OpCase){spec, features | WITH_IN_PLACE});
+        spec.operands[ROLE_X] = (TensorSpec){0};
+        add(list, (OpCase){spec, features});
+    }
+}
+
 static void add_images(OpCaseList *list, DType dtype, DType source) {
     add(list,
         (OpCase){{OP_NORMALIZE_IMAGE,
@@ -317,6 +328,8 @@ void op_cases_add_others(OpCaseList *list, DType dtype) {
     add_per_channel(list, dtype, 1, 0);
     add_per_channel(list, dtype, 147, 0);
     add_per_channel(list, dtype, 21, WITH_VIEWS);
+    add_dropouts(list, dtype, 0);
+    add_dropouts(list, dtype, WITH_VIEWS);
     add_images(list, dtype, DTYPE_U8);
     add_images(list, dtype, DTYPE_F32);
     add(list, (OpCase){{OP_ZERO, .operands = {[ROLE_RESULT] = tensor(dtype, 3, 1, 5, 7, 0)}}});

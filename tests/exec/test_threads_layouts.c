@@ -16,7 +16,7 @@ static convoy_tensor unit(convoy_model *model, const char *name, const char *nor
     return norm ? convoy_model_batch_norm(model, norm, x) : x;
 }
 
-/* Has a residual, a concatenation, pools, and tensors that skip one layer or two. */
+/* Has a residual, a concatenation, pools, dropouts, and tensors that skip one layer or two. */
 static convoy_model *tangled_model(bool norms) {
     convoy_error err;
     convoy_model *model;
@@ -27,6 +27,7 @@ static convoy_model *tangled_model(bool norms) {
     stem = convoy_model_max_pool(model, stem, convoy_window_centered(3, 3, 2));
     convoy_model_begin_layer(model, "residual");
     convoy_tensor x = convoy_model_relu(model, unit(model, "c1", norms ? "n1" : NULL, stem, 7, 3));
+    x = convoy_model_dropout(model, x, 0.25);
     convoy_tensor first = convoy_model_relu(
         model, convoy_model_add(model, unit(model, "c2", norms ? "n2" : NULL, x, 5, 1), stem));
     convoy_model_begin_layer(model, "cell");
@@ -37,7 +38,7 @@ static convoy_model *tangled_model(bool norms) {
     x = convoy_model_add(
         model, unit(model, "c4", norms ? "n4" : NULL, convoy_model_relu(model, second), 5, 3), stem);
     convoy_model_begin_layer(model, "join");
-    x = convoy_model_add(model, x,
+    x = convoy_model_add(model, convoy_model_drop_path(model, x, 0.25),
                          unit(model, "c5", norms ? "n5" : NULL, convoy_model_relu(model, second), 5, 1));
     convoy_model_begin_layer(model, "head");
     ASSERT_OK(convoy_model_finish(

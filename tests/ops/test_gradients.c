@@ -24,6 +24,11 @@ static convoy_tensor silu(convoy_model *model, convoy_tensor x) {
     return convoy_model_activation(model, batch_norm(model, x), "silu");
 }
 
+static convoy_tensor dropouts(convoy_model *model, convoy_tensor x) {
+    return convoy_model_add(model, convoy_model_dropout(model, x, 0.3),
+                            convoy_model_drop_path(model, x, 0.4));
+}
+
 static convoy_tensor max_pool(convoy_model *model, convoy_tensor x) {
     return convoy_model_max_pool(model, x, convoy_window_centered(3, 3, 2));
 }
@@ -59,6 +64,7 @@ static convoy_model *model_around(Body *body) {
 static double loss_at(Rig *rig, int variable, const float *values) {
     convoy_error err;
     ASSERT_OK(cvy_engine_write(rig->engine, variable, SLOT_VALUE, values, &err));
+    rig->steps = 0; /* the same masks each time */
     return rig_step(rig, 0).loss;
 }
 
@@ -88,7 +94,7 @@ static void check_variable(Rig *rig, int index) {
 static void rules_match_finite_differences(void **state) {
     (void)state;
     Body *const bodies[] = {strided_conv, lopsided_conv, batch_norm, convoy_model_relu, max_pool, avg_pool,
-                            shared_terms, concat,        silu};
+                            shared_terms, concat,        silu,       dropouts};
     for (int i = 0; i < 2 * CVY_COUNT_OF(bodies); i++) {
         convoy_model *model = model_around(bodies[i / 2]);
         PlanRequest request = rig_request(model, 2);

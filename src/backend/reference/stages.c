@@ -117,6 +117,14 @@ static double biased_at(const ReferenceCall *call, Position at) {
     return identity_at(call, at) + get(call, ROLE_WEIGHT, 0, at.c);
 }
 
+static double dropped_at(const ReferenceCall *call, Position at) {
+    const TensorSpec *result = shape(call, ROLE_RESULT);
+    uint32_t key = ((const uint32_t *)call->operands[ROLE_INDICES])[at.n];
+    int64_t element = pixel_at(result, 0, at.y, at.x) * result->c + at.c;
+    return (has(call, ROLE_X) ? identity_at(call, at) : 1) *
+           cvy_dropout_factor(&call->spec->attributes, key, (uint32_t)element);
+}
+
 static void run_bias_grad(const ReferenceCall *call) {
     const TensorSpec *x = shape(call, ROLE_X);
     for (int64_t c = 0; c < x->c; c++) {
@@ -138,5 +146,6 @@ const ReferenceKernel cvy_reference_maps[OP_KERNEL_COUNT] = {
     [OP_NORMALIZE_IMAGE] = {X_TO_RESULT, .anchor = normalized_at},
     [OP_BIAS] = {X_TO_RESULT | HAS(WEIGHT), .anchor = biased_at},
     [OP_BIAS_GRAD] = {X_TO_TARGET, run_bias_grad},
+    [OP_DROPOUT] = {X_TO_RESULT | HAS(INDICES), .anchor = dropped_at},
     [OP_ZERO] = {HAS(RESULT), run_zero},
 };

@@ -87,6 +87,26 @@ static void run_bias_grad(void *context, const TeamMember *member) {
     }
 }
 
+static void run_dropout(void *context, const TeamMember *member) {
+    const VectorCall *call = context;
+    const TensorSpec *shape = extent_of(call->spec);
+    const Attributes attributes = call->spec->attributes;
+    const uint32_t *keys = call->operands[ROLE_INDICES];
+    const View x = view_of(call, ROLE_X), result = view_of(call, ROLE_RESULT);
+    const Range pixels = share_of(cvy_spec_pixels(shape), 1, member);
+    for (int64_t pixel = pixels.begin, area = shape->h * shape->w; pixel < pixels.end; pixel++)
+        for (int64_t c = 0, first = pixel % area * shape->c, image = pixel / area; c < shape->c;
+             c += VEC_LANES) {
+            float factors[VEC_LANES];
+            for (int lane = 0; lane < VEC_LANES; lane++)
+                factors[lane] = cvy_dropout_factor(&attributes, keys[image], (uint32_t)(first + c) + lane);
+            VecMask mask = vec_mask(shape->c - c);
+            Vec value = x.data ? vec_load_as(x.dtype, x.data, pixel * x.stride + c, mask) : vec_splat(1);
+            vec_store_as(result.dtype, result.data, pixel * result.stride + c, value * vec_load(factors),
+                         mask);
+        }
+}
+
 static void run_zero(void *context, const TeamMember *member) {
     const VectorCall *call = context;
     const TensorSpec *result = &call->spec->operands[ROLE_RESULT];
@@ -98,5 +118,6 @@ const VectorKernel FAMILY(maps)[] = {{OP_MAP, X_TO_RESULT | CPU_EPILOGUE, run_ma
                                      {OP_NORMALIZE_IMAGE, X_TO_RESULT, run_normalize_image, plan_flat},
                                      {OP_BIAS, X_TO_RESULT | HAS(WEIGHT), run_bias, by_pixels},
                                      {OP_BIAS_GRAD, X_TO_TARGET, run_bias_grad},
+                                     {OP_DROPOUT, X_TO_RESULT | HAS(INDICES), run_dropout, by_pixels},
                                      {OP_ZERO, HAS(RESULT), run_zero, by_elements},
                                      {0}};

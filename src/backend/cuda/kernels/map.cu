@@ -47,6 +47,21 @@ template <class Form> struct Bias : Eager<Form> {
     }
 };
 
+template <class Form> struct Dropout : Eager<Form> {
+    METHOD explicit Dropout(const Form &) {
+    }
+
+    METHOD Quad fetch(const Form &form, const Place &place) const {
+        const KernelArgs &args = form.args;
+        const uint32_t key = ((const uint32_t *)args.operands[ROLE_INDICES].data)[place.image];
+        const uint32_t first =
+            (place.y * args.tiling.row_pixels + place.x) * args.tiling.channels + form.channel;
+        Quad x = form.has(ROLE_X) ? form.load(ROLE_X, place.pixel) : Quad{{1.0f, 1.0f, 1.0f, 1.0f}};
+        EACH(i, QUAD) x[i] *= cvy_dropout_factor(&args.attributes, key, first + i);
+        return x;
+    }
+};
+
 template <class Form> struct Image : Eager<Form> {
     METHOD explicit Image(const Form &) {
     }
@@ -110,6 +125,7 @@ const KernelEntry cvy_map_kernels[] = {
     PLAIN_PASS("map", Map)
     PLAIN_PASS("bn_grad_apply", NormGrad)
     PLAIN_PASS("bias", Bias)
+    PLAIN_PASS("dropout", Dropout)
     PLAIN_PASS("image", Image)
     PLAIN_PASS("frame", Frame)
     TUNED_MAPS(TUNED_PASS)

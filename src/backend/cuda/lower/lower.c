@@ -94,6 +94,7 @@ static const struct {
     [OP_AVG_POOL] = {"avg_pool", TO_RESULT | AVERAGES | PROLOGUE | EPILOGUE, lower_average},
     [OP_AVG_POOL_GRAD] = {"avg_pool_grad", TO_RESULT | AVERAGES | EPILOGUE, cvy_lower_pass},
     [OP_BIAS] = {"bias", TO_RESULT | HAS(WEIGHT), cvy_lower_pass},
+    [OP_DROPOUT] = {"dropout", TO_RESULT | HAS(INDICES), cvy_lower_pass},
     [OP_BIAS_GRAD] = {"map", TO_TARGET, cvy_lower_pass},
     [OP_BN_FINALIZE] = {"bn_finalize", TO_RESULT | HAS(WEIGHT) | HAS(BETA), lower_table},
     [OP_BN_TRACK] = {"bn_track", TO_TARGET, lower_table},
