@@ -128,6 +128,18 @@ def test_a_folder_includes_only_those_before_it():
     assert [f"{file} includes {header}" for file, header in INCLUDES if breaks_order(file, header)] == []
 
 
+def test_no_files_include_each_other_in_a_circle():
+    assert find_circles(INCLUDES, module_of) == []
+
+
+def test_no_subfolders_include_each_other_in_a_circle():
+    assert find_circles(INCLUDES, subfolder_of) == []
+
+
+def test_a_type_name_has_one_meaning():
+    assert find_names_with_two_meanings(SOURCES) == {}
+
+
 def test_the_rules_catch_a_tree_that_breaks_them():
     sources = {
         "src/plan/lower/a.c": '#include "../search/b.h"\ntypedef struct {\n struct { int i; } j;\n} Job;',

@@ -6,16 +6,16 @@
 #include "base/random.h"
 
 /* A device that disagrees with itself has failed already, and has no vote. */
-static bool read_vote(const JsonValue *check, Tally *vote) {
+static bool read_vote(const JsonValue *check, Votes *vote) {
     const char *kind = cvy_json_get_string(check, "like", NULL),
                *checksum = cvy_json_get_string(check, "checksum", NULL);
     if (!kind || !checksum || cvy_json_get(check, "other_checksum"))
         return false;
-    *vote = (Tally){cvy_hash(0, kind, strlen(kind)), cvy_hash(0, checksum, strlen(checksum)), checksum};
+    *vote = (Votes){cvy_hash(0, kind, strlen(kind)), cvy_hash(0, checksum, strlen(checksum)), checksum};
     return true;
 }
 
-static Tally *find_tally(const TallyList *tallies, const Tally *vote) {
+static Votes *find_tally(const TallyList *tallies, const Votes *vote) {
     for (int64_t i = 0; i < tallies->count; i++)
         if (tallies->items[i].kind == vote->kind && tallies->items[i].hash == vote->hash)
             return &tallies->items[i];
@@ -25,13 +25,13 @@ static Tally *find_tally(const TallyList *tallies, const Tally *vote) {
 bool cvy_checksums_count(const RecordSet *set, bool is_baseline, TallyList *tallies) {
     for (const Record *record = NULL; cvy_records_next(set, &record);)
         CVY_EACH_IN_LIST (check, record->json, "checks") {
-            Tally vote;
+            Votes vote;
             if (!read_vote(check, &vote))
                 continue;
             vote.record = record;
             if (!find_tally(tallies, &vote) && !CVY_PUSH(*tallies, vote))
                 return false;
-            Tally *tally = find_tally(tallies, &vote);
+            Votes *tally = find_tally(tallies, &vote);
             ++*(is_baseline ? &tally->baseline_devices : &tally->devices);
             tally->record = tally->record == record ? record : NULL;
         }
@@ -39,17 +39,17 @@ bool cvy_checksums_count(const RecordSet *set, bool is_baseline, TallyList *tall
 }
 
 /* The baseline's word comes first. */
-static int64_t lead(const Tally *a, const Tally *b) {
+static int64_t lead(const Votes *a, const Votes *b) {
     return a->baseline_devices != b->baseline_devices ? a->baseline_devices - b->baseline_devices
                                                       : a->devices - b->devices;
 }
 
 void cvy_judge_checksums(Judge *judge, const TallyList *tallies) {
     CVY_EACH_IN_LIST (check, judge->record->json, "checks") {
-        Tally vote;
-        const Tally *own = read_vote(check, &vote) ? find_tally(tallies, &vote) : NULL, *rival = NULL;
+        Votes vote;
+        const Votes *own = read_vote(check, &vote) ? find_tally(tallies, &vote) : NULL, *rival = NULL;
         for (int64_t i = 0; own && i < tallies->count; i++) {
-            const Tally *other = &tallies->items[i];
+            const Votes *other = &tallies->items[i];
             if (other != own && other->kind == own->kind && (!rival || lead(other, rival) > 0))
                 rival = other;
         }

@@ -8,9 +8,9 @@ typedef struct {
     const char *checksum;
     int64_t devices, baseline_devices;
     const Record *record; /* the only one that has it; else NULL */
-} Tally;
+} Votes;
 
-typedef CVY_ARRAY(Tally) TallyList;
+typedef CVY_ARRAY(Votes) TallyList;
 
 /* Counts the checksums of the records. False when memory runs out. */
 bool cvy_checksums_count(const RecordSet *set, bool is_baseline, TallyList *tallies);

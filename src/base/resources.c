@@ -147,13 +147,13 @@ CpuMask cvy_cpu_mask(void) {
 
 typedef struct {
     int node, core, cpu;
-} Place;
+} CpuPlace;
 
-static Place locate_cpu(const char *root, int cpu) {
+static CpuPlace locate_cpu(const char *root, int cpu) {
     char folder[PATH_MAX];
     snprintf(folder, sizeof folder, "%s/sys/devices/system/cpu/cpu%d", root, cpu);
     int64_t first_sibling = read_number(folder, "topology/thread_siblings_list", "", 0);
-    Place place = {.core = first_sibling < 0 ? cpu : (int)first_sibling, .cpu = cpu};
+    CpuPlace place = {.core = first_sibling < 0 ? cpu : (int)first_sibling, .cpu = cpu};
     DIR *listing = opendir(folder);
     if (!listing)
         return place;
@@ -165,13 +165,13 @@ static Place locate_cpu(const char *root, int cpu) {
 }
 
 static int compare_places(const void *left, const void *right) {
-    const Place *a = left, *b = right;
+    const CpuPlace *a = left, *b = right;
     return a->node != b->node ? a->node - b->node : a->core != b->core ? a->core - b->core : a->cpu - b->cpu;
 }
 
 void cvy_cores_share(const char *root, const CpuMask *masks, int local_size, int local_rank, Cores *out) {
     const CpuMask *mine = &masks[local_rank];
-    Place places[CVY_MAX_CPUS] = {0};
+    CpuPlace places[CVY_MAX_CPUS] = {0};
     int allowed = 0, sharers = 1, position = 0;
     for (int cpu = 0; cpu < CVY_MAX_CPUS; cpu++)
         if (mine->words[cpu / 64] >> cpu % 64 & 1)

@@ -62,7 +62,7 @@ convoy_status cvy_ranks_share_status(World *world, convoy_status status, convoy_
 typedef struct {
     const char *text;
     int length;
-} Span;
+} TextSpan;
 
 static const char *next_line(const char *line) {
     line += strcspn(line, "\n");
@@ -70,20 +70,20 @@ static const char *next_line(const char *line) {
 }
 
 /* `name` includes the " = " that follows it. */
-static Span find_value(const char *text, Span name) {
+static TextSpan find_value(const char *text, TextSpan name) {
     for (const char *line = text; *line; line = next_line(line))
         if (strncmp(line, name.text, (size_t)name.length) == 0)
-            return (Span){line + name.length, (int)strcspn(line + name.length, "\n")};
-    return (Span){"unset", 5};
+            return (TextSpan){line + name.length, (int)strcspn(line + name.length, "\n")};
+    return (TextSpan){"unset", 5};
 }
 
 static convoy_status find_difference(const char *names, const char *first, const char *mine, int rank,
                                      convoy_error *err) {
     for (const char *line = names; *line; line = next_line(line)) {
-        Span name = {line, (int)strcspn(line, "=\n") + 2};
+        TextSpan name = {line, (int)strcspn(line, "=\n") + 2};
         if (line[name.length - 2] != '=')
             continue;
-        Span theirs = find_value(first, name), ours = find_value(mine, name);
+        TextSpan theirs = find_value(first, name), ours = find_value(mine, name);
         if (theirs.length != ours.length || memcmp(theirs.text, ours.text, (size_t)ours.length) != 0)
             return CVY_FAIL(
                 err, CONVOY_ERROR_USAGE,

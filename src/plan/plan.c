@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "plan/step/checker.h"
+#include "plan/step/resolve.h"
 #include "plan/step/setup.h"
 
 static convoy_status build(Plan *plan, StationFit *fits, WorkerPlan **workers, convoy_error *err) {

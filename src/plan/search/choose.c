@@ -7,6 +7,7 @@
 #include "base/sizes.h"
 #include "ir/model.h"
 #include "plan/search/split.h"
+#include "plan/step/resolve.h"
 #include "plan/step/setup.h"
 
 enum { SHARED_RECOMPUTE_STEPS = 8 };

@@ -15,7 +15,3 @@ static inline int cvy_chunk_images(const PlanSetup *setup, int chunk) {
     return chunk + 1 < setup->request.chunks ? setup->chunk_size
                                              : setup->request.batch - chunk * setup->chunk_size;
 }
-
-/* Checks the request. The caller releases the set-up, also after a failure. */
-convoy_status cvy_setup_create(const PlanRequest *request, PlanSetup *setup, convoy_error *err);
-void cvy_setup_release(PlanSetup *setup);

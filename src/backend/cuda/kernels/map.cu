@@ -10,11 +10,11 @@ template <class Form> struct Map {
     METHOD explicit Map(const Form &form) : prologue(form) {
     }
 
-    METHOD Fetched fetch(const Form &form, const Place &place) const {
+    METHOD Fetched fetch(const Form &form, const Pixel &place) const {
         return form.load(ROLE_X, place.pixel);
     }
 
-    METHOD Values finish(const Form &form, const Place &place, const Fetched &x, Values &) const {
+    METHOD Values finish(const Form &form, const Pixel &place, const Fetched &x, Values &) const {
         return prologue(form, place.image, x);
     }
 };
@@ -28,7 +28,7 @@ template <class Form> struct NormGrad : Map<Form> {
           d(form.row(ROLE_WEIGHT, 2)), mean(form.row(ROLE_WEIGHT, 3)) {
     }
 
-    METHOD Values finish(const Form &, const Place &, Values x, const Values &bn_input) const {
+    METHOD Values finish(const Form &, const Pixel &, Values x, const Values &bn_input) const {
         EACH(i, Form::WIDTH) x[i] = fmaf(a[i], x[i], fmaf(b[i], bn_input[i] - mean[i], d[i]));
         return x;
     }
@@ -40,7 +40,7 @@ template <class Form> struct Bias : Eager<Form> {
     METHOD explicit Bias(const Form &form) : bias(form.row(ROLE_WEIGHT, 0)) {
     }
 
-    METHOD Quad fetch(const Form &form, const Place &place) const {
+    METHOD Quad fetch(const Form &form, const Pixel &place) const {
         Quad x = form.load(ROLE_X, place.pixel);
         EACH(i, QUAD) x[i] += bias[i];
         return x;
@@ -51,7 +51,7 @@ template <class Form> struct Dropout : Eager<Form> {
     METHOD explicit Dropout(const Form &) {
     }
 
-    METHOD Quad fetch(const Form &form, const Place &place) const {
+    METHOD Quad fetch(const Form &form, const Pixel &place) const {
         const KernelArgs &args = form.args;
         const uint32_t key = ((const uint32_t *)args.operands[ROLE_INDICES].data)[place.image];
         const uint32_t first =
@@ -66,7 +66,7 @@ template <class Form> struct Image : Eager<Form> {
     METHOD explicit Image(const Form &) {
     }
 
-    METHOD Quad fetch(const Form &form, const Place &place) const {
+    METHOD Quad fetch(const Form &form, const Pixel &place) const {
         const auto &image = form.args.attributes.image;
         Quad x = form.load(ROLE_X, place.pixel);
         EACH(i, 3) x[i] = fmaf(x[i], image.scale[i], image.shift[i]);
@@ -81,7 +81,7 @@ template <class Form> struct Frame : Eager<Form> {
     METHOD explicit Frame(const Form &form) : prologue(form) {
     }
 
-    METHOD Quad fetch(const Form &form, const Place &place) const {
+    METHOD Quad fetch(const Form &form, const Pixel &place) const {
         const View &from = form.args.operands[ROLE_X];
         const Window &window = form.args.attributes.window;
         const int y = place.y - window.pad_top, x = place.x - window.pad_left;

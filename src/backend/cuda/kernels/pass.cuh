@@ -7,12 +7,12 @@
 #include "backend/cuda/kernels/tally.cuh"
 
 /* A pixel of the result. What an anchor does not use of it is not computed. */
-struct Place {
+struct Pixel {
     uint32_t pixel, image;
     int32_t y, x;
 };
 
-DEVICE Place place_of(const Tiling &tiling, uint32_t pixel) {
+DEVICE Pixel place_of(const Tiling &tiling, uint32_t pixel) {
     uint32_t image = pixel / (uint32_t)tiling.image_pixels, within = pixel - image * tiling.image_pixels;
     uint32_t y = within / (uint32_t)tiling.row_pixels;
     return {pixel, image, (int32_t)y, (int32_t)(within - y * tiling.row_pixels)};
@@ -27,7 +27,7 @@ template <class Form> struct Eager {
     static constexpr int DEPTH = 1;
     using Fetched = typename Form::Values;
 
-    METHOD Fetched finish(const Form &, const Place &, const Fetched &values, Fetched &) const {
+    METHOD Fetched finish(const Form &, const Pixel &, const Fetched &values, Fetched &) const {
         return values;
     }
 };
@@ -47,7 +47,7 @@ DEVICE void pass_pixels(const Form &form, uint32_t row, uint32_t rows, RunningSu
         typename Epilogue<Form>::Fetched others[DEPTH] = {};
         typename Form::Fetched bn_input[DEPTH] = {};
         EACH(d, DEPTH) {
-            const Place place = place_of(tiling, first + d * rows);
+            const Pixel place = place_of(tiling, first + d * rows);
             if (d > 0 && place.pixel >= pixels)
                 continue;
             anchored[d] = anchor.fetch(form, place);
@@ -56,7 +56,7 @@ DEVICE void pass_pixels(const Form &form, uint32_t row, uint32_t rows, RunningSu
                 bn_input[d] = form.load(ROLE_BN_INPUT, place.pixel);
         }
         EACH(d, DEPTH) {
-            const Place place = place_of(tiling, first + d * rows);
+            const Pixel place = place_of(tiling, first + d * rows);
             if (d > 0 && place.pixel >= pixels)
                 continue;
             typename Form::Values partner = bn_input[d], v = anchor.finish(form, place, anchored[d], partner);

@@ -1,7 +1,7 @@
 /* Pooling. The gradients gather from the windows that cover a pixel, so nothing is written twice. */
 #include "backend/cuda/kernels/pass.cuh"
 
-struct Span {
+struct Reach {
     int begin, end;
 };
 
@@ -10,21 +10,21 @@ struct Axis {
     int window, stride, pad, inputs, outputs;
     bool is_adaptive;
 
-    DEVICE Span share(int index, int from, int to) {
+    DEVICE Reach share(int index, int from, int to) {
         return {(int)((int64_t)index * to / from), (int)(((int64_t)(index + 1) * to + from - 1) / from)};
     }
 
-    METHOD Span read_by(int output) const {
+    METHOD Reach read_by(int output) const {
         int first = output * stride - pad;
         return is_adaptive ? share(output, outputs, inputs)
-                           : Span{first < 0 ? 0 : first, first + window < inputs ? first + window : inputs};
+                           : Reach{first < 0 ? 0 : first, first + window < inputs ? first + window : inputs};
     }
 
-    METHOD Span reading(int input) const {
+    METHOD Reach reading(int input) const {
         int padded = input + pad, end = padded < 0 ? 0 : padded / stride + 1;
         return is_adaptive ? share(input, inputs, outputs)
-                           : Span{padded < window ? 0 : (padded - window) / stride + 1,
-                                  end < outputs ? end : outputs};
+                           : Reach{padded < window ? 0 : (padded - window) / stride + 1,
+                                   end < outputs ? end : outputs};
     }
 };
 
@@ -49,7 +49,7 @@ struct Windows {
 
     /* The share of each input in an output's average. */
     METHOD float weight(int output_y, int output_x) const {
-        Span ys = rows.read_by(output_y), xs = columns.read_by(output_x);
+        Reach ys = rows.read_by(output_y), xs = columns.read_by(output_x);
         if (ys.end <= ys.begin || xs.end <= xs.begin)
             return 0.0f;
         return 1.0f / (float)(counts_padding ? rows.window * columns.window
@@ -64,9 +64,9 @@ template <class Form, bool IsMax> struct Pool : Eager<Form> {
     METHOD explicit Pool(const Form &form) : prologue(form) {
     }
 
-    METHOD Values fetch(const Form &form, const Place &output) const {
+    METHOD Values fetch(const Form &form, const Pixel &output) const {
         const Windows windows(form.args, ROLE_X, ROLE_RESULT);
-        const Span ys = windows.rows.read_by(output.y), xs = windows.columns.read_by(output.x);
+        const Reach ys = windows.rows.read_by(output.y), xs = windows.columns.read_by(output.x);
         Values pooled = {}, taps = {};
         for (int y = ys.begin; y < ys.end; y++) {
             for (int x = xs.begin; x < xs.end; x++) {
@@ -95,9 +95,9 @@ template <class Form, bool IsMax> struct PoolGrad : Eager<Form> {
     METHOD explicit PoolGrad(const Form &) {
     }
 
-    METHOD Values fetch(const Form &form, const Place &input) const {
+    METHOD Values fetch(const Form &form, const Pixel &input) const {
         const Windows windows(form.args, ROLE_RESULT, ROLE_X);
-        const Span ys = windows.rows.reading(input.y), xs = windows.columns.reading(input.x);
+        const Reach ys = windows.rows.reading(input.y), xs = windows.columns.reading(input.x);
         Values total = {};
         for (int y = ys.begin; y < ys.end; y++) {
             for (int x = xs.begin; x < xs.end; x++) {

@@ -1,4 +1,6 @@
 /* A row for each op: its kernel, the features that it takes, and the rule that makes its launches. */
+#include "backend/cuda/lower/lower.h"
+
 #include "backend/cuda/lower/lowering.h"
 #include "base/sizes.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/cuda/kernels/activations.h"
-#include "backend/cuda/lower/lower.h"
+#include "backend/cuda/lower/launch.h"
 
 #define PROLOGUE_STAGES (HAS(X_COEF) | FEATURE_X_ACTIVATION | HAS(X_SCALE))
 #define SUM_STAGES (HAS(MOMENTS) | HAS(GRAD_SUMS))

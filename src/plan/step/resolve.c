@@ -1,4 +1,4 @@
-#include "plan/step/setup.h"
+#include "plan/step/resolve.h"
 
 #include "base/sizes.h"
 #include "ir/model.h"
