@@ -86,6 +86,12 @@ int main(int argc, char **argv) {
     status = finish_output(&call, status, &err);
 
     cvy_witness_dismiss(witness);
+    /* CUDA's exit handlers would wait for a GPU that hangs. */
+    if (status == CONVOY_ERROR_DEVICE || status == CONVOY_ERROR_PEER) {
+        convoy_cluster_destroy(call.cluster);
+        fflush(NULL);
+        _Exit(exit_status(status));
+    }
     convoy_cluster_destroy(call.cluster);
     convoy_model_destroy(call.model);
     convoy_options_destroy(call.options);

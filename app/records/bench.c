@@ -49,6 +49,7 @@ convoy_status cvy_bench_run(convoy_trainer *trainer, const BenchRequest *request
     CVY_TRY(convoy_trainer_reset_times(trainer, err));
     CVY_TRY(run_steps(trainer, request, false, result, err));
     CVY_TRY(convoy_trainer_times(trainer, &result->times, err));
+    CVY_TRY(convoy_trainer_measure_gpu_memory(trainer, &result->gpu_bytes, err));
     result->images_per_second = (double)result->times.images / result->times.seconds;
     const convoy_options *options = convoy_trainer_options(trainer);
     result->split_is_known = !strstr(convoy_trainer_describe(trainer)->transport, "nccl") ||

@@ -26,6 +26,7 @@ typedef struct {
     double warmup_seconds;
     double loss;                                       /* of the last step */
     double fastest_step_seconds, slowest_step_seconds; /* on this rank */
+    double gpu_bytes; /* that this rank has taken, by the driver's count; else 0 */
 } BenchResult;
 
 /* The lengths that the trainer's options ask for, or defaults that suit its device. */

@@ -203,6 +203,8 @@ void cvy_record_bench(JsonWriter *record, const convoy_trainer *trainer, const c
     cvy_json_put_number(record, "slowest_step_seconds", result->slowest_step_seconds);
     cvy_json_put_number(record, "loss", result->loss);
     cvy_json_put_integer(record, "peak_rss_bytes", overall.peak_rss_bytes);
+    if (result->gpu_bytes > 0)
+        cvy_json_put_integer(record, "gpu_bytes", (int64_t)result->gpu_bytes);
     put_split(record, &overall);
     cvy_json_put_integer(record, "slowest_rank", times->slowest_rank);
     put_ranks(record, result);

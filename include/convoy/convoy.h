@@ -11,6 +11,7 @@
 #include "convoy/model.h"
 #include "convoy/options.h"
 #include "convoy/plan.h"
+#include "convoy/self_test.h"
 #include "convoy/sender.h"
 #include "convoy/status.h"
 #include "convoy/system.h"

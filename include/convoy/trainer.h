@@ -201,6 +201,15 @@ CONVOY_API convoy_status convoy_trainer_profile(convoy_trainer *trainer, const c
 /* The arithmetic peak of this rank's workers together, in FLOP/s; 0 where the back end cannot measure it. */
 CONVOY_API convoy_status convoy_trainer_measure_peak(convoy_trainer *trainer, double *flops,
                                                      convoy_error *err);
+/* On a GPU each row of the latest profile is one launch of a node. This gives the bytes that its calls read
+ * and wrote, counting each operand once; 0 on other devices. */
+CONVOY_API int64_t convoy_trainer_profile_traffic(const convoy_trainer *trainer, int row);
+/* Of this rank's GPUs together, and 0 for other devices: the rate of a large copy, its reads and writes both
+ * counted; and the memory that the trainer has taken, by the driver's count, libraries and graphs included. */
+CONVOY_API convoy_status convoy_trainer_measure_bandwidth(convoy_trainer *trainer, double *bytes_per_second,
+                                                          convoy_error *err);
+CONVOY_API convoy_status convoy_trainer_measure_gpu_memory(convoy_trainer *trainer, double *size_bytes,
+                                                           convoy_error *err);
 /* Writes the timeline to the file that --trace names, if any. convoy_trainer_train does so by itself. */
 CONVOY_API convoy_status convoy_trainer_write_trace(convoy_trainer *trainer, convoy_error *err);
 /* A hash of every bit of the weights, the running statistics and the optimizer's state. */

@@ -101,7 +101,7 @@ struct BackendOps {
                          convoy_error *err);
 
     /* Optional: records the work queued between the first two calls instead of running it. */
-    convoy_status (*capture_begin)(Backend *backend, convoy_error *err);
+    convoy_status (*capture_begin)(Backend *backend, bool communicates, convoy_error *err);
     convoy_status (*capture_end)(Backend *backend, void **recording, convoy_error *err);
     convoy_status (*replay)(Backend *backend, void *recording, convoy_error *err);
     void (*discard)(Backend *backend, void *recording);
@@ -115,7 +115,7 @@ struct BackendOps {
     double (*measure_peak_flops)(Backend *backend);
     double (*measure_peak_bandwidth)(Backend *backend);
     /* Optional: by how much the device's free memory has fallen since `open`, as its driver counts. */
-    int64_t (*taken_bytes)(Backend *backend);
+    double (*taken_bytes)(Backend *backend);
 };
 
 /* "reference", "cpu" or "cuda"; the last is a module, loaded here. */

@@ -66,6 +66,11 @@ static const OptionRow rows[] = {
     FLAG("no-winograd", no_winograd, JOBS, 0, "Compute 3x3 CPU convolutions directly"),
     FLAG("no-fuse", no_fuse, JOBS, 0, "Turn off fusion, and graph capture on a GPU"),
     FLAG("deterministic", deterministic, JOBS, 0, "On a GPU, use no timed or nondeterministic convolution engines"),
+    FLAG("no-graph", no_graph, JOBS, 0, "On a GPU, launch every kernel anew, and replay no CUDA graph"),
+    FLAG("no-engine-timing", no_engine_timing, JOBS, 0, "Take cuDNN's first engine for each convolution"),
+    FLAG("no-nccl", no_nccl, JOBS, 0, "Connect GPUs by plain copies, and ranks through host memory"),
+    WORD("plain-kernels", plain_kernels, "none|maps|pools|all", "none", JOBS, 0,
+         "Tuned GPU kernels that give way to their plain siblings"),
     ROW(INTEGER, "seed", seed, "N", "0", 0, 9007199254740991.0, ALL, RUN,
         "Fixes the first weights, the sample order and the augmentation"),
 #undef GROUP

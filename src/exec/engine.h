@@ -18,7 +18,7 @@ typedef struct {
     BackendConfig backend_config; /* as planned; cores and gpu are set for each worker from the lists below */
     const int *cores;             /* backend_config.threads for each local worker, or NULL not to pin */
     const int *gpus;              /* one for each local worker, or NULL */
-    bool profile;                 /* time every node, synchronizing after each */
+    bool profile;                 /* time every node, or on a GPU every launch */
     bool trace;                   /* keep the times of every instruction */
 } EngineConfig;
 
@@ -88,14 +88,21 @@ typedef struct {
     int64_t compute_ns, communication_ns;
 } EngineTimes;
 
+typedef struct {
+    convoy_profile_row row;
+    int64_t traffic_bytes; /* 0 but on a GPU */
+} ProfileRow;
+
+typedef enum { FIGURE_PEAK_FLOPS, FIGURE_PEAK_BANDWIDTH, FIGURE_TAKEN_BYTES } DeviceFigure;
+
 /* Also clears the profile and the trace. */
 void cvy_engine_reset_times(Engine *engine);
 EngineTimes cvy_engine_times(const Engine *engine);
 /* Slowest first; the caller frees *rows. */
-convoy_status cvy_engine_profile(const Engine *engine, convoy_profile_row **rows, int *count,
+convoy_status cvy_engine_profile(const Engine *engine, ProfileRow **rows, int *count,
                                  convoy_error *err);
 /* The sum over this rank's workers, all measuring at once; 0 where the back end cannot. */
-convoy_status cvy_engine_measure_peak_flops(Engine *engine, double *flops, convoy_error *err);
+convoy_status cvy_engine_measure(Engine *engine, DeviceFigure figure, double *sum, convoy_error *err);
 /* Collective: the timeline of all ranks in Chrome's trace format, which Perfetto opens. The caller frees it.
  */
 convoy_status cvy_engine_trace(Engine *engine, char **json, convoy_error *err);

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "exec/worker.h"
+#include "exec/recordings.h"
 
 static int ranks_per_pipeline(const Engine *engine) {
     return engine->request->stages / engine->config.stages_per_rank;
@@ -111,6 +111,8 @@ convoy_status cvy_engine_create(const EngineConfig *config, Engine **out, convoy
     if (status == CONVOY_OK)
         status = connect_workers(engine, err);
     if (status == CONVOY_OK)
+        status = cvy_workers_run(engine, cvy_recordings_open, err);
+    if (status == CONVOY_OK)
         *out = engine;
     else
         cvy_engine_destroy(engine);
@@ -122,7 +124,9 @@ void cvy_engine_destroy(Engine *engine) {
         return;
     if (engine->fabric) {
         cvy_workers_join(engine, NULL); /* a step may still be running */
-        cvy_workers_run(engine, cvy_worker_discard_recordings, NULL);
+        if (engine->is_abandoned)
+            return;
+        cvy_workers_clean(engine, cvy_recordings_discard);
         engine->fabric->destroy(engine->fabric);
     }
     cvy_workers_stop(engine);

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/random.h"
-#include "exec/worker.h"
+#include "exec/recordings.h"
 
 static int local_replica(const Worker *worker) {
     return worker->replica - cvy_engine_first_replica(worker->engine);
@@ -62,7 +62,6 @@ static convoy_status take_staged_input(Engine *engine, convoy_error *err) {
 
 static convoy_status train(Worker *worker, convoy_error *err) {
     Device *device = cvy_worker_device(worker);
-    Fabric *fabric = worker->engine->fabric;
     const PlanRequest *request = worker->engine->request;
     Mailbox *mailbox = worker->mailbox;
     char *summary = cvy_worker_region(worker, SIDE_DEVICE, REGION_SUMMARY, 0);
@@ -77,7 +76,7 @@ static convoy_status train(Worker *worker, convoy_error *err) {
         worker->keys, cvy_sample_bytes(request, 1), err));
     CVY_TRY(cvy_worker_run_list(worker, LIST_TRAIN, err));
     CVY_TRY(device->copy(device, LANE_COMPUTE, mailbox->outcome, summary, sizeof mailbox->outcome, err));
-    CVY_TRY(fabric->drain(fabric, worker->number, err));
+    CVY_TRY(cvy_worker_drain(worker, err));
     worker->times.compute_ns +=
         cvy_now_ns() - start_ns - (worker->times.communication_ns - earlier_communication_ns);
     return CONVOY_OK;
@@ -128,7 +127,7 @@ static convoy_status run_untimed(Worker *worker, ListKind kind, convoy_error *er
     EngineTimes times = worker->times;
     CVY_TRY(cvy_worker_run_list(worker, kind, err));
     worker->times = times;
-    return worker->engine->fabric->drain(worker->engine->fabric, worker->number, err);
+    return cvy_worker_drain(worker, err);
 }
 
 static convoy_status evaluate(Worker *worker, convoy_error *err) {

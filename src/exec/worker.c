@@ -57,9 +57,6 @@ static convoy_status allocate_host_parts(Worker *worker, convoy_error *err) {
     if (!device->is_host && plan->input_bytes > 0)
         CVY_TRY(device->allocate(device, MEMORY_PINNED_HOST, plan->input_bytes,
                                  (void **)&worker->pinned_input, err));
-    for (int kind = 0; kind < LIST_COUNT; kind++)
-        if (!(worker->spans[kind] = calloc((size_t)plan->lists[kind].instructions.count + 1, sizeof(Span))))
-            return CVY_OUT_OF_MEMORY(err);
     if (worker->engine->config.trace && !CVY_RESERVE(worker->trace, TRACE_CAPACITY))
         return CVY_OUT_OF_MEMORY(err);
     return CONVOY_OK;
@@ -70,6 +67,7 @@ convoy_status cvy_worker_open(Worker *worker, convoy_error *err) {
     const Station *station = &engine->plan->stations[worker->stage];
     BackendConfig config = engine->backend_config;
     config.plan_only = false;
+    config.times_launches = engine->profile;
     config.cores = engine->cores ? engine->cores + worker->local_index * config.threads : NULL;
     config.gpu = engine->gpus ? engine->gpus[worker->local_index] : config.gpu;
     if (worker->number > 0) /* its notes would be the first worker's again */
@@ -103,21 +101,7 @@ static void close_machine(Machine *machine, int64_t arena_bytes) {
     free(machine->signatures.items);
 }
 
-convoy_status cvy_worker_discard_recordings(Worker *worker, convoy_error *err) {
-    (void)err;
-    Backend *backend = worker->machines[SIDE_DEVICE].backend;
-    for (int kind = 0; kind < LIST_COUNT; kind++) {
-        for (int64_t i = 0; worker->spans[kind] && i < worker->plan->lists[kind].instructions.count; i++)
-            if (worker->spans[kind][i].recording)
-                backend->ops->discard(backend, worker->spans[kind][i].recording);
-        free(worker->spans[kind]);
-        worker->spans[kind] = NULL;
-    }
-    return CONVOY_OK;
-}
-
 void cvy_worker_close(Worker *worker) {
-    cvy_worker_discard_recordings(worker, NULL);
     if (worker->mailbox) {
         Device *device = cvy_worker_device(worker);
         device->release(device, MEMORY_PINNED_HOST, worker->mailbox, mailbox_bytes(worker->plan));

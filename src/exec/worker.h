@@ -2,20 +2,21 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "exec/engine.h"
 
 typedef struct {
     void *handle;
     int64_t calls, elapsed_ns; /* when profiling */
-} Kernel;
+} LinkedKernel;
 
 /* A back end with its memory, and a kernel for each distinct signature of the programs that it runs. */
 typedef struct {
     Backend *backend;
     char *arena;
     SignatureSet signatures;
-    Kernel *kernels;
+    LinkedKernel *kernels;
 } Machine;
 
 typedef struct {
@@ -27,7 +28,27 @@ typedef struct {
 typedef struct {
     int64_t end;
     void *recording;
-} Span;
+} RecordedSpan;
+
+/* Some of a program's calls, and where their regions begin in the arena. */
+typedef struct {
+    const Program *program;
+    int32_t begin, end;
+    int64_t bases[REGION_COUNT];
+} CallRange;
+
+typedef struct {
+    CallRange calls; /* with bases only for the regions that it touches */
+    void *recording;
+} RecordedPiece;
+
+typedef struct {
+    enum { RECORD_NOTHING, RECORD_SPANS, RECORD_PIECES } mode;
+    int64_t runs[LIST_COUNT];
+    RecordedSpan *spans[LIST_COUNT]; /* by first instruction */
+    CVY_ARRAY(RecordedPiece) pieces;
+    int64_t piece_launches;
+} Recordings;
 
 typedef struct {
     const Instruction *instruction;
@@ -49,19 +70,19 @@ struct Worker {
     int local_index, number, replica, stage;
     pthread_t thread;
     bool has_thread;
+    _Atomic int64_t in_device_since_ns; /* see watchdog.h */
 
     WorkerPlan *plan;
     Machine machines[SIDE_COUNT];
     CVY_ARRAY(LinkedProgram) programs;
-    Span *spans[LIST_COUNT]; /* by first instruction */
-    int64_t runs[LIST_COUNT];
+    Recordings recordings;
     Mailbox *mailbox;
     uint32_t *keys;     /* of its samples; at the end of the mailbox */
     char *pinned_input; /* where the device is not the host */
 
     EngineTimes times;
     CVY_ARRAY(TraceEvent) trace;
-    double peak_flops;
+    double figure; /* the latest measurement of its device */
     uint64_t fingerprint;
 };
 
@@ -79,10 +100,14 @@ struct Engine {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     Task *task; /* NULL ends the threads */
+    bool task_cleans;
     int64_t task_number;
     int busy_workers;
     convoy_error failure; /* the first; later ones are its echoes */
+    int64_t failed_ns;
+    bool is_abandoned; /* a worker is stuck in its driver, so nothing can be released */
 
+    DeviceFigure measured_figure;
     bool has_staged_input;
     int64_t trace_origin_ns;
 };
@@ -101,11 +126,7 @@ convoy_status cvy_worker_copy(const Worker *worker, Side side, void *to, const v
 
 /* These run on the worker's own thread. */
 convoy_status cvy_worker_open(Worker *worker, convoy_error *err);
-/* A recording may hold communication, and so must go before the fabric does. */
-convoy_status cvy_worker_discard_recordings(Worker *worker, convoy_error *err);
 void cvy_worker_close(Worker *worker);
-/* Queues a whole list; the device may still be busy on return. */
-convoy_status cvy_worker_run_list(Worker *worker, ListKind kind, convoy_error *err);
 
 /* The threads. `post` hands all workers a task, and `join` waits for them and gives the engine's first
  * failure. */
@@ -113,5 +134,7 @@ convoy_status cvy_workers_launch(Engine *engine, convoy_error *err);
 void cvy_workers_post(Engine *engine, Task *task);
 convoy_status cvy_workers_join(Engine *engine, convoy_error *err);
 convoy_status cvy_workers_run(Engine *engine, Task *task, convoy_error *err);
+/* Runs the task even after a failure. */
+void cvy_workers_clean(Engine *engine, Task *task);
 void cvy_workers_fail(Engine *engine, const convoy_error *reason);
 void cvy_workers_stop(Engine *engine);

@@ -16,6 +16,10 @@ BackendConfig cvy_backend_config(const Config *config) {
         .gpu = (int)config->gpu.items[0],
         .tf32 = config->precision == PRECISION_TF32,
         .deterministic = config->deterministic,
+        .no_graph = config->no_graph,
+        .no_engine_timing = config->no_engine_timing,
+        .plain_kernels = (unsigned)config->plain_kernels,
+        .nccl = config->no_nccl ? USE_NCCL_NEVER : USE_NCCL_BETWEEN_GPUS,
     };
 }
 

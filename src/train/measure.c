@@ -51,15 +51,33 @@ convoy_status convoy_trainer_profile(convoy_trainer *trainer, const convoy_profi
                                      convoy_error *err) {
     if (!trainer->config->profile)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "no op was timed; give `profile`");
-    convoy_profile_row *measured;
-    CVY_TRY(cvy_engine_profile(trainer->engine, &measured, count, err));
-    free(trainer->measured.profile);
-    *rows = trainer->measured.profile = measured;
+    Measurements *measured = &trainer->measured;
+    free(measured->profile);
+    free(measured->launches);
+    measured->profile = NULL;
+    measured->launches = NULL;
+    CVY_TRY(cvy_engine_profile(trainer->engine, &measured->launches, count, err));
+    if (!(*rows = measured->profile = calloc((size_t)*count + 1, sizeof **rows)))
+        return CVY_OUT_OF_MEMORY(err);
+    for (int i = 0; i < *count; i++)
+        measured->profile[i] = measured->launches[i].row;
     return CONVOY_OK;
 }
 
+int64_t convoy_trainer_profile_traffic(const convoy_trainer *trainer, int row) {
+    return trainer->measured.launches[row].traffic_bytes;
+}
+
 convoy_status convoy_trainer_measure_peak(convoy_trainer *trainer, double *flops, convoy_error *err) {
-    return cvy_engine_measure_peak_flops(trainer->engine, flops, err);
+    return cvy_engine_measure(trainer->engine, FIGURE_PEAK_FLOPS, flops, err);
+}
+
+convoy_status convoy_trainer_measure_bandwidth(convoy_trainer *trainer, double *bytes_per_second, convoy_error *err) {
+    return cvy_engine_measure(trainer->engine, FIGURE_PEAK_BANDWIDTH, bytes_per_second, err);
+}
+
+convoy_status convoy_trainer_measure_gpu_memory(convoy_trainer *trainer, double *size_bytes, convoy_error *err) {
+    return cvy_engine_measure(trainer->engine, FIGURE_TAKEN_BYTES, size_bytes, err);
 }
 
 convoy_status convoy_trainer_write_trace(convoy_trainer *trainer, convoy_error *err) {

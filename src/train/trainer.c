@@ -246,6 +246,7 @@ void convoy_trainer_destroy(convoy_trainer *trainer) {
     cvy_world_destroy(trainer->own_world);
     free(trainer->measured.ranks);
     free(trainer->measured.profile);
+    free(trainer->measured.launches);
     free(trainer->scores);
     free(trainer->tallies);
     free(trainer);

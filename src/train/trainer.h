@@ -23,7 +23,8 @@ typedef struct {
     int64_t start_ns, end_ns, input_ns;
     int64_t steps, skipped_steps;
     convoy_rank_times *ranks;
-    convoy_profile_row *profile;
+    ProfileRow *launches;
+    convoy_profile_row *profile; /* their public parts */
 } Measurements;
 
 struct convoy_trainer {

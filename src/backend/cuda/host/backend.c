@@ -16,9 +16,9 @@ static int64_t free_bytes(const Gpu *gpu) {
     return (int64_t)left;
 }
 
-static int64_t taken_bytes(Backend *backend) {
+static double taken_bytes(Backend *backend) {
     const CudaBackend *cuda = (CudaBackend *)backend;
-    return cuda->free_bytes_at_start - free_bytes(cuda->gpu);
+    return (double)(cuda->free_bytes_at_start - free_bytes(cuda->gpu));
 }
 
 static void close_backend(Backend *backend) {

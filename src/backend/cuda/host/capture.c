@@ -5,23 +5,24 @@
 
 struct Recording {
     cudaGraphExec_t graph;
+    bool holds_comm;
     Recording *next;
 };
 
-static convoy_status order_with_comm(Gpu *gpu, Lane first, Lane then, convoy_error *err) {
-    return gpu->graphs_hold_comm ? gpu->device.order(&gpu->device, first, then, err)
-                                 : cvy_gpu_select(gpu, err);
+static convoy_status order_if(bool holds_comm, Gpu *gpu, Lane first, Lane then, convoy_error *err) {
+    return holds_comm ? gpu->device.order(&gpu->device, first, then, err) : cvy_gpu_select(gpu, err);
 }
 
-convoy_status cvy_gpu_capture_begin(Backend *backend, convoy_error *err) {
+convoy_status cvy_gpu_capture_begin(Backend *backend, bool communicates, convoy_error *err) {
     Gpu *gpu = (Gpu *)backend->device;
     CVY_TRY(cvy_gpu_select(gpu, err));
     /* Thread-local, so that other workers and the input thread may go on allocating and waiting. */
     CUDA_TRY(cudaStreamBeginCapture(gpu->lanes[LANE_COMPUTE], cudaStreamCaptureModeThreadLocal),
              "starting a graph");
     gpu->is_capturing = true;
+    gpu->captures_comm = communicates;
     /* A captured lane cannot wait for one outside the capture, so this one is taken in from the start. */
-    return order_with_comm(gpu, LANE_COMPUTE, LANE_COMM, err);
+    return order_if(communicates, gpu, LANE_COMPUTE, LANE_COMM, err);
 }
 
 convoy_status cvy_gpu_capture_end(Backend *backend, void **out, convoy_error *err) {
@@ -29,7 +30,7 @@ convoy_status cvy_gpu_capture_end(Backend *backend, void **out, convoy_error *er
     *out = NULL;
     cudaGraph_t graph = NULL;
     cudaGraphExec_t executable = NULL;
-    convoy_status joined = order_with_comm(gpu, LANE_COMM, LANE_COMPUTE, err);
+    convoy_status joined = order_if(gpu->captures_comm, gpu, LANE_COMM, LANE_COMPUTE, err);
     cudaError_t result = cudaStreamEndCapture(gpu->lanes[LANE_COMPUTE], &graph);
     gpu->is_capturing = false;
     /* Without the flag, communication would lose its priority over compute. */
@@ -46,7 +47,7 @@ convoy_status cvy_gpu_capture_end(Backend *backend, void **out, convoy_error *er
         return CVY_OUT_OF_MEMORY(err);
     }
     pthread_mutex_lock(&gpu->lock);
-    *recording = (Recording){executable, gpu->recordings};
+    *recording = (Recording){executable, gpu->captures_comm, gpu->recordings};
     *out = gpu->recordings = recording;
     pthread_mutex_unlock(&gpu->lock);
     return CONVOY_OK;
@@ -55,7 +56,7 @@ convoy_status cvy_gpu_capture_end(Backend *backend, void **out, convoy_error *er
 convoy_status cvy_gpu_replay(Backend *backend, void *recording, convoy_error *err) {
     Gpu *gpu = (Gpu *)backend->device;
     /* The graph's communication must follow whatever was started outside it. */
-    CVY_TRY(order_with_comm(gpu, LANE_COMM, LANE_COMPUTE, err));
+    CVY_TRY(order_if(((Recording *)recording)->holds_comm, gpu, LANE_COMM, LANE_COMPUTE, err));
     return cvy_cuda_check(cudaGraphLaunch(((Recording *)recording)->graph, gpu->lanes[LANE_COMPUTE]),
                           "launching the step's graph", err);
 }

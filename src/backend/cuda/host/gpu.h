@@ -18,7 +18,7 @@ typedef struct {
     cudaEvent_t marks[LANE_COUNT];
     atomic_int references; /* the back end's and the fabric's, which may end in either order */
     atomic_bool is_capturing;
-    atomic_bool graphs_hold_comm; /* with NCCL; the general fabric uses that lane from a thread of its own */
+    bool captures_comm; /* the communication lane is in the capture too */
 
     pthread_mutex_t lock; /* for the marks and all below */
     Recording *recordings;
@@ -39,7 +39,7 @@ convoy_status cvy_gpu_reach(const Gpu *gpu, const Gpu *peer, convoy_error *err);
 /* From now on, synchronizing a lane fails with this reason. */
 void cvy_gpu_fail(Gpu *gpu, const convoy_error *reason);
 
-convoy_status cvy_gpu_capture_begin(Backend *backend, convoy_error *err);
+convoy_status cvy_gpu_capture_begin(Backend *backend, bool communicates, convoy_error *err);
 convoy_status cvy_gpu_capture_end(Backend *backend, void **recording, convoy_error *err);
 convoy_status cvy_gpu_replay(Backend *backend, void *recording, convoy_error *err);
 void cvy_gpu_discard(Backend *backend, void *recording);

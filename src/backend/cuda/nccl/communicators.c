@@ -260,7 +260,6 @@ static convoy_status connect_group(Communicators *all, int slot, const Group *gr
 static convoy_status enlist(Communicators *all, int worker, convoy_error *err) {
     Member *member = &all->members[worker];
     member->gpu = cvy_gpu_retain(all->config.devices[worker]);
-    member->gpu->graphs_hold_comm = true;
     pthread_mutex_init(&member->lock, NULL);
     member->comms = calloc((size_t)all->config.group_count + 1, sizeof *member->comms);
     if (!member->comms)
