@@ -35,8 +35,8 @@ test: ## Install what is missing, build, and run all tests
 	@cd $(BUILD) && OMP_WAIT_POLICY=passive ctest --parallel $(JOBS) --output-on-failure
 	@CONVOY_BIN=$(BUILD)/convoy .venv/bin/python -m pytest -q -n $(JOBS) --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)
 
-gpu-check: ## Check the CUDA back end on this machine's GPUs
-	@BUILD=$(BUILD) scripts/gpu-check.sh
+gpu-check: ## Check the CUDA back end on this machine's GPUs; STEPS and LOGS choose what and where
+	@BUILD=$(BUILD) CMAKE_FLAGS='$(CMAKE_FLAGS)' python3 -B scripts/gpu_check
 
 fuzz: ## Fuzz every parser for FUZZ_SECONDS each
 	@scripts/deps.sh --best-effort build fuzz
@@ -53,7 +53,7 @@ sif: all ## Make an Apptainer image of this build in dist/, with no registry
 	@packaging/make-sif.sh $(BUILD) dist/convoy.sif
 
 clean: ## Remove the build folders
-	rm -rf $(BUILD) build-asan build-tsan build-fuzz build-bare build-aarch64 build-wheel
+	rm -rf $(BUILD) $(BUILD)-gpu build-asan build-tsan build-fuzz build-bare build-aarch64 build-wheel
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile

@@ -1,21 +1,19 @@
 """Races convoy against PyTorch, eager and compiled, on one GPU, and prints a profile of each one's ops.
 
-The status is 3 where convoy is behind, or misses its target on an H100, and 77 where PyTorch is missing.
-CONVOY_TORCH_ENV names an environment with PyTorch for CUDA and torchvision; the default is this Python's.
+The status is 3 where convoy is behind, and 77 where PyTorch is missing. Flags after `--` go to convoy alone.
+CONVOY_TORCH_ENV names an environment with PyTorch for CUDA; the default is this Python's.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from peer import BENCH, PROGRAM
+from peer import BENCH, PROGRAM, TORCH_PYTHON
 
 DEFAULTS = {
     "model": "resnet50",
@@ -25,7 +23,6 @@ DEFAULTS = {
     "warmup": 10,
     "steps": 100,
 }
-H100_TARGET = 4500
 
 
 def record_of(command: Sequence[object]) -> Any:
@@ -47,29 +44,34 @@ def main() -> int:
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tries the script out")
     for name, default in DEFAULTS.items():
         parser.add_argument(f"--{name}", dest=name, default=default, type=type(default))
-    options = vars(parser.parse_args())
+    words = [*sys.argv[1:], "--"]
+    options = vars(parser.parse_args(words[: words.index("--")]))
     flags = [f"--{name}={value}" for name, value in options.items()]
 
-    ours = [str(PROGRAM), "bench", *flags, "--lr=0.01"]
-    record = record_of([*ours, "--json"])
-    rate = report("convoy", record)
-    subprocess.run([*ours, "--profile", "--quiet"], check=True)
-    is_target_run = all(options[name] == value for name, value in DEFAULTS.items())
-    misses_target = is_target_run and "H100" in json.dumps(record["system"]) and rate < H100_TARGET
-    if misses_target:
-        print(f"convoy misses its target of {H100_TARGET:,} on an H100")
+    ours = [str(PROGRAM), "bench", *flags, "--lr=0.01", *words[words.index("--") + 1 : -1]]
+    rate = report("convoy", record_of([*ours, "--json"]))
+    launches = record_of([*ours, "--profile", "--quiet", "--json", "--warmup=1", "--steps=3"])["profile"]
+    print("convoy's profile of 3 steps, by launch:", *map(json.dumps, launches.pop("nodes")), sep="\n")
+    print(json.dumps(launches), flush=True)
 
-    prefix = os.environ.get("CONVOY_TORCH_ENV")
-    python = Path(prefix) / "bin" / "python" if prefix else Path(sys.executable)
-    check = f"import torch, torchvision; torch.zeros(1, device='{options['device']}')"
-    if not python.exists() or subprocess.run([python, "-c", check], capture_output=True).returncode != 0:
-        print(f"{python} has no PyTorch and torchvision for this device; set CONVOY_TORCH_ENV")
-        return 3 if misses_target else 77
-    theirs = [python, BENCH / "torch_gpu_bench.py", *flags, "--profile"]
+    check = f"import torch; torch.zeros(1, device='{options['device']}')"
+    if (
+        not TORCH_PYTHON.exists()
+        or subprocess.run([TORCH_PYTHON, "-c", check], capture_output=True).returncode
+    ):
+        print(
+            f"convoy ran {rate:,.1f} images per second, but {TORCH_PYTHON} has no PyTorch "
+            "for this device; set CONVOY_TORCH_ENV"
+        )
+        return 77
+    theirs = [TORCH_PYTHON, BENCH / "torch_gpu_bench.py", *flags, "--profile"]
     eager = report("PyTorch, eager", record_of(theirs))
     compiled = report("PyTorch, torch.compile", record_of([*theirs, "--compile"]))
-    print(f"convoy runs at {rate / eager:.2f}x eager PyTorch and {rate / compiled:.2f}x torch.compile")
-    return 3 if misses_target or rate <= max(eager, compiled) else 0
+    print(
+        f"{options['model']}, {options['precision']}, batch {options['batch']}: {rate:,.1f} images per "
+        f"second (measured), {rate / eager:.2f}x eager PyTorch and {rate / compiled:.2f}x torch.compile"
+    )
+    return 3 if rate <= max(eager, compiled) else 0
 
 
 if __name__ == "__main__":

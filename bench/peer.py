@@ -20,6 +20,9 @@ from pathlib import Path
 
 BENCH = Path(__file__).resolve().parent
 PROGRAM = Path(os.environ.get("CONVOY_BIN", BENCH.parent / "build" / "convoy"))
+TORCH_PREFIX = os.environ.get("CONVOY_TORCH_ENV")
+TORCH_PYTHON = Path(TORCH_PREFIX) / "bin" / "python" if TORCH_PREFIX else Path(sys.executable)
+TCMALLOC = Path(TORCH_PREFIX or sys.prefix) / "lib" / "libtcmalloc_minimal.so"
 
 
 @dataclass
@@ -56,10 +59,6 @@ def run_convoy(flags: Sequence[object]) -> Measurement:
 
 def run_torch(flags: Sequence[object], script: str = "torch_bench.py") -> Measurement:
     """Takes the flags of the script."""
-    prefix = Path(os.environ.get("CONVOY_TORCH_ENV", sys.prefix))
-    allocator = prefix / "lib" / "libtcmalloc_minimal.so"
-    if not allocator.exists():
-        sys.exit(
-            f"{allocator} is missing; set CONVOY_TORCH_ENV to an environment made as bench/peer.py shows"
-        )
-    return measure([prefix / "bin" / "python", BENCH / script, *flags], {"LD_PRELOAD": str(allocator)})
+    if not TCMALLOC.exists():
+        sys.exit(f"{TCMALLOC} is missing; set CONVOY_TORCH_ENV to an environment made as bench/peer.py shows")
+    return measure([TORCH_PYTHON, BENCH / script, *flags], {"LD_PRELOAD": str(TCMALLOC)})

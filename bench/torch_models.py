@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import importlib.util
 from collections import OrderedDict
 from typing import Any
 
 import torch
-import torchvision
 from torch import nn
 
 Module: Any = nn.Module
@@ -106,11 +106,56 @@ def amoebanet(depth: int, filters: int, classes: int) -> Any:
     return named(**layers, classify=Classify(newer, classes))
 
 
+class Residual(Module):  # type: ignore[misc]
+    """torchvision's blocks, for a machine with PyTorch alone. `shapes` holds (width, kernel, stride)."""
+
+    def __init__(self, inputs: int, shapes: list[tuple[int, int, int]]) -> None:
+        super().__init__()
+        self.depth, self.relu = len(shapes), nn.ReLU(inplace=True)
+        width, stride = inputs, max(shape[2] for shape in shapes)
+        for number, (outputs, kernel, step) in enumerate(shapes, 1):
+            _, conv, norm = unit(width, outputs, (kernel, kernel), step)
+            self.add_module(f"conv{number}", conv)
+            self.add_module(f"bn{number}", norm)
+            width = outputs
+        self.downsample = (
+            nn.Sequential(*unit(inputs, width, stride=stride)[1:]) if width != inputs else nn.Identity()
+        )
+
+    def forward(self, x: Any) -> Any:
+        y = self.bn1(self.conv1(x))
+        for number in range(2, self.depth + 1):
+            y = getattr(self, f"bn{number}")(getattr(self, f"conv{number}")(self.relu(y)))
+        y += self.downsample(x)
+        return self.relu(y)
+
+
+def resnet50(classes: int) -> Any:
+    def group(inputs: int, width: int, stride: int, count: int) -> Any:
+        blocks = [(inputs, stride)] + [(4 * width, 1)] * (count - 1)
+        return nn.Sequential(
+            *(Residual(c, [(width, 1, 1), (width, 3, s), (4 * width, 1, 1)]) for c, s in blocks)
+        )
+
+    return named(
+        conv1=nn.Conv2d(3, 64, 7, 2, 3, bias=False),
+        bn1=nn.BatchNorm2d(64),
+        relu=nn.ReLU(inplace=True),
+        maxpool=nn.MaxPool2d(3, 2, 1),
+        layer1=group(64, 64, 1, 3),
+        layer2=group(256, 128, 2, 4),
+        layer3=group(512, 256, 2, 6),
+        layer4=group(1024, 512, 2, 3),
+        pool=nn.AdaptiveAvgPool2d(1),
+        flatten=nn.Flatten(),
+        fc=nn.Linear(2048, classes),
+    )
+
+
 def resnet20(classes: int) -> Any:
     def group(inputs: int, width: int, stride: int) -> Any:
-        block = torchvision.models.resnet.BasicBlock
-        shortcut = nn.Sequential(*unit(inputs, width, stride=stride)[1:]) if stride > 1 else None
-        return nn.Sequential(block(inputs, width, stride, shortcut), block(width, width), block(width, width))
+        blocks = [(inputs, stride), (width, 1), (width, 1)]
+        return nn.Sequential(*(Residual(c, [(width, 3, s), (width, 3, 1)]) for c, s in blocks))
 
     return named(
         conv1=nn.Conv2d(3, 16, 3, 1, 1, bias=False),
@@ -130,6 +175,8 @@ def build(name: str, classes: int = 1000) -> Any:
     if name.startswith("amoebanetd-"):
         depth, filters = name.removeprefix("amoebanetd-").split("x")
         return amoebanet(int(depth), int(filters), classes)
-    return (
-        resnet20(classes) if name == "resnet20" else torchvision.models.get_model(name, num_classes=classes)
-    )
+    if name == "resnet20":
+        return resnet20(classes)
+    if name == "resnet50" and not importlib.util.find_spec("torchvision"):
+        return resnet50(classes)
+    return importlib.import_module("torchvision").models.get_model(name, num_classes=classes)

@@ -1,6 +1,6 @@
 #include "base/sizes.h"
-#include "frame/command.h"
 #include "convoy/self_test.h"
+#include "frame/command.h"
 #include "records/record.h"
 
 static void print_machine(Console *console, const convoy_system *system) {
@@ -74,9 +74,11 @@ static void report_check(void *user, const convoy_check *check) {
     CheckTally *tally = user;
     Console *console = &tally->call->console;
     if (tally->counts[check->outcome]++ == 0 && check->outcome == CONVOY_CHECK_FAILED)
-        snprintf(tally->first_failure, sizeof tally->first_failure, "%s %s, %s: %s", check->device, check->part, check->name, check->detail);
-    cvy_print(console, "%-8s %-7s %-9s %s%s%s\n", check->outcome == CONVOY_CHECK_FAILED ? "FAILED" : outcomes[check->outcome],
-              check->device, check->part, check->name, *check->name ? ": " : "", check->detail);
+        snprintf(tally->first_failure, sizeof tally->first_failure, "%s %s, %s: %s", check->device,
+                 check->part, check->name, check->detail);
+    cvy_print(console, "%-8s %-7s %-9s %s%s%s\n",
+              check->outcome == CONVOY_CHECK_FAILED ? "FAILED" : outcomes[check->outcome], check->device,
+              check->part, check->name, *check->name ? ": " : "", check->detail);
     fflush(console->results);
     JsonWriter *json = &tally->call->result;
     cvy_json_begin_object(json, NULL);
@@ -93,15 +95,18 @@ static convoy_status run_self_test(Invocation *call, convoy_error *err) {
     cvy_print(&call->console, "\nSelf-test against the reference back end\n");
     cvy_json_begin_object(&call->result, "self_test");
     cvy_json_begin_array(&call->result, "checks");
-    convoy_status status = convoy_self_test(call->options, cvy_flag_text(call, "parts"), report_check, &tally, err);
+    convoy_status status =
+        convoy_self_test(call->options, cvy_flag_text(call, "parts"), report_check, &tally, err);
     cvy_json_end_array(&call->result);
     for (int i = 0; i < CVY_COUNT_OF(outcomes); i++)
         cvy_json_put_integer(&call->result, outcomes[i], tally.counts[i]);
     cvy_json_end_object(&call->result);
     CVY_TRY(status);
-    cvy_print(&call->console, "%d passed, %d failed, %d skipped\n", tally.counts[0], tally.counts[1], tally.counts[2]);
-    return tally.counts[CONVOY_CHECK_FAILED] ? CVY_FAIL(err, CONVOY_ERROR_NUMERIC, "the self-test failed, first in %s", tally.first_failure)
-                                             : CONVOY_OK;
+    cvy_print(&call->console, "%d passed, %d failed, %d skipped\n", tally.counts[0], tally.counts[1],
+              tally.counts[2]);
+    return tally.counts[CONVOY_CHECK_FAILED]
+               ? CVY_FAIL(err, CONVOY_ERROR_NUMERIC, "the self-test failed, first in %s", tally.first_failure)
+               : CONVOY_OK;
 }
 
 static convoy_status run_doctor(Invocation *call, convoy_error *err) {
@@ -120,12 +125,14 @@ static convoy_status run_doctor(Invocation *call, convoy_error *err) {
 const Command cvy_command_doctor = {
     .name = "doctor",
     .summary = "Say what this build and this machine can do, and what is missing",
-    .details = "The self-test compares each usable back end, or --device, with the reference: every op, a few "
-               "training steps, NCCL, and every node of whole networks at full size, which --model, --batch and "
-               "--image-size change. Its exit status is 1 on a difference.",
+    .details =
+        "The self-test compares each usable back end, or --device, with the reference: every op, a few "
+        "training steps, NCCL, and every node of whole networks at full size, which --model, --batch and "
+        "--image-size change. Its exit status is 1 on a difference.",
     .example = "convoy doctor --self-test",
-    .options = (const char *const[]){"model", "image-size", "device", "gpu", "threads", "precision", "isa", "convolutions", "no-winograd",
-                                     "no-fuse", "no-graph", "no-engine-timing", "no-nccl", "plain-kernels", "batch", "timeout", NULL},
+    .options = (const char *const[]){"model", "image-size", "device", "gpu", "threads", "precision", "isa",
+                                     "convolutions", "no-winograd", "no-fuse", "no-graph", "no-engine-timing",
+                                     "no-nccl", "plain-kernels", "batch", "timeout", NULL},
     .flags = (const Flag[]){{"self-test", "", "Compare this machine's devices with the reference back end"},
                             {"parts", "LIST", "Some of ops,training,nccl,shapes; all by default"},
                             {NULL}},

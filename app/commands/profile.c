@@ -9,7 +9,7 @@ enum { PRINTED_NODES = 25 };
 typedef struct {
     Invocation *call;
     double steps;
-    double seconds;    /* of all rows */
+    double seconds;                    /* of all rows */
     double peak_flops, peak_bandwidth; /* of one worker, as a row's time is; 0 where unknown */
 } Profile;
 
@@ -135,11 +135,13 @@ convoy_status cvy_profile_report(Invocation *call, convoy_trainer *trainer, cons
     bool by_launch = node_count > 0 && nodes[0].traffic_bytes > 0;
     cvy_json_begin_object(&call->result, "profile");
     report_table(&profile, "ops", "op", ops, op_count, op_count);
-    report_table(&profile, "nodes", by_launch ? "slowest launches [kernel]" : "slowest nodes [kernel]", nodes, node_count, PRINTED_NODES);
+    report_table(&profile, "nodes", by_launch ? "slowest launches [kernel]" : "slowest nodes [kernel]", nodes,
+                 node_count, PRINTED_NODES);
     report_whole_step(call, layout, &result->times, peak_flops);
     if (peak_bandwidth > 0) {
         cvy_json_put_number(&call->result, "peak_bytes_per_second", peak_bandwidth * layout->ranks);
-        cvy_print(&call->console, "Memory: a large copy moves %.0f GB/s (measured); a launch's bytes are counted\n",
+        cvy_print(&call->console,
+                  "Memory: a large copy moves %.0f GB/s (measured); a launch's bytes are counted\n",
                   profile.peak_bandwidth * 1e-9);
     }
     cvy_json_end_object(&call->result);

@@ -28,6 +28,10 @@ typedef struct {
     convoy_logger child_log;
 } Suite;
 
+static const char *peak_key(const Row *row) {
+    return cvy_gpipe_is_on_gpus(&row->job) ? "gpu_bytes" : "peak_rss_bytes";
+}
+
 /* Fills why_planned and gives false where the row is not to be measured. */
 static bool can_measure(const Suite *suite, Row *row, bool is_best) {
     convoy_system system;
@@ -39,11 +43,9 @@ static bool can_measure(const Suite *suite, Row *row, bool is_best) {
         snprintf(why, size, "a device would need more than 22 GiB");
     else if (strcmp(suite->measure, "none") == 0 || (strcmp(suite->measure, "best") == 0 && !is_best))
         snprintf(why, size, "--measure %s", suite->measure);
-    else if (strcmp(row->job.device, "cuda") == 0)
-        snprintf(why, size, "the operating system does not count a GPU's memory; --device cpu measures");
     else if (suite->chunks && suite->chunks < GPIPE_BATCH && row->run.batch == GPIPE_BATCH)
         snprintf(why, size, "its peak depends on the whole batch, which --measure-chunks rules out");
-    else if (needed_bytes > system.available_memory_bytes)
+    else if (!cvy_gpipe_is_on_gpus(&row->job) && needed_bytes > system.available_memory_bytes)
         snprintf(why, size, "it needs %s, and this machine has %s free", cvy_bytes_text(needed_bytes).text,
                  cvy_bytes_text(system.available_memory_bytes).text);
     return !why[0];
@@ -65,10 +67,13 @@ static convoy_status measure_row(Suite *suite, Row *row, bool is_best, convoy_er
     JsonValue *record;
     if (cvy_gpipe_measure(&row->run, call->options, &suite->child_log, &record, err) != CONVOY_OK) {
         snprintf(row->why_planned, sizeof row->why_planned, "its run failed: %s", err->message);
-        cvy_error_set(&suite->failure, err->status, "cannot measure %s: %s", experiment->name, err->message);
+        /* Only the run itself finds out what a GPU has room for. */
+        if (!strstr(err->message, " is available") || !cvy_gpipe_is_on_gpus(&row->job))
+            cvy_error_set(&suite->failure, err->status, "cannot measure %s: %s", experiment->name,
+                          err->message);
         return CONVOY_OK;
     }
-    row->peak_bytes = cvy_json_get_integer(record, "peak_rss_bytes", 0);
+    row->peak_bytes = cvy_json_get_integer(record, peak_key(row), 0);
     snprintf(row->device, sizeof row->device, "%s", cvy_json_get_string(record, "device", row->job.device));
     char name[64];
     snprintf(name, sizeof name, "%s-%s", experiment->name, is_best ? "best" : "published-schedule");
@@ -148,7 +153,7 @@ static void report_ours(Invocation *call, const Row *row) {
     if (measured) {
         cvy_json_begin_object(json, "measurement");
         cvy_json_put_integer(json, "chunks", row->run.chunks);
-        cvy_json_put_integer(json, "peak_rss_bytes", row->peak_bytes);
+        cvy_json_put_integer(json, peak_key(row), row->peak_bytes);
         cvy_json_put_integer(json, "planned_total_bytes", row->run.total_bytes);
         cvy_json_end_object(json);
     } else {
@@ -165,7 +170,9 @@ static void print_footnote(Console *console, const Row *row) {
         cvy_print(console, "    Not measured: %s.\n", row->why_planned);
         return;
     }
-    cvy_print(console, "    Resident peak %.2f GiB, %+.1f%% on its plan", (double)row->peak_bytes / GIB,
+    cvy_print(console, "    %s %.2f GiB, %+.1f%% on its plan",
+              cvy_gpipe_is_on_gpus(job) ? "By the driver's count" : "Resident peak",
+              (double)row->peak_bytes / GIB,
               100 * ((double)row->peak_bytes / (double)row->run.total_bytes - 1));
     if (row->run.chunks < job->chunks)
         cvy_print(console, ", with %d of the %d chunks; by the plan the rest add %s", row->run.chunks,
@@ -260,12 +267,15 @@ const Command cvy_command_suite_gpipe_memory = {
     .summary = "Compare AmoebaNet-D's memory with torchgpipe's and the GPipe paper's",
     .details =
         "It measures one real step of each row that fits this machine's memory, and plans the rest. A\n"
-        "measured activation figure is the peak resident memory of that process, less the model's 12 bytes\n"
+        "measured activation figure is the peak resident memory of that process, or what it takes of its "
+        "GPUs, less the model's 12 bytes\n"
         "a parameter. Under 1f1b the peak does not grow with the chunks, so two a stage are run. The other\n"
         "rows take the whole batch, which is minutes each on a small machine; --measure best leaves out\n"
-        "the published schedule's.",
+        "the published schedule's. Stages share the GPUs where there are too few.",
     .example = "convoy suite gpipe-memory pipeline-1 --measure best --out results",
-    .options = (const char *const[]){"device", "threads", "isa", "convolutions", "image-size", NULL},
+    .options =
+        (const char *const[]){"device", "threads", "isa", "convolutions", "image-size", "gpu", "no-fuse",
+                              "no-graph", "no-engine-timing", "no-nccl", "plain-kernels", NULL},
     .flags =
         (const Flag[]){{"measure", "all|best|none", "Which of our rows to measure, where they fit [all]"},
                        {"measure-chunks", "N",

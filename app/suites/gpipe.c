@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/sizes.h"
+#include "convoy/system.h"
 #include "suites/settings.h"
 
 /* torchgpipe: docs/benchmarks.rst of kakaobrain/torchgpipe, on Tesla P40s. The paper: Huang et al., "GPipe",
@@ -99,11 +100,34 @@ convoy_status cvy_gpipe_shorten(GpipeJob *job, const convoy_options *options, in
     return plan_job(job, options, err);
 }
 
+bool cvy_gpipe_is_on_gpus(const GpipeJob *job) {
+    return strcmp(job->device, "cuda") == 0;
+}
+
+/* Stages take the GPUs that were named, or all, in turn. The second step makes the graphs, which need memory
+ * too. */
+static convoy_status place_on_gpus(const GpipeJob *job, convoy_options *options, convoy_error *err) {
+    convoy_system system;
+    convoy_system_describe(options, &system);
+    double named[GPIPE_MOST_STAGES];
+    int named_count = convoy_options_list(options, "gpu", named, GPIPE_MOST_STAGES);
+    int count =
+        (int)cvy_max(1, named_count ? named_count : system.backends[system.backend_count - 1].device_count);
+    char list[8 * GPIPE_MOST_STAGES];
+    for (int i = 0, used = 0; i < job->experiment->stages; i++)
+        used += snprintf(list + used, sizeof list - (size_t)used, "%s%d", i ? "," : "",
+                         named_count ? (int)named[i % count] : i % count);
+    CVY_TRY(convoy_options_set(options, "warmup", "1", err));
+    return convoy_options_set(options, "gpu", list, err);
+}
+
 convoy_status cvy_gpipe_measure(const GpipeJob *job, const convoy_options *options, const convoy_logger *log,
                                 JsonValue **record, convoy_error *err) {
     convoy_options *run_options;
     CVY_TRY(job_options(job, options, &run_options, err));
-    convoy_status status = cvy_child_bench(run_options, NULL, log, record, err);
+    convoy_status status = cvy_gpipe_is_on_gpus(job) ? place_on_gpus(job, run_options, err) : CONVOY_OK;
+    if (status == CONVOY_OK)
+        status = cvy_child_bench(run_options, NULL, log, record, err);
     convoy_options_destroy(run_options);
     return status;
 }

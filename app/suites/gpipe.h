@@ -45,6 +45,7 @@ convoy_status cvy_gpipe_plan_best(const GpipeExperiment *experiment, const convo
 /* The job with `chunks` chunks of the same size, but enough to fill the pipeline. Where its peak depends on
  * their number, it stays as it is. */
 convoy_status cvy_gpipe_shorten(GpipeJob *job, const convoy_options *options, int chunks, convoy_error *err);
+bool cvy_gpipe_is_on_gpus(const GpipeJob *job);
 /* Runs one step in a process of its own, and gives its bench record. */
 convoy_status cvy_gpipe_measure(const GpipeJob *job, const convoy_options *options, const convoy_logger *log,
                                 JsonValue **record, convoy_error *err);

@@ -8,13 +8,18 @@
 extern "C" {
 #endif
 
-typedef enum convoy_check_outcome { CONVOY_CHECK_PASSED, CONVOY_CHECK_FAILED, CONVOY_CHECK_SKIPPED } convoy_check_outcome;
+typedef enum convoy_check_outcome {
+    CONVOY_CHECK_PASSED,
+    CONVOY_CHECK_FAILED,
+    CONVOY_CHECK_SKIPPED
+} convoy_check_outcome;
 
 typedef struct convoy_check {
     convoy_check_outcome outcome;
     const char *device; /* "cpu", "cuda:0" */
     const char *part, *name;
-    const char *detail; /* what was compared; or the op, shape and kernel that differ; or why it was skipped */
+    const char
+        *detail; /* what was compared; or the op, shape and kernel that differ; or why it was skipped */
 } convoy_check;
 
 typedef void convoy_check_callback(void *user, const convoy_check *check);

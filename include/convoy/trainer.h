@@ -205,7 +205,8 @@ CONVOY_API convoy_status convoy_trainer_measure_peak(convoy_trainer *trainer, do
  * and wrote, counting each operand once; 0 on other devices. */
 CONVOY_API int64_t convoy_trainer_profile_traffic(const convoy_trainer *trainer, int row);
 /* Of this rank's GPUs together, and 0 for other devices: the rate of a large copy, its reads and writes both
- * counted; and the memory that the trainer has taken, by the driver's count, libraries and graphs included. */
+ * counted; and the memory that the trainer has taken, by the driver's count, libraries and graphs included.
+ */
 CONVOY_API convoy_status convoy_trainer_measure_bandwidth(convoy_trainer *trainer, double *bytes_per_second,
                                                           convoy_error *err);
 CONVOY_API convoy_status convoy_trainer_measure_gpu_memory(convoy_trainer *trainer, double *size_bytes,

@@ -99,8 +99,7 @@ typedef enum { FIGURE_PEAK_FLOPS, FIGURE_PEAK_BANDWIDTH, FIGURE_TAKEN_BYTES } De
 void cvy_engine_reset_times(Engine *engine);
 EngineTimes cvy_engine_times(const Engine *engine);
 /* Slowest first; the caller frees *rows. */
-convoy_status cvy_engine_profile(const Engine *engine, ProfileRow **rows, int *count,
-                                 convoy_error *err);
+convoy_status cvy_engine_profile(const Engine *engine, ProfileRow **rows, int *count, convoy_error *err);
 /* The sum over this rank's workers, all measuring at once; 0 where the back end cannot. */
 convoy_status cvy_engine_measure(Engine *engine, DeviceFigure figure, double *sum, convoy_error *err);
 /* Collective: the timeline of all ranks in Chrome's trace format, which Perfetto opens. The caller frees it.

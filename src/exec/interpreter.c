@@ -31,7 +31,8 @@ convoy_status cvy_worker_run_calls(Worker *worker, Side side, const CallRange *c
         int64_t start_ns = times ? cvy_now_ns() : 0;
         if (side == SIDE_DEVICE)
             cvy_worker_enter_device(worker);
-        CVY_TRY(cvy_worker_leave_device(worker, backend->ops->run(backend, kernel->handle, operands, scratch, err)));
+        CVY_TRY(cvy_worker_leave_device(worker,
+                                        backend->ops->run(backend, kernel->handle, operands, scratch, err)));
         kernel->elapsed_ns += times ? cvy_now_ns() - start_ns : 0;
         kernel->calls++;
     }
@@ -52,8 +53,9 @@ convoy_status cvy_worker_execute(Worker *worker, const InstructionList *list, co
     if (instruction->kind == INSTRUCTION_RUN) {
         CallRange calls = {instruction->program, instruction->begin, instruction->end};
         for (int region = 0; region < REGION_COUNT; region++)
-            calls.bases[region] = region < REGION_BOUND_COUNT ? cvy_place_offset(list, instruction->regions[region])
-                                                              : worker->plan->arenas[instruction->side].bases[region];
+            calls.bases[region] = region < REGION_BOUND_COUNT
+                                      ? cvy_place_offset(list, instruction->regions[region])
+                                      : worker->plan->arenas[instruction->side].bases[region];
         return run(worker, instruction->side, &calls, err);
     }
     if (instruction->kind == INSTRUCTION_WAIT)
@@ -72,8 +74,8 @@ convoy_status cvy_worker_execute(Worker *worker, const InstructionList *list, co
     return cvy_worker_copy(worker, SIDE_DEVICE, on_host, on_device, instruction->size_bytes, err);
 }
 
-convoy_status cvy_worker_execute_timed(Worker *worker, const InstructionList *list, const Instruction *instruction,
-                                       CallRunner *run, convoy_error *err) {
+convoy_status cvy_worker_execute_timed(Worker *worker, const InstructionList *list,
+                                       const Instruction *instruction, CallRunner *run, convoy_error *err) {
     Fabric *fabric = worker->engine->fabric;
     bool drains = cvy_engine_keeps_pace(worker->engine),
          host_waits = instruction->kind == INSTRUCTION_WAIT && !fabric->is_capturable;

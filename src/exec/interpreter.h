@@ -9,8 +9,8 @@ CallRunner cvy_worker_run_calls;
 convoy_status cvy_worker_execute(Worker *worker, const InstructionList *list, const Instruction *instruction,
                                  CallRunner *run, convoy_error *err);
 /* Also keeps the worker's times and trace. */
-convoy_status cvy_worker_execute_timed(Worker *worker, const InstructionList *list, const Instruction *instruction,
-                                       CallRunner *run, convoy_error *err);
+convoy_status cvy_worker_execute_timed(Worker *worker, const InstructionList *list,
+                                       const Instruction *instruction, CallRunner *run, convoy_error *err);
 /* Waits until the worker's compute lane is idle. */
 convoy_status cvy_worker_drain(Worker *worker, convoy_error *err);
 

@@ -25,10 +25,12 @@ static int64_t launches_of(const Program *program, int32_t begin, int32_t end) {
 
 /* From the plan alone, because NCCL needs all ranks to record an operation, or none. */
 static bool steps_are_long(const Plan *plan) {
-    for (const Station *station = plan->stations; station < plan->stations + plan->report.stage_count; station++)
+    for (const Station *station = plan->stations; station < plan->stations + plan->report.stage_count;
+         station++)
         for (int64_t i = 0; i < station->compiled.count; i++) {
             const Program *program = &station->compiled.items[i].program;
-            if (launches_of(program, 0, program->call_count) * station->layers.stage_count * plan->report.chunks >
+            if (launches_of(program, 0, program->call_count) * station->layers.stage_count *
+                    plan->report.chunks >
                 MOST_SPAN_LAUNCHES)
                 return true;
         }
@@ -42,7 +44,8 @@ convoy_status cvy_recordings_open(Worker *worker, convoy_error *err) {
         !worker->engine->request->no_fuse && !cvy_engine_keeps_pace(worker->engine))
         all->mode = steps_are_long(config->plan) ? RECORD_PIECES : RECORD_SPANS;
     for (int kind = 0; kind < LIST_COUNT && all->mode == RECORD_SPANS; kind++)
-        if (!(all->spans[kind] = calloc((size_t)worker->plan->lists[kind].instructions.count + 1, sizeof(RecordedSpan))))
+        if (!(all->spans[kind] =
+                  calloc((size_t)worker->plan->lists[kind].instructions.count + 1, sizeof(RecordedSpan))))
             return CVY_OUT_OF_MEMORY(err);
     return CONVOY_OK;
 }
@@ -77,7 +80,8 @@ static convoy_status replay(Worker *worker, void *recording, convoy_error *err) 
 
 static RecordedPiece piece_at(const CallRange *calls) {
     RecordedPiece piece = {{calls->program, calls->begin, calls->end}};
-    for (const Call *call = calls->program->calls + calls->begin; call < calls->program->calls + calls->end; call++) {
+    for (const Call *call = calls->program->calls + calls->begin; call < calls->program->calls + calls->end;
+         call++) {
         const NodeSpec *spec = &calls->program->signatures.items[call->signature].spec;
         for (int role = 0; role < ROLE_COUNT; role++)
             if (cvy_spec_has(spec, role))
@@ -91,13 +95,15 @@ static convoy_status run_piece(Worker *worker, const CallRange *calls, convoy_er
     Backend *backend = worker->machines[SIDE_DEVICE].backend;
     Recordings *all = &worker->recordings;
     RecordedPiece piece = piece_at(calls);
-    for (const RecordedPiece *known = all->pieces.items; known < all->pieces.items + all->pieces.count; known++)
+    for (const RecordedPiece *known = all->pieces.items; known < all->pieces.items + all->pieces.count;
+         known++)
         if (memcmp(&known->calls, &piece.calls, sizeof piece.calls) == 0)
             return replay(worker, known->recording, err);
     if (all->piece_launches > MOST_PIECE_LAUNCHES || !CVY_RESERVE(all->pieces, all->pieces.count + 1))
         return cvy_worker_run_calls(worker, SIDE_DEVICE, calls, err);
     CVY_TRY(backend->ops->capture_begin(backend, false, err));
-    convoy_status status = finish(backend, cvy_worker_run_calls(worker, SIDE_DEVICE, calls, err), &piece.recording, err);
+    convoy_status status =
+        finish(backend, cvy_worker_run_calls(worker, SIDE_DEVICE, calls, err), &piece.recording, err);
     all->pieces.items[all->pieces.count++] = piece;
     all->piece_launches += launches_of(calls->program, calls->begin, calls->end);
     return status == CONVOY_OK ? replay(worker, piece.recording, err) : status;
@@ -130,8 +136,8 @@ static int64_t span_end(const Worker *worker, const InstructionList *list, int64
     return end;
 }
 
-static convoy_status record_span(Worker *worker, const InstructionList *list, int64_t begin, RecordedSpan *span,
-                                 convoy_error *err) {
+static convoy_status record_span(Worker *worker, const InstructionList *list, int64_t begin,
+                                 RecordedSpan *span, convoy_error *err) {
     Backend *backend = worker->machines[SIDE_DEVICE].backend;
     span->end = span_end(worker, list, begin);
     if (span->end == begin)
@@ -156,8 +162,9 @@ convoy_status cvy_worker_run_list(Worker *worker, ListKind kind, convoy_error *e
         RecordedSpan none = {0}, *span = all->mode == RECORD_SPANS ? &all->spans[kind][i] : &none;
         if (all->mode == RECORD_SPANS && earlier_runs == 1)
             CVY_TRY(record_span(worker, list, i, span, err));
-        CVY_TRY(span->recording ? replay(worker, span->recording, err)
-                                : cvy_worker_execute_timed(worker, list, &list->instructions.items[i], run, err));
+        CVY_TRY(span->recording
+                    ? replay(worker, span->recording, err)
+                    : cvy_worker_execute_timed(worker, list, &list->instructions.items[i], run, err));
         i = span->recording ? span->end : i + 1;
     }
     return CONVOY_OK;

@@ -92,7 +92,8 @@ convoy_status cvy_workers_join(Engine *engine, convoy_error *err) {
         next.tv_sec += (next.tv_nsec + INSPECTION_NS) / 1000000000;
         next.tv_nsec = (next.tv_nsec + INSPECTION_NS) % 1000000000;
         convoy_error reason;
-        if (pthread_cond_timedwait(&engine->changed, &engine->lock, &next) == 0 || !cvy_watchdog_inspect(engine, &reason))
+        if (pthread_cond_timedwait(&engine->changed, &engine->lock, &next) == 0 ||
+            !cvy_watchdog_inspect(engine, &reason))
             continue;
         pthread_mutex_unlock(&engine->lock);
         cvy_workers_fail(engine, &reason);

@@ -9,7 +9,9 @@
 
 static LaunchTime *launch_of(const Machine *machine, int64_t kernel, int index) {
     Backend *backend = machine->backend;
-    return backend->ops->launch_time ? backend->ops->launch_time(backend, machine->kernels[kernel].handle, index) : NULL;
+    return backend->ops->launch_time
+               ? backend->ops->launch_time(backend, machine->kernels[kernel].handle, index)
+               : NULL;
 }
 
 void cvy_engine_reset_times(Engine *engine) {
@@ -37,7 +39,8 @@ EngineTimes cvy_engine_times(const Engine *engine) {
 
 typedef CVY_ARRAY(ProfileRow) ProfileRows;
 
-static bool add_launch(ProfileRows *rows, const NodeSpec *spec, const char *suffix, const LaunchTime *launch, int64_t calls) {
+static bool add_launch(ProfileRows *rows, const NodeSpec *spec, const char *suffix, const LaunchTime *launch,
+                       int64_t calls) {
     convoy_profile_row fresh = {cvy_op_name(spec->op), launch->kernel ? launch->kernel : ""};
     cvy_spec_describe(spec, fresh.description, sizeof fresh.description - strlen(suffix));
     memcpy(fresh.description + strlen(fresh.description), suffix, strlen(suffix) + 1);
@@ -59,7 +62,8 @@ static bool add_to_profile(ProfileRows *rows, const Machine *machine, int64_t i)
     const Signature *signature = &machine->signatures.items[i];
     const LinkedKernel *kernel = &machine->kernels[i];
     if (!machine->backend->ops->launch_time)
-        return add_launch(rows, &signature->spec, "", &(LaunchTime){signature->info.kernel, 0, true, kernel->elapsed_ns}, kernel->calls);
+        return add_launch(rows, &signature->spec, "",
+                          &(LaunchTime){signature->info.kernel, 0, true, kernel->elapsed_ns}, kernel->calls);
     for (int index = 0; index < signature->info.launches; index++) {
         char suffix[40] = "";
         if (signature->info.launches > 1)
@@ -80,8 +84,7 @@ convoy_status cvy_engine_profile(const Engine *engine, ProfileRow **rows, int *c
     for (const Worker *worker = engine->workers; worker < engine->workers + engine->worker_count; worker++)
         for (const Machine *machine = worker->machines; machine < worker->machines + SIDE_COUNT; machine++)
             for (int64_t i = 0; i < machine->signatures.count; i++)
-                if (machine->kernels[i].calls > 0 &&
-                    !add_to_profile(&all, machine, i)) {
+                if (machine->kernels[i].calls > 0 && !add_to_profile(&all, machine, i)) {
                     free(all.items);
                     return CVY_OUT_OF_MEMORY(err);
                 }
@@ -97,8 +100,9 @@ static convoy_status measure_device(Worker *worker, convoy_error *err) {
     Backend *backend = worker->machines[SIDE_DEVICE].backend;
     const BackendOps *ops = backend->ops;
     DeviceFigure figure = worker->engine->measured_figure;
-    double (*measure)(Backend *) = figure == FIGURE_PEAK_FLOPS ? ops->measure_peak_flops
-                                   : figure == FIGURE_PEAK_BANDWIDTH ? ops->measure_peak_bandwidth : ops->taken_bytes;
+    double (*measure)(Backend *) = figure == FIGURE_PEAK_FLOPS       ? ops->measure_peak_flops
+                                   : figure == FIGURE_PEAK_BANDWIDTH ? ops->measure_peak_bandwidth
+                                                                     : ops->taken_bytes;
     worker->figure = measure ? measure(backend) : 0;
     return CONVOY_OK;
 }
@@ -107,9 +111,10 @@ static convoy_status measure_device(Worker *worker, convoy_error *err) {
 static bool is_counted(const Engine *engine, int i) {
     const int *gpus = engine->config.gpus;
     const Worker *workers = engine->workers;
-    for (int other = 0; engine->measured_figure == FIGURE_TAKEN_BYTES && other < engine->worker_count; other++)
-        if ((!gpus || gpus[other] == gpus[i]) &&
-            (workers[other].figure > workers[i].figure || (workers[other].figure == workers[i].figure && other < i)))
+    for (int other = 0; engine->measured_figure == FIGURE_TAKEN_BYTES && other < engine->worker_count;
+         other++)
+        if ((!gpus || gpus[other] == gpus[i]) && (workers[other].figure > workers[i].figure ||
+                                                  (workers[other].figure == workers[i].figure && other < i)))
             return false;
     return true;
 }

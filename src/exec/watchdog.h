@@ -8,6 +8,6 @@
 void cvy_worker_enter_device(Worker *worker);
 convoy_status cvy_worker_leave_device(Worker *worker, convoy_status status);
 
-/* With the engine's lock held. Fills `reason` and gives true where a worker has been blocked for the time-out.
- * Once the engine has failed, it gives up the workers that even that does not free. */
+/* With the engine's lock held. Fills `reason` and gives true where a worker has been blocked for the
+ * time-out. Once the engine has failed, it gives up the workers that even that does not free. */
 bool cvy_watchdog_inspect(Engine *engine, convoy_error *reason);

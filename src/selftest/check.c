@@ -8,7 +8,8 @@
 
 #include "job/device_choice.h"
 
-void cvy_check_report(const SelfTest *test, convoy_check_outcome outcome, const char *name, const char *format, ...) {
+void cvy_check_report(const SelfTest *test, convoy_check_outcome outcome, const char *name,
+                      const char *format, ...) {
     char device[32], detail[1200];
     snprintf(device, sizeof device, test->gpu_count ? "%s:%d" : "%s", test->backend->name, test->config.gpu);
     va_list arguments;
@@ -54,7 +55,8 @@ void cvy_check_cases(const SelfTest *test, const char *name, Backend *backend, c
     double worst = 0;
     for (const OpCase *one = cases->items; one < cases->items + cases->count; one++) {
         bool convolves = one->spec.op >= OP_CONV && one->spec.op <= OP_CONV_WEIGHT_GRAD;
-        OpReport report = op_case_compare(backend, one, fmax(tolerance, convolves ? convolution_tolerance(backend, config, one) : 0));
+        OpReport report = op_case_compare(
+            backend, one, fmax(tolerance, convolves ? convolution_tolerance(backend, config, one) : 0));
         ran += report.verdict != OP_DECLINED;
         worst = fmax(worst, report.error);
         if (report.verdict == OP_AGREES || (report.verdict == OP_DECLINED && !op_case_is_required(one)))
@@ -68,5 +70,6 @@ void cvy_check_cases(const SelfTest *test, const char *name, Backend *backend, c
             break;
     }
     if (!failed)
-        cvy_check_report(test, ran ? CONVOY_CHECK_PASSED : CONVOY_CHECK_SKIPPED, name, "%d nodes, largest error %.1e", ran, worst);
+        cvy_check_report(test, ran ? CONVOY_CHECK_PASSED : CONVOY_CHECK_SKIPPED, name,
+                         "%d nodes, largest error %.1e", ran, worst);
 }

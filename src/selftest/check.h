@@ -17,8 +17,8 @@ typedef struct {
     void *user;
 } SelfTest;
 
-void cvy_check_report(const SelfTest *test, convoy_check_outcome outcome, const char *name, const char *format, ...)
-    CVY_PRINTF(4);
+void cvy_check_report(const SelfTest *test, convoy_check_outcome outcome, const char *name,
+                      const char *format, ...) CVY_PRINTF(4);
 
 const char *cvy_precision_name(Precision precision);
 /* False, after reporting the check as skipped, where the device lacks the precision. */

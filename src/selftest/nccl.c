@@ -28,7 +28,8 @@ static convoy_status record(LoneRank *rank, convoy_error *err) {
     Backend *backend = rank->backend;
     CVY_TRY(backend->ops->capture_begin(backend, true, err));
     convoy_status queued = queue_collectives(rank, err);
-    convoy_status ended = backend->ops->capture_end(backend, &rank->recording, queued == CONVOY_OK ? err : NULL);
+    convoy_status ended =
+        backend->ops->capture_end(backend, &rank->recording, queued == CONVOY_OK ? err : NULL);
     return queued == CONVOY_OK ? ended : queued;
 }
 
@@ -48,7 +49,8 @@ static convoy_status run_rounds(LoneRank *rank, bool records, convoy_error *err)
         CVY_TRY(device->synchronize(device, LANE_COMPUTE, err));
         for (int i = 0; i < COUNT; i++)
             if (received[i] != sent[i])
-                return CVY_FAIL(err, CONVOY_ERROR_NUMERIC, "value %d of round %d is %g, not %g", i, round, received[i], sent[i]);
+                return CVY_FAIL(err, CONVOY_ERROR_NUMERIC, "value %d of round %d is %g, not %g", i, round,
+                                received[i], sent[i]);
     }
     return CONVOY_OK;
 }
@@ -62,7 +64,8 @@ static convoy_status open_rank(const SelfTest *test, LoneRank *rank, convoy_erro
     CVY_TRY(test->backend->open(&config, &rank->backend, err));
     Device *device = rank->backend->device;
     CVY_TRY(device->allocate(device, MEMORY_DEVICE, 3 * COUNT * sizeof(float), (void **)&rank->data, err));
-    FabricConfig fabric = {rank->world, 1, &worker, &rank->backend->device, 1, &alone, config.timeout_seconds};
+    FabricConfig fabric = {rank->world,           1, &worker, &rank->backend->device, 1, &alone,
+                           config.timeout_seconds};
     return test->backend->create_fabric(&fabric, &rank->fabric, err);
 }
 
@@ -73,22 +76,29 @@ void cvy_check_nccl(const SelfTest *test) {
     convoy_status status = is_off ? CONVOY_OK : open_rank(test, &rank, &problem);
     for (int records = 0; records < 2; records++) {
         const char *name = records ? "one rank, in a graph" : "one rank";
-        const char *obstacle = is_off                                 ? "NCCL is switched off"
-                               : status != CONVOY_OK                  ? records ? "it failed outside a graph" : NULL
-                               : !rank.fabric                         ? "this build has no NCCL"
-                               : records && test->config.no_graph     ? "graphs are switched off"
-                                                                      : NULL;
+        const char *obstacle = is_off                ? "NCCL is switched off"
+                               : status != CONVOY_OK ? records ? "it failed outside a graph" : NULL
+                               : !rank.fabric        ? "this build has no NCCL"
+                               : records && test->config.no_graph ? "graphs are switched off"
+                                                                  : NULL;
         if (!obstacle && status == CONVOY_OK)
             status = run_rounds(&rank, records, &problem);
-        cvy_check_report(test, obstacle ? CONVOY_CHECK_SKIPPED : status == CONVOY_OK ? CONVOY_CHECK_PASSED : CONVOY_CHECK_FAILED, name, "%s",
-                         obstacle ? obstacle : status == CONVOY_OK ? "5 collectives, 3 rounds" : problem.message);
+        cvy_check_report(test,
+                         obstacle              ? CONVOY_CHECK_SKIPPED
+                         : status == CONVOY_OK ? CONVOY_CHECK_PASSED
+                                               : CONVOY_CHECK_FAILED,
+                         name, "%s",
+                         obstacle              ? obstacle
+                         : status == CONVOY_OK ? "5 collectives, 3 rounds"
+                                               : problem.message);
     }
     if (rank.backend)
         rank.backend->ops->discard(rank.backend, rank.recording);
     if (rank.fabric)
         rank.fabric->destroy(rank.fabric);
     if (rank.backend) {
-        rank.backend->device->release(rank.backend->device, MEMORY_DEVICE, rank.data, 3 * COUNT * sizeof(float));
+        rank.backend->device->release(rank.backend->device, MEMORY_DEVICE, rank.data,
+                                      3 * COUNT * sizeof(float));
         rank.backend->ops->close(rank.backend);
     }
     cvy_world_destroy(rank.world);

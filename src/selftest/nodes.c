@@ -43,16 +43,25 @@ typedef struct {
 } ShapeJob;
 
 /* The nodes of a training step, each cut down to the images that it will repeat. */
-static convoy_status list_nodes(const SelfTest *test, const ShapeJob *job, const Backend *backend, DType dtype,
-                                OpCaseList *cases, convoy_error *err) {
+static convoy_status list_nodes(const SelfTest *test, const ShapeJob *job, const Backend *backend,
+                                DType dtype, OpCaseList *cases, convoy_error *err) {
     convoy_model *model;
     CVY_TRY(convoy_model_create_named(job->model, test->asked->image_size, 1000, &model, err));
-    PlanRequest request = {model, backend, .trains = true, .batch = job->batch, .replicas = 1, .stages = 1,
-                           .recompute = RECOMPUTE_NEVER, .dtype = dtype, .mean = {0.5f, 0.5f, 0.5f},
-                           .std = {0.25f, 0.25f, 0.25f}, .no_fuse = test->asked->no_fuse};
+    PlanRequest request = {model,
+                           backend,
+                           .trains = true,
+                           .batch = job->batch,
+                           .replicas = 1,
+                           .stages = 1,
+                           .recompute = RECOMPUTE_NEVER,
+                           .dtype = dtype,
+                           .mean = {0.5f, 0.5f, 0.5f},
+                           .std = {0.25f, 0.25f, 0.25f},
+                           .no_fuse = test->asked->no_fuse};
     Plan *plan;
     convoy_status status = cvy_plan_create(&request, &plan, err);
-    const SignatureSet *nodes = status == CONVOY_OK ? &plan->stations[0].compiled.items[0].program.signatures : NULL;
+    const SignatureSet *nodes =
+        status == CONVOY_OK ? &plan->stations[0].compiled.items[0].program.signatures : NULL;
     for (int64_t i = 0; status == CONVOY_OK && i < nodes->count; i++)
         if (!CVY_PUSH(*cases, (OpCase){nodes->items[i].spec}))
             status = CVY_OUT_OF_MEMORY(err);
@@ -63,7 +72,8 @@ static convoy_status list_nodes(const SelfTest *test, const ShapeJob *job, const
 
 static void check_job(const SelfTest *test, const ShapeJob *job) {
     char name[160];
-    snprintf(name, sizeof name, "%s, batch %d, %s", job->model, job->batch, cvy_precision_name(job->precision));
+    snprintf(name, sizeof name, "%s, batch %d, %s", job->model, job->batch,
+             cvy_precision_name(job->precision));
     BackendConfig config;
     Backend *backend;
     if (!cvy_check_precision(test, job->precision, name, &config) || !opens(test, name, &config, &backend))
@@ -87,7 +97,8 @@ void cvy_check_shapes(const SelfTest *test) {
     BackendConfig in_bf16 = test->config;
     in_bf16.dtype = DTYPE_BF16;
     bool has_bf16 = test->backend->probe(&in_bf16, &(BackendProbe){0}, NULL) == CONVOY_OK;
-    ShapeJob jobs[] = {{"resnet50", 256, has_bf16 ? PRECISION_BF16 : PRECISION_FP16}, {"amoebanetd-18x416", 1}};
+    ShapeJob jobs[] = {{"resnet50", 256, has_bf16 ? PRECISION_BF16 : PRECISION_FP16},
+                       {"amoebanetd-18x416", 1}};
     if (!test->gpu_count)
         jobs[0] = (ShapeJob){"resnet50", 32};
     for (ShapeJob *job = jobs; job < jobs + (CVY_GIVEN(asked, model) || !test->gpu_count ? 1 : 2); job++) {

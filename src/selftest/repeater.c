@@ -22,8 +22,8 @@ typedef struct {
 
 static bool is_by_image(const NodeSpec *spec, int role, int images) {
     return spec->operands[role].n == images &&
-           ROLE_BIT(role) & (HAS(X) | HAS(X_SCALE) | HAS(DY) | HAS(SCALE) | HAS(ADDEND) | HAS(ADDEND_SCALE) | HAS(GATE) |
-                             HAS(BN_INPUT) | HAS(INDICES) | HAS(RESULT) | HAS(ARGMAX));
+           ROLE_BIT(role) & (HAS(X) | HAS(X_SCALE) | HAS(DY) | HAS(SCALE) | HAS(ADDEND) | HAS(ADDEND_SCALE) |
+                             HAS(GATE) | HAS(BN_INPUT) | HAS(INDICES) | HAS(RESULT) | HAS(ARGMAX));
 }
 
 static NodeSpec resized(const NodeSpec *spec, int from, int to) {
@@ -41,7 +41,8 @@ static NodeSpec whole_of(const Repeater *repeater, const NodeSpec *spec) {
 }
 
 static int64_t span_bytes(const TensorSpec *tensor) {
-    return ((cvy_spec_pixels(tensor) - 1) * tensor->pixel_stride + tensor->c) * cvy_dtype_bytes(tensor->dtype);
+    return ((cvy_spec_pixels(tensor) - 1) * tensor->pixel_stride + tensor->c) *
+           cvy_dtype_bytes(tensor->dtype);
 }
 
 static KernelInfo query(const Backend *backend, const NodeSpec *spec) {
@@ -58,7 +59,8 @@ static convoy_status prepare(Backend *backend, const NodeSpec *spec, void **kern
     RepeatedNode *node = *kernel = malloc(sizeof *node);
     if (!node)
         return CVY_OUT_OF_MEMORY(err);
-    *node = (RepeatedNode){*spec, whole_of(repeater, spec), .repeats = IS_CUT(spec) ? repeater->batch / repeater->period : 1};
+    *node = (RepeatedNode){*spec, whole_of(repeater, spec),
+                           .repeats = IS_CUT(spec) ? repeater->batch / repeater->period : 1};
     node->scratch_bytes = real->ops->query(real, &node->whole).scratch_bytes;
     convoy_status status = real->ops->prepare(real, &node->whole, &node->kernel, err);
     if (status != CONVOY_OK)
@@ -93,21 +95,23 @@ static convoy_status compare_twins(const TensorSpec *few, const char *first, con
         for (int64_t i = pixel * few->pixel_stride; i < pixel * few->pixel_stride + few->c; i++) {
             double want = cvy_element_load(few->dtype, first, i), got = cvy_element_load(few->dtype, twin, i);
             if (!(fabs(got - want) <= bound * (fabs(want) + 1)))
-                return CVY_FAIL(err, CONVOY_ERROR_NUMERIC, "image %lld gives %.8g where an equal one gives %.8g",
+                return CVY_FAIL(err, CONVOY_ERROR_NUMERIC,
+                                "image %lld gives %.8g where an equal one gives %.8g",
                                 (long long)(repeat * few->n + pixel / (few->h * few->w)), got, want);
         }
     return CONVOY_OK;
 }
 
-static convoy_status fetch(Device *device, RepeatedNode *node, int role, const char *on_device, const float *before,
-                           convoy_error *err) {
+static convoy_status fetch(Device *device, RepeatedNode *node, int role, const char *on_device,
+                           const float *before, convoy_error *err) {
     const TensorSpec *few = &node->few.operands[role];
     int64_t size_bytes = span_bytes(few);
     char *first = node->outputs[role] = malloc(2 * (size_t)size_bytes);
     if (!first)
         return CVY_OUT_OF_MEMORY(err);
     for (int64_t i = 0; i < repeats_of(node, role); i++) {
-        CVY_TRY(device->copy(device, LANE_COMPUTE, first + (i ? size_bytes : 0), on_device + i * period_bytes(few), size_bytes, err));
+        CVY_TRY(device->copy(device, LANE_COMPUTE, first + (i ? size_bytes : 0),
+                             on_device + i * period_bytes(few), size_bytes, err));
         CVY_TRY(device->synchronize(device, LANE_COMPUTE, err));
         if (i > 0)
             CVY_TRY(compare_twins(few, first, first + size_bytes, i, err));
@@ -129,8 +133,8 @@ static convoy_status run_whole(Backend *real, RepeatedNode *node, void *const fe
         const TensorSpec *tensor = &node->few.operands[role];
         for (int64_t i = 0; few[role] && i < repeats_of(node, role); i++) {
             whole[role] = memory + offsets[role];
-            CVY_TRY(device->copy(device, LANE_COMPUTE, (char *)whole[role] + i * period_bytes(tensor), i ? whole[role] : few[role],
-                                 span_bytes(tensor), err));
+            CVY_TRY(device->copy(device, LANE_COMPUTE, (char *)whole[role] + i * period_bytes(tensor),
+                                 i ? whole[role] : few[role], span_bytes(tensor), err));
         }
     }
     CVY_TRY(real->ops->run(real, node->kernel, whole, memory + offsets[SCRATCH], err));

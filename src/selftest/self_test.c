@@ -22,10 +22,13 @@ static convoy_status choose_parts(const char *list, unsigned *chosen, convoy_err
     *chosen = list ? 0 : ~0u;
     for (const char *word = list; word; word = strchr(word, ',') ? strchr(word, ',') + 1 : NULL) {
         int length = (int)strcspn(word, ","), i = 0;
-        while (i < CVY_COUNT_OF(parts) && (strncasecmp(word, parts[i].name, (size_t)length) != 0 || parts[i].name[length]))
+        while (i < CVY_COUNT_OF(parts) &&
+               (strncasecmp(word, parts[i].name, (size_t)length) != 0 || parts[i].name[length]))
             i++;
         if (i == CVY_COUNT_OF(parts))
-            return CVY_FAIL(err, CONVOY_ERROR_USAGE, "the self-test has no part '%.*s'; choose from ops, training, nccl and shapes", length, word);
+            return CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                            "the self-test has no part '%.*s'; choose from ops, training, nccl and shapes",
+                            length, word);
         *chosen |= 1u << i;
     }
     return CONVOY_OK;
@@ -56,7 +59,8 @@ static convoy_status test_backend(SelfTest test, const char *name, unsigned chos
     if (status != CONVOY_OK && (status == CONVOY_ERROR_USAGE || strcmp(test.asked->device, name) == 0))
         return CVY_FAIL(err, status, "%s", problem.message);
     if (status != CONVOY_OK) {
-        test.report(test.user, &(convoy_check){status == CONVOY_ERROR_UNSUPPORTED ? CONVOY_CHECK_SKIPPED : CONVOY_CHECK_FAILED,
+        test.report(test.user, &(convoy_check){status == CONVOY_ERROR_UNSUPPORTED ? CONVOY_CHECK_SKIPPED
+                                                                                  : CONVOY_CHECK_FAILED,
                                                name, "all", "", problem.message});
         return CONVOY_OK;
     }
@@ -75,14 +79,15 @@ static convoy_status test_backend(SelfTest test, const char *name, unsigned chos
     return CONVOY_OK;
 }
 
-convoy_status convoy_self_test(const convoy_options *options, const char *part_list, convoy_check_callback *report,
-                               void *user, convoy_error *err) {
+convoy_status convoy_self_test(const convoy_options *options, const char *part_list,
+                               convoy_check_callback *report, void *user, convoy_error *err) {
     unsigned chosen;
     CVY_TRY(choose_parts(part_list, &chosen, err));
     Config asked;
     cvy_config_parse(options, &asked);
     if (strcmp(asked.device, "reference") == 0)
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "the self-test compares with reference; give `device=cpu` or `device=cuda`");
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                        "the self-test compares with reference; give `device=cpu` or `device=cuda`");
     SelfTest test = {options, &asked, .config = cvy_backend_config(&asked), .report = report, .user = user};
     test.config.dtype = DTYPE_F32;
     test.config.tf32 = false;

@@ -23,9 +23,15 @@ static const TrainingCase cases[] = {
     {"fp16", PRECISION_FP16, 1, {{"loss-scale", "256"}}},
     {"2 stages", PRECISION_FP32, 2, {{"stages", "2"}, {"chunks", "2"}, {"recompute", "always"}}},
     {"2 replicas", PRECISION_FP32, 2, {{"replicas", "2"}}},
-    {"2 replicas, horovod", PRECISION_FP32, 2, {{"replicas", "2"}, {"variable-update", "horovod"}, {"bucket-size", "1024"}}},
+    {"2 replicas, horovod",
+     PRECISION_FP32,
+     2,
+     {{"replicas", "2"}, {"variable-update", "horovod"}, {"bucket-size", "1024"}}},
     {"2 replicas, sharded", PRECISION_FP32, 2, {{"replicas", "2"}, {"variable-update", "sharded"}}},
-    {"2 replicas, parameter server", PRECISION_FP32, 2, {{"replicas", "2"}, {"variable-update", "parameter_server"}}}};
+    {"2 replicas, parameter server",
+     PRECISION_FP32,
+     2,
+     {{"replicas", "2"}, {"variable-update", "parameter_server"}}}};
 
 typedef struct {
     double losses[STEPS], norms[STEPS];
@@ -38,11 +44,13 @@ static convoy_status build_smooth_model(convoy_model **out, convoy_error *err) {
     CVY_TRY(convoy_model_create("self-test", SIDE, out, err));
     convoy_model *model = *out;
     convoy_model_begin_layer(model, "stem");
-    convoy_tensor x = convoy_model_conv(model, "c0", convoy_model_input(model), 8, convoy_window_centered(3, 3, 2));
+    convoy_tensor x =
+        convoy_model_conv(model, "c0", convoy_model_input(model), 8, convoy_window_centered(3, 3, 2));
     x = convoy_model_activation(model, convoy_model_batch_norm(model, "n0", x), "silu");
     convoy_model_begin_layer(model, "residual");
     convoy_tensor branch = convoy_model_conv(model, "c1", x, 8, convoy_window_centered(3, 3, 1));
-    x = convoy_model_activation(model, convoy_model_add(model, convoy_model_batch_norm(model, "n1", branch), x), "silu");
+    x = convoy_model_activation(
+        model, convoy_model_add(model, convoy_model_batch_norm(model, "n1", branch), x), "silu");
     convoy_model_begin_layer(model, "head");
     convoy_tensor parts[] = {convoy_model_conv(model, "c2", x, 5, (convoy_window){1, 1, 2, -1, -1, 0, 0}),
                              convoy_model_avg_pool(model, x, convoy_window_centered(3, 3, 2))};
@@ -74,10 +82,13 @@ static convoy_status train(convoy_trainer *trainer, TrainingTrace *trace, convoy
 static convoy_status configure(const TrainingCase *one, const char *device, const char *gpus,
                                convoy_options *options, convoy_error *err) {
     bool is_reference = strcmp(device, "reference") == 0;
-    const char *precision = cvy_precision_name(is_reference && one->precision == PRECISION_TF32 ? PRECISION_FP32 : one->precision);
-    const char *const settings[][2] = {{"device", device}, {"gpu", gpus},   {"precision", precision}, {"model", NULL},
-                                       {"image-size", NULL}, {"batch", "8"}, {"steps", "4"},          {"threads", "1"},
-                                       {"lr", "0.3"},      {"lr-schedule", "cosine"}};
+    const char *precision = cvy_precision_name(
+        is_reference && one->precision == PRECISION_TF32 ? PRECISION_FP32 : one->precision);
+    const char *const settings[][2] = {
+        {"device", device},       {"gpu", gpus},        {"precision", precision},
+        {"model", NULL},          {"image-size", NULL}, {"batch", "8"},
+        {"steps", "4"},           {"threads", "1"},     {"lr", "0.3"},
+        {"lr-schedule", "cosine"}};
     for (int i = 0; i < CVY_COUNT_OF(settings); i++)
         CVY_TRY(convoy_options_set(options, settings[i][0], settings[i][1], err));
     for (int i = 0; i < CVY_COUNT_OF(one->settings) && one->settings[i][0]; i++)
@@ -85,8 +96,8 @@ static convoy_status configure(const TrainingCase *one, const char *device, cons
     return CONVOY_OK;
 }
 
-static convoy_status run_case(const SelfTest *test, const TrainingCase *one, const char *device, const char *gpus,
-                              TrainingTrace *trace, convoy_error *err) {
+static convoy_status run_case(const SelfTest *test, const TrainingCase *one, const char *device,
+                              const char *gpus, TrainingTrace *trace, convoy_error *err) {
     convoy_options *options = NULL;
     convoy_model *model = NULL;
     convoy_trainer *trainer = NULL;
@@ -119,7 +130,9 @@ static void judge(const SelfTest *test, const char *name, Precision precision, c
         double error = fabs(actual - expected) / (fabs(expected) + (score >= 0));
         if (!(error <= bound)) {
             cvy_check_report(test, CONVOY_CHECK_FAILED, name, "%s step %d is %.8g, not %.8g",
-                             score >= 0 ? "a score after" : i % 2 ? "the gradient's norm in" : "the loss in",
+                             score >= 0 ? "a score after"
+                             : i % 2    ? "the gradient's norm in"
+                                        : "the loss in",
                              score >= 0 ? STEPS : step + 1, actual, expected);
             return;
         }
@@ -132,12 +145,16 @@ static void judge(const SelfTest *test, const char *name, Precision precision, c
 
 static void check_case(const SelfTest *test, const TrainingCase *one, bool is_apart) {
     char name[96], gpus[32];
-    snprintf(name, sizeof name, "%s%s", one->name, is_apart ? ", NCCL between GPUs" : test->gpu_count && one->workers > 1 ? ", one GPU" : "");
+    snprintf(name, sizeof name, "%s%s", one->name,
+             is_apart                              ? ", NCCL between GPUs"
+             : test->gpu_count && one->workers > 1 ? ", one GPU"
+                                                   : "");
     BackendConfig config;
     if (!cvy_check_precision(test, one->precision, name, &config))
         return;
     if (is_apart && (test->gpu_count < 2 || config.nccl == USE_NCCL_NEVER)) {
-        cvy_check_report(test, CONVOY_CHECK_SKIPPED, name, test->gpu_count < 2 ? "it needs two GPUs" : "NCCL is switched off");
+        cvy_check_report(test, CONVOY_CHECK_SKIPPED, name,
+                         test->gpu_count < 2 ? "it needs two GPUs" : "NCCL is switched off");
         return;
     }
     snprintf(gpus, sizeof gpus, one->workers > 1 ? "%d,%d" : "%d", test->gpus[0], test->gpus[is_apart]);

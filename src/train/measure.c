@@ -72,11 +72,13 @@ convoy_status convoy_trainer_measure_peak(convoy_trainer *trainer, double *flops
     return cvy_engine_measure(trainer->engine, FIGURE_PEAK_FLOPS, flops, err);
 }
 
-convoy_status convoy_trainer_measure_bandwidth(convoy_trainer *trainer, double *bytes_per_second, convoy_error *err) {
+convoy_status convoy_trainer_measure_bandwidth(convoy_trainer *trainer, double *bytes_per_second,
+                                               convoy_error *err) {
     return cvy_engine_measure(trainer->engine, FIGURE_PEAK_BANDWIDTH, bytes_per_second, err);
 }
 
-convoy_status convoy_trainer_measure_gpu_memory(convoy_trainer *trainer, double *size_bytes, convoy_error *err) {
+convoy_status convoy_trainer_measure_gpu_memory(convoy_trainer *trainer, double *size_bytes,
+                                                convoy_error *err) {
     return cvy_engine_measure(trainer->engine, FIGURE_TAKEN_BYTES, size_bytes, err);
 }
 

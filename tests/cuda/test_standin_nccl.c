@@ -186,11 +186,45 @@ static void a_dead_rank_or_an_abort_ends_the_wait_with_its_reason(void **state) 
     }
 }
 
+static convoy_status connect_alone(Backend *const backends[2], double timeout_seconds, Fabric **fabric,
+                                   convoy_error *err) {
+    static const int workers[] = {0, 1}, ranks[] = {0, 0};
+    static const Group everyone = {2, workers};
+    static Device *devices[2];
+    static World *world;
+    if (!world)
+        CVY_TRY(cvy_world_create_single(&world, err));
+    for (int i = 0; i < 2; i++)
+        devices[i] = backends[i]->device;
+    return cuda_ops()->create_fabric(&(FabricConfig){world, 2, ranks, devices, 1, &everyone, timeout_seconds},
+                                     fabric, err);
+}
+
+static void an_old_nccl_is_refused_and_stuck_aborts_do_not_hold_each_other(void **state) {
+    (void)state;
+    convoy_error err;
+    Fabric *fabric;
+    Backend *backends[] = {open_cuda((BackendConfig){0}), open_cuda((BackendConfig){.gpu = 1})};
+    standin()->settings.nccl_version = 22501;
+    ASSERT_FAILS(connect_alone(backends, 0.5, &fabric, &err), CONVOY_ERROR_DEVICE,
+                 "NCCL 2.25 was loaded, but convoy needs 2.27");
+    standin()->settings.nccl_version = 0;
+
+    standin()->settings.fault = FAULT_ABORT_HANGS;
+    ASSERT_OK(connect_alone(backends, 2, &fabric, &err));
+    fabric->abort(fabric, &(convoy_error){CONVOY_ERROR_PEER, "a worker gave up"});
+    fabric->destroy(fabric);
+    assert_int_equal(standin()->aborts_begun, 2);
+    for (int i = 0; i < 2; i++)
+        backends[i]->ops->close(backends[i]);
+}
+
 int main(void) {
     require_standin();
-    const struct CMUnitTest tests[] = {CUDA_TEST(ranks_on_their_own_gpus_sum),
-                                       CUDA_TEST(ranks_that_share_a_gpu_get_no_nccl),
-                                       CUDA_TEST(a_silent_peer_ends_any_wait_at_the_timeout),
-                                       CUDA_TEST(a_dead_rank_or_an_abort_ends_the_wait_with_its_reason)};
+    const struct CMUnitTest tests[] = {
+        CUDA_TEST(ranks_on_their_own_gpus_sum), CUDA_TEST(ranks_that_share_a_gpu_get_no_nccl),
+        CUDA_TEST(a_silent_peer_ends_any_wait_at_the_timeout),
+        CUDA_TEST(a_dead_rank_or_an_abort_ends_the_wait_with_its_reason),
+        CUDA_TEST(an_old_nccl_is_refused_and_stuck_aborts_do_not_hold_each_other)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

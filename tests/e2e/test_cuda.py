@@ -1,8 +1,10 @@
 """The command with --device cuda: planning in any build, the real module without a GPU, and the stand-ins."""
 
+import json
 import re
 import shutil
 import subprocess
+import time
 
 import numpy as np
 import pytest
@@ -10,6 +12,8 @@ from safetensors.numpy import load_file
 
 GIB = 1 << 30
 TINY = ["--model", "resnet20", "--image-size", 8, "--batch", 4]
+LAUNCH_HANGS, GRAPH_HANGS, GRAPH_IS_SKIPPED = ({"CONVOY_STANDIN_FAULT": number} for number in "123")
+SELF_TEST = ["doctor", "--self-test", "--device", "cuda"]
 BENCH = ["bench", *TINY, "--warmup", 2, "--steps", 1]
 
 
@@ -103,3 +107,87 @@ def test_training_on_files_gives_the_references_weights(standin, make_images, tm
         weights.append(load_file(tmp_path / device / "model.safetensors"))
     for name, expected in weights[1].items():
         np.testing.assert_allclose(weights[0][name], expected, rtol=1e-5, atol=1e-6, err_msg=name)
+
+
+def checks_of(result):
+    return {(row["part"], row["name"]): row for row in result["self_test"]["checks"]}
+
+
+def test_the_self_test_passes_and_skips_what_one_gpu_cannot_show(standin):
+    shapes = ["--model", "resnet20", "--image-size", 8, "--batch", 6]
+    result = standin.json(
+        *SELF_TEST, "--parts", "training,nccl,shapes", *shapes, env={"CONVOY_STANDIN_GPUS": "1"}
+    )
+    checks = checks_of(result)
+    assert result["self_test"]["failed"] == 0
+    assert {name for (_, name), row in checks.items() if row["outcome"] == "skipped"} == {
+        name for _, name in checks if "NCCL between GPUs" in name
+    }
+    assert checks["training", "2 stages, NCCL between GPUs"]["detail"] == "it needs two GPUs"
+    assert {("nccl", "one rank, in a graph"), ("shapes", "resnet20, batch 6, bf16")} <= set(checks)
+
+
+def test_the_self_test_finds_a_graph_that_does_nothing_and_the_switch_cures_it(standin):
+    flags = [*SELF_TEST, "--parts", "training,nccl"]
+    failed = standin(*flags, env=GRAPH_IS_SKIPPED, status=1)
+    verdicts = [line.split()[0] for line in failed.stdout.splitlines() if " cuda:0 " in line]
+    assert verdicts.count("passed") == 1 and verdicts.count("FAILED") == len(verdicts) - 1
+    assert "first in cuda:0 training, fp32: the loss in step 2" in failed.stderr
+    cured = checks_of(standin.json(*flags, "--no-graph", env=GRAPH_IS_SKIPPED))
+    assert cured["training", "2 stages, NCCL between GPUs"]["outcome"] == "passed"
+    assert cured["nccl", "one rank, in a graph"]["outcome"] == "skipped"
+
+
+@pytest.mark.parametrize(
+    ("fault", "replicas"), [(LAUNCH_HANGS, 1), (GRAPH_HANGS, 1), (LAUNCH_HANGS, 2), (GRAPH_HANGS, 2)]
+)
+def test_a_hang_in_a_graph_ends_at_the_timeout(standin, fault, replicas):
+    start = time.monotonic()
+    line = standin.error(
+        *BENCH, "--batch", 2, "--replicas", replicas, "--timeout", 3, "--no-engine-timing", env=fault
+    )
+    assert "3 s" in line and "--timeout" in line and time.monotonic() - start > 3
+
+
+def test_each_switch_changes_what_runs(standin):
+    def kernels(*flags):
+        result = standin.json(
+            *BENCH, "--warmup", 0, "--no-engine-timing", "--profile", "--precision", "bf16", *flags
+        )
+        return {row["kernel"] for row in result["profile"]["nodes"]}
+
+    assert {"map-tuned", "bn_grad_apply-tuned"} <= kernels()
+    assert not [name for name in kernels("--plain-kernels", "maps") if "tuned" in name]
+    two = [*BENCH, "--warmup", 0, "--replicas", 2, "--no-engine-timing"]
+    assert [standin.json(*two, *flags)["transport"] for flags in ([], ["--no-nccl"])] == ["nccl", "threads"]
+
+
+def test_a_profile_has_a_row_for_each_launch_beside_both_peaks(standin):
+    result = standin(*BENCH, "--warmup", 0, "--no-engine-timing", "--profile", "--json")
+    profile = json.loads(result.stdout)["profile"]
+    convolution = [row for row in profile["nodes"] if row["description"].startswith("conv 3x3/1 4x8x8x3>16")]
+    assert sorted(row["kernel"] for row in convolution) == ["cudnn", "map-tuned", "totals"]
+    assert [row["kernel"] for row in convolution if row["flops"]] == ["cudnn"]
+    # The stand-in's clock gives each of our launches a millisecond.
+    moments = next(row for row in convolution if row["kernel"] == "map-tuned")
+    assert moments["seconds"] == pytest.approx(1e-3) and moments["traffic_bytes"] >= 4 * 8 * 8 * 16 * 4
+    assert moments["share_of_bandwidth"] == pytest.approx(
+        moments["traffic_bytes"] / 1e-3 / profile["peak_bytes_per_second"]
+    )
+    assert profile["peak_gflops_per_second"] > 0
+    assert "--precision tf32 or --precision bf16" in result.stderr
+
+
+def test_the_memory_suite_measures_by_the_drivers_count(standin):
+    flags = ["suite", "gpipe-memory", "baseline", "--image-size", 64, "--device", "cuda", "--measure", "best"]
+    row = standin.json(*flags, env={"CONVOY_STANDIN_PLANS_ONLY": "1"})["experiments"][0]["rows"][-1]
+    assert row["activation_bytes"]["basis"] == "measured"
+    assert row["measurement"]["gpu_bytes"] == pytest.approx(row["planned_total_bytes"], rel=1e-3)
+
+
+def test_stages_that_share_a_gpu_count_its_memory_once(standin):
+    job = [*TINY, "--device", "cuda", "--stages", 2, "--chunks", 2, "--no-engine-timing"]
+    planned = standin.json("plan", *job)["total_bytes"]
+    for gpus in ("0,0", "0,1"):
+        taken = standin.json("bench", *job, "--gpu", gpus, "--warmup", 0, "--steps", 1)["gpu_bytes"]
+        assert taken == pytest.approx(planned, rel=0.02)

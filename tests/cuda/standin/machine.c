@@ -30,6 +30,7 @@ static _Thread_local int current_gpu;
 
 __attribute__((constructor)) static void read_environment(void) {
     const char *gpus = getenv("CONVOY_STANDIN_GPUS"), *fault = getenv("CONVOY_STANDIN_FAULT");
+    convoy_standin.settings.plans_only = getenv("CONVOY_STANDIN_PLANS_ONLY");
     if (gpus)
         convoy_standin.settings.gpu_count = (int)strtol(gpus, NULL, 10);
     if (fault)

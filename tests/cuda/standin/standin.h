@@ -16,7 +16,7 @@ typedef enum {
     FAULT_ABORT_HANGS
 } StandinFault;
 
-/* The program takes `gpu_count` and `fault` from CONVOY_STANDIN_GPUS and CONVOY_STANDIN_FAULT, as numbers. */
+/* The program takes some from CONVOY_STANDIN_GPUS, CONVOY_STANDIN_FAULT and CONVOY_STANDIN_PLANS_ONLY. */
 typedef struct {
     int gpu_count;
     int capability;                  /* such as 90 */
