@@ -53,7 +53,7 @@ sif: all ## Make an Apptainer image of this build in dist/, with no registry
 	@packaging/make-sif.sh $(BUILD) dist/convoy.sif
 
 clean: ## Remove the build folders
-	rm -rf $(BUILD) $(BUILD)-gpu build-asan build-tsan build-fuzz build-bare build-aarch64 build-wheel
+	rm -rf $(BUILD) $(BUILD)-gpu build-asan build-tsan build-fuzz build-bare build-aarch64 build-rehearsal build-wheel
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile

@@ -13,7 +13,7 @@ declare -A groups=(
     [deb]="dpkg-dev"
     [fuzz]="clang=clang libclang-rt-dev"
     [ci]="git=git clang-format=clang-format clang-tidy=clang-tidy gcc-aarch64-linux-gnu=aarch64-linux-gnu-gcc
-          libc6-dev-arm64-cross slurm-wlm=slurmctld munge=munged iproute2=ip libmpich-dev mpich"
+          libc6-dev-arm64-cross slurm-wlm=slurmctld munge=munged iproute2=ip libmpich-dev mpich mmdebstrap"
 )
 
 failure=1
