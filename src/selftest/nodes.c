@@ -15,24 +15,36 @@ static bool opens(const SelfTest *test, const char *name, const BackendConfig *c
     return false;
 }
 
+static void check_ops_with(const SelfTest *test, const char *name, const BackendConfig *config,
+                           bool convolves) {
+    Backend *backend;
+    if (!opens(test, name, config, &backend))
+        return;
+    OpCaseList cases = {0};
+    if (!config->tf32)
+        op_cases_add_others(&cases, config->dtype);
+    if (convolves)
+        op_cases_add_convolutions(&cases, config->dtype);
+    cvy_check_cases(test, name, backend, config, &cases, 0);
+    free(cases.items);
+    backend->ops->close(backend);
+}
+
 void cvy_check_ops(const SelfTest *test) {
     for (Precision precision = PRECISION_FP32; precision <= PRECISION_FP16; precision++) {
         const char *name = cvy_precision_name(precision);
         BackendConfig config;
-        Backend *backend;
         if ((CVY_GIVEN(test->asked, precision) && precision != test->asked->precision) ||
             !cvy_check_precision(test, precision, name, &config))
             continue;
         config.deterministic = true;
-        if (!opens(test, name, &config, &backend))
+        check_ops_with(test, name, &config, true);
+        if (!test->gpu_count || config.tf32 || config.plain_kernels == (PLAIN_MAPS | PLAIN_POOLS))
             continue;
-        OpCaseList cases = {0};
-        if (!config.tf32)
-            op_cases_add_others(&cases, config.dtype);
-        op_cases_add_convolutions(&cases, config.dtype);
-        cvy_check_cases(test, name, backend, &config, &cases, 0);
-        free(cases.items);
-        backend->ops->close(backend);
+        char plain_name[32];
+        snprintf(plain_name, sizeof plain_name, "%s, plain kernels", name);
+        config.plain_kernels = PLAIN_MAPS | PLAIN_POOLS;
+        check_ops_with(test, plain_name, &config, false);
     }
 }
 

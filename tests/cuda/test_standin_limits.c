@@ -28,10 +28,12 @@ static void a_pipeline_of_many_chunks_replays_a_few_small_graphs(void **state) {
 static void shared_graphs_train_as_the_reference_does(void **state) {
     (void)state;
     convoy_model *model = small_model();
-    PlanRequest request = rig_request(model, 384);
+    PlanRequest request = rig_request(model, 512);
     request.stages = 2;
     request.chunks = request.batch;
     assert_true(distance_from_reference(request, (const int[]){0, 1}, "nccl", 1) < 1e-3);
+    print_message("%lld graph launches, the largest of %lld nodes\n", (long long)standin()->graph_launches,
+                  (long long)standin()->largest_graph);
     assert_true(standin()->graph_launches > 2 * request.chunks && standin()->largest_graph <= 1024);
     convoy_model_destroy(model);
 }

@@ -188,6 +188,7 @@ def test_the_memory_suite_measures_by_the_drivers_count(standin):
 def test_stages_that_share_a_gpu_count_its_memory_once(standin):
     job = [*TINY, "--device", "cuda", "--stages", 2, "--chunks", 2, "--no-engine-timing"]
     planned = standin.json("plan", *job)["total_bytes"]
-    for gpus in ("0,0", "0,1"):
+    # Without NCCL, each stage holds 8 MiB more to take sums in.
+    for gpus, staging in (("0,0", 16 << 20), ("0,1", 0)):
         taken = standin.json("bench", *job, "--gpu", gpus, "--warmup", 0, "--steps", 1)["gpu_bytes"]
-        assert taken == pytest.approx(planned, rel=0.02)
+        assert taken == pytest.approx(planned + staging, rel=0.02)

@@ -23,7 +23,7 @@ FAULT = """
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-static int is_faulty, calls;
+static int is_faulty;
 static int does(const char *fault) { return is_faulty && strcmp(getenv("FAULT"), fault) == 0; }
 __attribute__((constructor)) static void start(int argc, char **argv) {
     while (argc-- > 0)
@@ -35,10 +35,11 @@ __attribute__((constructor)) static void start(int argc, char **argv) {
     while (does("hang"))
         pause();
 }
-double log(double x) {
-    union { double value; long bits; } y = {((double (*)(double))dlsym(RTLD_NEXT, "log"))(x)};
-    y.bits ^= (long)(does("flip") && ++calls == 1000) << 31; /* the last bits of one initial weight */
-    return y.value + 0.02 * does("offset");
+double log(double x) { return ((double (*)(double))dlsym(RTLD_NEXT, "log"))(x) + 0.02 * does("offset"); }
+float expf(float x) { /* of the softmax, where this bit moves the loss by about 1e-5 */
+    union { float value; int bits; } y = {((float (*)(float))dlsym(RTLD_NEXT, "expf"))(x)};
+    y.bits ^= does("flip") << 8;
+    return y.value;
 }
 float logf(float x) { return (float)log(x); }
 """
