@@ -42,6 +42,16 @@ void cvy_graph_add_node(Graph *graph, Node node) {
         graph->out_of_memory = true;
 }
 
+void cvy_graph_add_node_ahead(Graph *graph, Node node, TensorId id) {
+    Node *last = graph->nodes.count ? &graph->nodes.items[graph->nodes.count - 1] : NULL;
+    if (last && last->layer == node.layer && last->operands[ROLE_RESULT] == id) {
+        Node writer = *last;
+        *last = node;
+        node = writer;
+    }
+    cvy_graph_add_node(graph, node);
+}
+
 void cvy_graph_add_to_port(Graph *graph, Region port, TensorId id) {
     cvy_graph_tensor(graph, id)->region = port;
     if (!CVY_PUSH(*cvy_graph_port(graph, port), id))

@@ -106,6 +106,9 @@ void cvy_graph_release(Graph *graph);
 TensorId cvy_graph_add_tensor(Graph *graph, Tensor tensor);
 TensorId cvy_graph_add_sample_input(Graph *graph, SampleInput input, int64_t images);
 void cvy_graph_add_node(Graph *graph, Node node);
+/* Puts the node ahead of the last one, if that is in its layer and writes `id`, so that it can take the
+ * node's result into its epilogue. */
+void cvy_graph_add_node_ahead(Graph *graph, Node node, TensorId id);
 void cvy_graph_add_to_port(Graph *graph, Region port, TensorId id);
 /* Hands over the nodes, for a pass to add them back with others between. The caller frees the items. */
 NodeList cvy_graph_take_nodes(Graph *graph);

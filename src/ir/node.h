@@ -29,8 +29,14 @@ typedef enum {
     OP_SUM_SQUARES,
     OP_OPTIMIZER,
     OP_DROPOUT,
+    OP_COEF,
+    OP_SCALE_GRAD,
+    OP_LAYER_NORM,
+    OP_LAYER_NORM_GRAD,
+    OP_TRANSPOSE,
     /* Single stages of OP_MAP, with gradient rules of their own. Back ends see them as OP_MAP. */
     OP_AFFINE,
+    OP_SCALE,
     OP_ADD,
     OP_ACTIVATE,
     OP_GATE,
@@ -38,6 +44,9 @@ typedef enum {
     OP_GRAD_SUMS,
     /* Only in a model's graph: the mode pass replaces them. */
     OP_BATCH_NORM,
+    OP_LAYER_SCALE,
+    OP_FLATTEN,
+    OP_SHUFFLE,
     /* The layout pass turns these into views or copies. */
     OP_CONCAT,
     OP_SLICE,
@@ -81,7 +90,17 @@ typedef enum {
 
 enum { ROLE_FIRST_WRITTEN = ROLE_RESULT, ROLE_FIRST_STATE = ROLE_TARGET };
 
-typedef enum { ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_SILU, ACTIVATION_COUNT } Activation;
+typedef enum {
+    ACTIVATION_NONE,
+    ACTIVATION_RELU,
+    ACTIVATION_SILU,
+    ACTIVATION_RELU6,
+    ACTIVATION_SIGMOID,
+    ACTIVATION_GELU,
+    ACTIVATION_HARD_SIGMOID,
+    ACTIVATION_HARD_SWISH,
+    ACTIVATION_COUNT
+} Activation;
 
 /* What the operands do not say about a node's prologue and epilogue. The first three are Activations. */
 typedef struct {
@@ -90,7 +109,8 @@ typedef struct {
     bool gate_first;
 } Stages;
 
-/* What an average pool divides by, and where its windows lie. */
+/* What an average pool divides by, and where its windows lie. An adaptive one's height and width are those of
+ * its result. */
 typedef enum { POOLING_PLAIN, POOLING_COUNTS_PADDING, POOLING_ADAPTIVE } Pooling;
 
 /* Through tap r, output row y reads input row y * stride_y - pad_top + r * dilation_y; columns likewise.
@@ -142,4 +162,7 @@ typedef union {
     struct {
         int32_t first_channel, channels;
     } slice;
+    struct {
+        int32_t rows, columns; /* OP_SHUFFLE: the rows are its groups */
+    } transpose;
 } Attributes;

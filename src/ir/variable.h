@@ -4,13 +4,14 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { NAME_CAPACITY = 96 };
+enum { NAME_CAPACITY = 128 };
 
 typedef enum {
     VARIABLE_CONV_WEIGHT,
     VARIABLE_LINEAR_WEIGHT,
-    VARIABLE_BIAS, /* follows its linear weight */
-    /* A batch norm's four follow each other in this order. */
+    VARIABLE_BIAS, /* follows its filter, if it has one */
+    VARIABLE_LAYER_SCALE,
+    /* A batch norm's four follow each other in this order. A layer norm has the first two. */
     VARIABLE_BN_SCALE,
     VARIABLE_BN_SHIFT,
     VARIABLE_RUNNING_MEAN,
@@ -26,6 +27,7 @@ typedef struct {
     int layer;
     bool is_head;
     bool ends_residual_branch; /* a scale that may start at zero */
+    float initial_value;       /* of a layer scale */
 } Variable;
 
 /* What is kept for each value of a parameter. plan/lower/slots.c has a row for each. */

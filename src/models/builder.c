@@ -20,6 +20,8 @@ static const struct {
 } op_variables[OP_COUNT][4] = {
     [OP_CONV] = {{".weight", VARIABLE_CONV_WEIGHT}},
     [OP_BIAS] = {{".bias", VARIABLE_BIAS}},
+    [OP_LAYER_SCALE] = {{"", VARIABLE_LAYER_SCALE}},
+    [OP_LAYER_NORM] = {{".weight", VARIABLE_BN_SCALE}, {".bias", VARIABLE_BN_SHIFT}},
     [OP_BATCH_NORM] = {{".weight", VARIABLE_BN_SCALE},
                        {".bias", VARIABLE_BN_SHIFT},
                        {".running_mean", VARIABLE_RUNNING_MEAN},
@@ -63,9 +65,12 @@ static TensorId add_variable(convoy_model *model, const Node *node, NewVariables
     int64_t channels = convoy_model_channels(model, node->operands[ROLE_X]);
     Variable variable = {.kind = op_variables[node->op][index].kind, .rank = 1, .shape = {channels, 1, 1, 1}};
     if (node->op == OP_CONV)
-        variable = (Variable){.kind = given.is_linear ? VARIABLE_LINEAR_WEIGHT : variable.kind,
-                              .rank = given.is_linear ? 2 : 4,
-                              .shape = {given.channels, channels, window->height, window->width}};
+        variable = (Variable){
+            .kind = given.is_linear ? VARIABLE_LINEAR_WEIGHT : variable.kind,
+            .rank = given.is_linear ? 2 : 4,
+            .shape = {given.channels, channels / cvy_max(window->groups, 1), window->height, window->width}};
+    if (node->op == OP_LAYER_SCALE)
+        variable.rank = 3, variable.initial_value = given.initial_value;
     const int64_t *shape = variable.shape;
     if (snprintf(variable.name, sizeof variable.name, "%s%s", given.name,
                  op_variables[node->op][index].suffix) >= NAME_CAPACITY)
@@ -81,8 +86,8 @@ static TensorId add_variable(convoy_model *model, const Node *node, NewVariables
     model->graph.out_of_memory |= !CVY_PUSH(model->variables, variable);
     if (!cvy_variable_is_parameter(&variable))
         return 0;
-    Tensor tensor = variable.rank == 1 ? cvy_tensor_table(1, shape[0])
-                                       : (Tensor){DTYPE_F32, shape[0], shape[2], shape[3], shape[1]};
+    Tensor tensor = node->op != OP_CONV ? cvy_tensor_table(1, shape[0])
+                                        : (Tensor){DTYPE_F32, shape[0], shape[2], shape[3], shape[1]};
     tensor.region = REGION_WEIGHTS;
     tensor.variable = (int32_t)model->variables.count - 1;
     return cvy_graph_add_tensor(&model->graph, tensor);
@@ -90,7 +95,7 @@ static TensorId add_variable(convoy_model *model, const Node *node, NewVariables
 
 convoy_tensor cvy_model_apply(convoy_model *model, Node node, NewVariables variables) {
     const OpDef *def = cvy_op_def(node.op);
-    Features maps = def->required & ~(HAS(WEIGHT) | HAS(BETA) | HAS(RESULT));
+    Features maps = (def->required | HAS(X)) & ~(HAS(WEIGHT) | HAS(BETA) | HAS(RESULT));
     for (int role = 0; role < ROLE_COUNT; role++) {
         if (!(maps & ROLE_BIT(role)))
             node.operands[role] = 0;
@@ -156,6 +161,14 @@ int64_t convoy_model_channels(const convoy_model *model, convoy_tensor x) {
     return x > 0 && x < model->graph.tensors.count ? cvy_graph_tensor(&model->graph, x)->c : 0;
 }
 
+int convoy_model_height(const convoy_model *model, convoy_tensor x) {
+    return convoy_model_channels(model, x) ? (int)cvy_graph_tensor(&model->graph, x)->h : 0;
+}
+
+int convoy_model_width(const convoy_model *model, convoy_tensor x) {
+    return convoy_model_channels(model, x) ? (int)cvy_graph_tensor(&model->graph, x)->w : 0;
+}
+
 static int compare_names(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
@@ -177,19 +190,36 @@ static convoy_status check_names_differ(const convoy_model *model, convoy_error 
     return status;
 }
 
+/* The head is the last filter and its bias. What follows them has no parameters, and keeps their channels. */
+static bool mark_head(convoy_model *model, convoy_tensor scores) {
+    const Graph *graph = &model->graph;
+    const Node *node = &graph->nodes.items[graph->nodes.count - 1];
+    const Tensor *last = cvy_graph_tensor(graph, scores);
+    if (node->operands[ROLE_RESULT] != scores || last->h * last->w != 1)
+        return false;
+    for (; node > graph->nodes.items && node->op != OP_CONV; node--)
+        if (node->op != OP_BIAS && node->operands[ROLE_WEIGHT])
+            return false;
+    if (node->op != OP_CONV || convoy_model_channels(model, node->operands[ROLE_RESULT]) != last->c)
+        return false;
+    for (int64_t i = cvy_graph_tensor(graph, node->operands[ROLE_WEIGHT])->variable;
+         i < model->variables.count; i++)
+        model->variables.items[i].is_head = true;
+    return true;
+}
+
 convoy_status convoy_model_finish(convoy_model *model, convoy_tensor scores, convoy_error *err) {
     if (model->graph.out_of_memory)
         return CVY_OUT_OF_MEMORY(err);
     if (!usable(model, scores))
         return CVY_FAIL(err, model->mistake.status, "%s", model->mistake.message);
-    const Node *bias = &model->graph.nodes.items[model->graph.nodes.count - 1];
-    if (bias->op != OP_BIAS || bias->operands[ROLE_RESULT] != scores)
+    if (!mark_head(model, scores))
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
-                        "model %s must end with the linear layer that gives its scores", model->name);
+                        "model %s must end with the linear layer that gives its scores, or with such a "
+                        "convolution and a pool",
+                        model->name);
     CVY_TRY(check_names_differ(model, err));
-    Variable *end = model->variables.items + model->variables.count;
-    end[-2].is_head = end[-1].is_head = true;
-    model->layers.count = bias->layer + 1;
+    model->layers.count = model->graph.nodes.items[model->graph.nodes.count - 1].layer + 1;
     model->scores = scores;
     cvy_model_find_layers(model);
     return model->graph.out_of_memory ? CVY_OUT_OF_MEMORY(err) : CONVOY_OK;

@@ -6,9 +6,10 @@
 
 /* What the op's variables, if it has any, are made from. */
 typedef struct {
-    const char *name; /* "conv1" gives "conv1.weight" */
-    int64_t channels; /* OP_CONV: of the result */
-    bool is_linear;   /* OP_CONV: a 1x1 filter that files hold as a matrix */
+    const char *name;    /* "conv1" gives "conv1.weight" */
+    int64_t channels;    /* OP_CONV: of the result */
+    bool is_linear;      /* OP_CONV: a 1x1 filter that files hold as a matrix */
+    float initial_value; /* OP_LAYER_SCALE */
 } NewVariables;
 
 /* `node` names its feature maps alone. Checks it, adds its variables and returns its result; or keeps the

@@ -1,6 +1,7 @@
 /* The public building calls, each of which describes a node. */
 #include <string.h>
 
+#include "base/sizes.h"
 #include "models/builder.h"
 #include "ops/op_table.h"
 
@@ -23,21 +24,68 @@ static Node slide(OpId op, convoy_tensor x, convoy_window given) {
     return node;
 }
 
-convoy_tensor convoy_model_conv(convoy_model *model, const char *name, convoy_tensor x, int64_t channels,
-                                convoy_window window) {
-    return cvy_model_apply(model, slide(OP_CONV, x, window), (NewVariables){name, channels});
+convoy_tensor convoy_model_conv_with(convoy_model *model, const char *name, convoy_tensor x, int64_t channels,
+                                     convoy_window window, convoy_conv_options options) {
+    Node node = slide(OP_CONV, x, window);
+    node.attributes.window.stride_x = options.stride_x ? options.stride_x : window.stride;
+    node.attributes.window.dilation_y = options.dilation_y ? options.dilation_y : 1;
+    node.attributes.window.dilation_x = options.dilation_x ? options.dilation_x : 1;
+    node.attributes.window.groups = options.groups ? options.groups : 1;
+    x = cvy_model_apply(model, node, (NewVariables){name, channels});
+    return options.has_bias ? convoy_model_bias(model, name, x) : x;
 }
 
-convoy_tensor convoy_model_linear(convoy_model *model, const char *name, convoy_tensor x, int64_t features) {
-    x = cvy_model_apply(model, slide(OP_CONV, x, convoy_window_centered(1, 1, 1)),
-                        (NewVariables){name, features, true});
-    if (x && cvy_graph_tensor(&model->graph, x)->h * cvy_graph_tensor(&model->graph, x)->w != 1)
-        return CVY_MISTAKE(model, "the linear layer %s needs a 1x1 feature map; pool first", name);
+convoy_tensor convoy_model_conv(convoy_model *model, const char *name, convoy_tensor x, int64_t channels,
+                                convoy_window window) {
+    return convoy_model_conv_with(model, name, x, channels, window, (convoy_conv_options){0});
+}
+
+convoy_tensor convoy_model_dense(convoy_model *model, const char *name, convoy_tensor x, int64_t features) {
+    return cvy_model_apply(model, slide(OP_CONV, x, convoy_window_centered(1, 1, 1)),
+                           (NewVariables){name, features, true});
+}
+
+convoy_tensor convoy_model_bias(convoy_model *model, const char *name, convoy_tensor x) {
     return apply(model, (Node){OP_BIAS}, x, name);
 }
 
+convoy_tensor convoy_model_linear(convoy_model *model, const char *name, convoy_tensor x, int64_t features) {
+    x = convoy_model_dense(model, name, x, features);
+    if (convoy_model_height(model, x) > 1 || convoy_model_width(model, x) > 1)
+        return CVY_MISTAKE(model, "the linear layer %s needs a 1x1 feature map; pool first", name);
+    return convoy_model_bias(model, name, x);
+}
+
+convoy_tensor convoy_model_batch_norm_with(convoy_model *model, const char *name, convoy_tensor x,
+                                           double epsilon) {
+    return apply(model, (Node){OP_BATCH_NORM, .attributes.norm.epsilon = (float)epsilon}, x, name);
+}
+
 convoy_tensor convoy_model_batch_norm(convoy_model *model, const char *name, convoy_tensor x) {
-    return apply(model, (Node){OP_BATCH_NORM, .attributes.norm.epsilon = 1e-5f}, x, name);
+    return convoy_model_batch_norm_with(model, name, x, 1e-5);
+}
+
+void convoy_model_set_norm_momentum(convoy_model *model, double momentum) {
+    if (momentum > 0 && momentum <= 1)
+        model->norm_momentum = momentum;
+    else if (model->mistake.status == CONVOY_OK)
+        (void)CVY_MISTAKE(
+            model, "a batch-norm momentum of %g is out of range; use more than 0, and at most 1", momentum);
+}
+
+convoy_tensor convoy_model_layer_norm(convoy_model *model, const char *name, convoy_tensor x,
+                                      double epsilon) {
+    return apply(model, (Node){OP_LAYER_NORM, .attributes.norm.epsilon = (float)epsilon}, x, name);
+}
+
+convoy_tensor convoy_model_layer_scale(convoy_model *model, const char *name, convoy_tensor x,
+                                       double initial) {
+    return cvy_model_apply(model, (Node){OP_LAYER_SCALE, .operands = {[ROLE_X] = x}},
+                           (NewVariables){name, .initial_value = (float)initial});
+}
+
+convoy_tensor convoy_model_scale(convoy_model *model, convoy_tensor x, convoy_tensor factors) {
+    return apply(model, (Node){OP_SCALE, .operands = {[ROLE_SCALE] = factors}}, x, NULL);
 }
 
 convoy_tensor convoy_model_activation(convoy_model *model, convoy_tensor x, const char *kind) {
@@ -79,18 +127,49 @@ convoy_tensor convoy_model_concat(convoy_model *model, const convoy_tensor *part
     return joined;
 }
 
+static int32_t narrow(int64_t value) {
+    return (int32_t)cvy_max(cvy_min(value, INT32_MAX), INT32_MIN);
+}
+
+convoy_tensor convoy_model_slice(convoy_model *model, convoy_tensor x, int64_t first, int64_t count) {
+    return apply(model, (Node){OP_SLICE, .attributes.slice = {narrow(first), narrow(count)}}, x, NULL);
+}
+
+convoy_tensor convoy_model_shuffle(convoy_model *model, convoy_tensor x, int groups) {
+    return apply(model, (Node){OP_SHUFFLE, .attributes.transpose = {groups}}, x, NULL);
+}
+
+convoy_tensor convoy_model_flatten(convoy_model *model, convoy_tensor x) {
+    return apply(model, (Node){OP_FLATTEN}, x, NULL);
+}
+
+convoy_tensor convoy_model_pool(convoy_model *model, convoy_tensor x, convoy_window window,
+                                convoy_pool_options options) {
+    Node node = slide(options.is_average ? OP_AVG_POOL : OP_MAX_POOL, x, window);
+    bool is_padded = window.pad_top || window.pad_left || window.pad_bottom || window.pad_right;
+    node.attributes.window.stride_x = options.stride_x ? options.stride_x : window.stride;
+    node.attributes.window.rounds_up = options.rounds_up;
+    node.attributes.window.pooling =
+        options.counts_padding && is_padded ? POOLING_COUNTS_PADDING : POOLING_PLAIN;
+    return apply(model, node, x, NULL);
+}
+
 convoy_tensor convoy_model_max_pool(convoy_model *model, convoy_tensor x, convoy_window window) {
-    return apply(model, slide(OP_MAX_POOL, x, window), x, NULL);
+    return convoy_model_pool(model, x, window, (convoy_pool_options){0});
 }
 
 convoy_tensor convoy_model_avg_pool(convoy_model *model, convoy_tensor x, convoy_window window) {
-    return apply(model, slide(OP_AVG_POOL, x, window), x, NULL);
+    return convoy_model_pool(model, x, window, (convoy_pool_options){.is_average = true});
+}
+
+convoy_tensor convoy_model_adaptive_avg_pool(convoy_model *model, convoy_tensor x, int height, int width) {
+    Node node = slide(OP_AVG_POOL, x, (convoy_window){height, width, 1});
+    node.attributes.window.pooling = POOLING_ADAPTIVE;
+    return apply(model, node, x, NULL);
 }
 
 convoy_tensor convoy_model_global_avg_pool(convoy_model *model, convoy_tensor x) {
-    Node node = slide(OP_AVG_POOL, x, convoy_window_centered(1, 1, 1));
-    node.attributes.window.pooling = POOLING_ADAPTIVE;
-    return apply(model, node, x, NULL);
+    return convoy_model_adaptive_avg_pool(model, x, 1, 1);
 }
 
 convoy_tensor convoy_model_dropout(convoy_model *model, convoy_tensor x, double probability) {

@@ -4,6 +4,11 @@
 const ActivationDef cvy_activations[ACTIVATION_COUNT] = {
     [ACTIVATION_RELU] = {"relu", .gates_by_result = true},
     [ACTIVATION_SILU] = {"silu"},
+    [ACTIVATION_RELU6] = {"relu6", .gates_by_result = true},
+    [ACTIVATION_SIGMOID] = {"sigmoid"},
+    [ACTIVATION_GELU] = {"gelu"},
+    [ACTIVATION_HARD_SIGMOID] = {"hard_sigmoid"},
+    [ACTIVATION_HARD_SWISH] = {"hard_swish"},
 };
 
 convoy_status cvy_same_shape(const Graph *graph, const Node *node, Tensor *shape, convoy_error *err) {
@@ -22,14 +27,6 @@ static void derive_copy(Backward *backward, const Node *node, TensorId gradient)
         cvy_backward_contribute(backward, x, gradient);
     else
         cvy_backward_derive(backward, x, (Node){OP_MAP, .operands = {[ROLE_X] = gradient}});
-}
-
-static void derive_bias(Backward *backward, const Node *node, TensorId gradient) {
-    TensorId target = cvy_backward_target(backward, node->operands[ROLE_WEIGHT]);
-    if (target)
-        cvy_backward_emit(backward,
-                          (Node){OP_BIAS_GRAD, .operands = {[ROLE_X] = gradient, [ROLE_TARGET] = target}}, 0);
-    cvy_backward_contribute(backward, node->operands[ROLE_X], gradient);
 }
 
 static void derive_add(Backward *backward, const Node *node, TensorId gradient) {
@@ -62,6 +59,15 @@ static void key_dropout(Graph *graph, Node node, bool trains) {
     node.attributes.dropout.site = (uint32_t)result;
     node.operands[ROLE_INDICES] =
         cvy_graph_add_sample_input(graph, SAMPLE_KEY, cvy_graph_tensor(graph, x)->n);
+    if (node.attributes.dropout.per_image) { /* its mask is a scale, which fuses */
+        Tensor mask = cvy_tensor_like(cvy_graph_tensor(graph, x));
+        mask.h = mask.w = 1;
+        mask.needs_gradient = false;
+        node.operands[ROLE_X] = 0;
+        TensorId scale = node.operands[ROLE_RESULT] = cvy_graph_add_tensor(graph, mask);
+        cvy_graph_add_node_ahead(graph, node, x);
+        node = (Node){OP_SCALE, .operands = {[ROLE_X] = x, [ROLE_SCALE] = scale, [ROLE_RESULT] = result}};
+    }
     cvy_graph_add_node(graph, node);
 }
 
@@ -77,10 +83,7 @@ const OpDef cvy_map_ops[OP_COUNT] = {
     [OP_ACTIVATE] = {"activate", X_TO_RESULT, MAP_STAGE, .infer = cvy_same_shape,
                      .gradient = derive_activation},
     [OP_GATE] = {"gate", X_TO_RESULT | HAS(GATE), MAP_STAGE},
-    [OP_BIAS] = {"bias", X_TO_RESULT | HAS(WEIGHT), .is_elementwise = true, .infer = cvy_same_shape,
-                 .gradient = derive_bias},
-    [OP_BIAS_GRAD] = {"bias_grad", X_TO_TARGET, .operands = {{ROLE_X, "dy"}, {ROLE_TARGET, "gradient"}}},
-    [OP_DROPOUT] = {"dropout", X_TO_RESULT, .is_elementwise = true, .infer = infer_dropout,
+    [OP_DROPOUT] = {"dropout", HAS(RESULT), .is_elementwise = true, .infer = infer_dropout,
                     .set_mode = key_dropout, .gradient = derive_dropout,
                     .operands = {{ROLE_INDICES, "keys"}}},
     [OP_NORMALIZE_IMAGE] = {"normalize_image", X_TO_RESULT},

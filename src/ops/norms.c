@@ -1,4 +1,4 @@
-/* Batch normalization, in the pieces that fuse with its neighbours. */
+/* Batch normalization, in the pieces that fuse with its neighbours, and layer normalization. */
 #include "ops/gradients.h"
 
 static TensorId add_statistics(Graph *graph, Region region, int64_t rows, const Tensor *gamma) {
@@ -30,8 +30,8 @@ static void split_batch_norm(Graph *graph, Node node, bool trains) {
         graph, (Node){OP_AFFINE, .operands = {[ROLE_X] = x, [ROLE_COEF] = coef, [ROLE_RESULT] = result}});
 }
 
-/* This covers the moments and finalize nodes too: their gradients have a closed form. */
-static void derive_affine(Backward *backward, const Node *node, TensorId gradient) {
+/* For the affine step. It covers the moments and finalize nodes too: their gradients have a closed form. */
+void cvy_derive_batch_norm(Backward *backward, const Node *node, TensorId gradient) {
     Graph *graph = backward->graph;
     Node finalize = graph->nodes.items[backward->writers[node->operands[ROLE_COEF]] - 1];
     TensorId x = node->operands[ROLE_X], moments = finalize.operands[ROLE_X];
@@ -60,14 +60,31 @@ static void derive_affine(Backward *backward, const Node *node, TensorId gradien
                .operands = {[ROLE_X] = gradient, [ROLE_BN_INPUT] = x, [ROLE_WEIGHT] = table}});
 }
 
+static void derive_layer_norm(Backward *backward, const Node *node, TensorId gradient) {
+    TensorId x = node->operands[ROLE_X];
+    Node all = {
+        OP_LAYER_NORM_GRAD, .attributes = node->attributes,
+        .operands = {[ROLE_X] = x, [ROLE_DY] = gradient, [ROLE_WEIGHT] = node->operands[ROLE_WEIGHT]}};
+    all.operands[ROLE_TARGET] = cvy_backward_target(backward, node->operands[ROLE_WEIGHT]);
+    all.operands[ROLE_TARGET2] = cvy_backward_target(backward, node->operands[ROLE_BETA]);
+    cvy_backward_contribute(backward, x, cvy_backward_emit(backward, all, x));
+}
+
+static convoy_status infer_norm(const Graph *graph, const Node *node, Tensor *shape, convoy_error *err) {
+    float epsilon = node->attributes.norm.epsilon;
+    if (!(epsilon > 0 && epsilon <= 1))
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                        "an epsilon of %g is out of range; use more than 0, and at most 1", epsilon);
+    return cvy_same_shape(graph, node, shape, err);
+}
+
 const OpDef cvy_norm_ops[OP_COUNT] = {
-    [OP_BATCH_NORM] = {"batch_norm", X_TO_RESULT | HAS(WEIGHT) | HAS(BETA), .infer = cvy_same_shape,
+    [OP_BATCH_NORM] = {"batch_norm", X_TO_RESULT | HAS(WEIGHT) | HAS(BETA), .infer = infer_norm,
                        .set_mode = split_batch_norm},
     [OP_MOMENTS] = {"moments", HAS(X) | HAS(MOMENTS), MAP_STAGE},
     [OP_BN_TRACK] = {"bn_track", X_TO_TARGET, .operands = {{ROLE_X, "moments"}, {ROLE_TARGET, "tracked"}}},
     [OP_BN_FINALIZE] = {"bn_finalize", X_TO_RESULT | HAS(WEIGHT) | HAS(BETA),
                         .operands = {{ROLE_X, "moments"}, {ROLE_WEIGHT, "gamma"}, {ROLE_RESULT, "coef"}}},
-    [OP_AFFINE] = {"affine", X_TO_RESULT | HAS(COEF), MAP_STAGE, .gradient = derive_affine},
     [OP_GRAD_SUMS] = {"grad_sums", HAS(X) | HAS(BN_INPUT) | HAS(BN_MOMENTS) | HAS(GRAD_SUMS), MAP_STAGE},
     [OP_BN_GRAD_FINALIZE] = {"bn_grad_finalize",
                              X_TO_RESULT | HAS(BN_MOMENTS) | HAS(WEIGHT) | HAS(TARGET) | HAS(TARGET2),
@@ -75,8 +92,15 @@ const OpDef cvy_norm_ops[OP_COUNT] = {
                                           {ROLE_WEIGHT, "gamma"},
                                           {ROLE_TARGET, "gamma_gradient"},
                                           {ROLE_TARGET2, "beta_gradient"}}},
-    [OP_BN_GRAD_APPLY] = {"bn_grad_apply", X_TO_RESULT | HAS(BN_INPUT) | HAS(WEIGHT), .is_elementwise = true,
-                          .operands = {{ROLE_X, "dy"}, {ROLE_WEIGHT, "table"}}},
+    [OP_BN_GRAD_APPLY] = {"bn_grad_apply", X_TO_RESULT | HAS(BN_INPUT) | HAS(WEIGHT), .takes_epilogue = true,
+                          .is_elementwise = true, .operands = {{ROLE_X, "dy"}, {ROLE_WEIGHT, "table"}}},
+    [OP_LAYER_NORM] = {"layer_norm", X_TO_RESULT | HAS(WEIGHT) | HAS(BETA), .infer = infer_norm,
+                       .gradient = derive_layer_norm, .operands = {{ROLE_WEIGHT, "gamma"}}},
+    [OP_LAYER_NORM_GRAD] = {"layer_norm_grad",
+                            X_TO_RESULT | HAS(DY) | HAS(WEIGHT) | HAS(TARGET) | HAS(TARGET2),
+                            .operands = {{ROLE_WEIGHT, "gamma"},
+                                         {ROLE_TARGET, "gamma_gradient"},
+                                         {ROLE_TARGET2, "beta_gradient"}}},
     [OP_BN_POOL] = {"bn_pool", X_TO_RESULT, .operands = {{ROLE_X, "tracked"}}},
     [OP_BN_COMMIT] = {"bn_commit", X_TO_TARGET | HAS(SUMMARY), .operands = {{ROLE_TARGET, "running"}}},
 };

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 const OpDef *cvy_op_def(OpId op) {
-    static const OpDef *const families[] = {cvy_map_ops, cvy_window_ops, cvy_norm_ops, cvy_channel_ops,
-                                            cvy_training_ops};
+    static const OpDef *const families[] = {cvy_map_ops,   cvy_window_ops,  cvy_norm_ops,
+                                            cvy_scale_ops, cvy_channel_ops, cvy_training_ops};
     const OpDef *const *family = families;
     while (!(*family)[op].name)
         family++;

@@ -36,8 +36,9 @@ typedef struct {
 
 /* By OpId; each family fills its own rows. */
 extern const OpDef cvy_map_ops[OP_COUNT], cvy_window_ops[OP_COUNT], cvy_norm_ops[OP_COUNT],
-    cvy_channel_ops[OP_COUNT], cvy_training_ops[OP_COUNT];
+    cvy_scale_ops[OP_COUNT], cvy_channel_ops[OP_COUNT], cvy_training_ops[OP_COUNT];
 ShapeRule cvy_same_shape;
+GradientRule cvy_derive_batch_norm;
 
 typedef struct {
     const char *name;

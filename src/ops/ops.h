@@ -6,7 +6,8 @@
  * activation is. "x * coef" is short for x * coef[0][c] + coef[1][c]. A scale is a feature map of one pixel
  * an image, and "x * scale" is short for x * scale[n][c].
  *
- *   Prologue, on the X of OP_CONV, OP_CONV_WEIGHT_GRAD and the forward pools; padding stays padding:
+ *   Prologue, on the X of OP_CONV, OP_CONV_WEIGHT_GRAD, OP_SCALE_GRAD and the forward pools; padding stays
+ *   padding:
  *     X_COEF        x = x * X_COEF
  *     x_activation  x = f(x)
  *     X_SCALE       x = x * X_SCALE
@@ -25,13 +26,24 @@
  *   OP_MAP               v = X. RESULT may be absent (sums only), and with no stages may differ in type (a
  *                        cast). Flat ranges come as one pixel of very many channels.
  *   OP_NORMALIZE_IMAGE   RESULT = X (u8 or f32, 3 channels) * image.scale + image.shift
- *   OP_CONV              v = X cross-correlated with WEIGHT, whose shape is (n = K, h = R, w = S, c = C).
- *                        With 16-bit feature maps the weights may be rounded to that type.
+ *   OP_CONV              v = X cross-correlated with WEIGHT, whose shape is (n = K, h = R, w = S, c = C /
+ *                        groups). With 16-bit feature maps the weights may be rounded to that type.
  *   OP_CONV_DATA_GRAD    v = the gradient of the convolution's input, from X, the gradient of its output
  *   OP_CONV_WEIGHT_GRAD  TARGET += the gradient of WEIGHT, from the convolution's input X and from DY
  *   OP_MAX_POOL          RESULT; and, if present, ARGMAX (u8) = r * window.width + s of the first maximum
  *   OP_MAX_POOL_GRAD     v = the gradient X scattered by INDICES, the forward ARGMAX
- *   OP_AVG_POOL(_GRAD)   the divisor leaves out padding; the window may be the whole image
+ *   OP_AVG_POOL(_GRAD)   the window may be the whole image. The divisor leaves out padding, or with
+ *                        POOLING_COUNTS_PADDING only what lies beyond it. POOLING_ADAPTIVE gives row y of h
+ *                        the rows from floor(y H / h) up to ceil((y + 1) H / h) of H; columns likewise.
+ *   OP_COEF              RESULT [2, C] = WEIGHT, or 1 without it; BETA, or 0 without it
+ *   OP_SCALE_GRAD        the sum of X * DY over each image's pixels: RESULT, a scale; or, summed over the
+ *                        images too, added to TARGET[c]
+ *   OP_LAYER_NORM        RESULT = u * WEIGHT + BETA, with u = (X - mean) * r and r = 1 / sqrt(variance +
+ *                        norm.epsilon), over each pixel's channels
+ *   OP_LAYER_NORM_GRAD   from the same X, with g = DY * WEIGHT and means over channels: RESULT = r * (g -
+ *                        mean(g) - u * mean(g * u)); TARGET[c] += sum of DY * u; TARGET2[c] += sum of DY
+ *   OP_TRANSPOSE         the elements, counted as if dense, are matrices of transpose.rows by
+ *                        transpose.columns; RESULT, whatever its shape, holds the transpose of each
  *   OP_BIAS              RESULT = X + WEIGHT[c]
  *   OP_BIAS_GRAD         TARGET[c] += sum of X
  *   OP_BN_FINALIZE       from moments X, gamma WEIGHT and BETA: RESULT [2, C] = s, BETA - mean * s, with
@@ -41,7 +53,8 @@
  *   OP_BN_GRAD_FINALIZE  from sums X, BN_MOMENTS and gamma WEIGHT, with n = norm.count: TARGET += X[1] * r
  *                        (gamma's gradient), TARGET2 += X[0] (beta's), and RESULT [4, C] = a, b, d, mean,
  *                        with a = gamma * r, b = -a * r * r * X[1] / n, d = -a * X[0] / n
- *   OP_BN_GRAD_APPLY     RESULT = a * X + b * (BN_INPUT - mean) + d, from that table as WEIGHT
+ *   OP_BN_GRAD_APPLY     RESULT = a * X + b * (BN_INPUT - mean) + d, from that table as WEIGHT. Of the
+ *                        epilogue it has ADDEND alone.
  *   OP_BN_POOL           from a tracked X [3, C]: RESULT [2, C] = (mean, unbiased variance) * norm.factor
  *   OP_BN_COMMIT         TARGET += norm.momentum * (X - TARGET), both [2, C]; gated
  *   OP_LOSS              from fp32 scores X (n, 1, 1, classes) and i32 labels INDICES:

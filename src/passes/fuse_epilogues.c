@@ -3,7 +3,7 @@
 
 #include "passes/passes.h"
 
-typedef enum { STAGE_NONE, STAGE_COEF, STAGE_ADD, STAGE_RELU, STAGE_GATE, STAGE_SUMS } Stage;
+typedef enum { STAGE_NONE, STAGE_COEF, STAGE_SCALE, STAGE_ADD, STAGE_RELU, STAGE_GATE, STAGE_SUMS } Stage;
 
 typedef struct {
     Graph *graph;
@@ -19,7 +19,9 @@ static Stage last_stage(const Node *node) {
         return STAGE_GATE;
     if (node->stages.activation)
         return STAGE_RELU;
-    return operands[ROLE_ADDEND] ? STAGE_ADD : operands[ROLE_COEF] ? STAGE_COEF : STAGE_NONE;
+    if (operands[ROLE_ADDEND])
+        return STAGE_ADD;
+    return operands[ROLE_SCALE] ? STAGE_SCALE : operands[ROLE_COEF] ? STAGE_COEF : STAGE_NONE;
 }
 
 /* Appends the single stage of `node`, if the fixed order of an epilogue allows. */

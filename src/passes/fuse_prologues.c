@@ -1,5 +1,5 @@
-/* Lets readers apply a batch norm's affine step and an activation themselves, so that the result is never
- * stored. */
+/* Lets readers apply a batch norm's affine step, an activation and a scale themselves, so that the result is
+ * never stored. */
 #include "passes/passes.h"
 #include "passes/uses.h"
 
@@ -8,36 +8,43 @@ static bool is_cheap_producer(const Graph *graph, const Node *node) {
     if (!cvy_op_def(node->op)->is_map || operands[ROLE_ADDEND] || operands[ROLE_GATE] ||
         operands[ROLE_MOMENTS] || operands[ROLE_GRAD_SUMS])
         return false;
-    return (operands[ROLE_COEF] || node->stages.activation) &&
+    if (operands[ROLE_SCALE] && node->stages.activation) /* a prologue has them in the other order */
+        return false;
+    return (operands[ROLE_COEF] || operands[ROLE_SCALE] || node->stages.activation) &&
            cvy_graph_tensor(graph, operands[ROLE_RESULT])->region == REGION_WORK;
 }
 
-/* Makes one operand read the producer's input, with the producer's coefficients as `coef_role`. */
-static bool bypass(Node *reader, Role role, Role coef_role, const Node *producer) {
-    if (reader->operands[coef_role])
+/* Makes one operand read the producer's input, with the producer's coefficients and scale in these roles. */
+static bool bypass(Node *reader, Role role, Role coef_role, Role scale_role, const Node *producer) {
+    TensorId scale = producer->operands[ROLE_SCALE];
+    if (reader->operands[coef_role] || (scale && reader->operands[scale_role]))
         return false;
     reader->operands[role] = producer->operands[ROLE_X];
     reader->operands[coef_role] = producer->operands[ROLE_COEF];
+    if (scale)
+        reader->operands[scale_role] = scale;
     return true;
 }
 
 static bool absorb_operand(Node *reader, Role role, const Node *producer) {
     Activation activation = producer->stages.activation, own = reader->stages.activation;
+    bool scales = producer->operands[ROLE_SCALE];
     const OpDef *def = cvy_op_def(reader->op);
     if (role == ROLE_GATE) /* a gate that can read an activation's result can read its input as well */
-        return (!activation ||
+        return !scales &&
+               (!activation ||
                 (activation == reader->stages.gate && cvy_activations[activation].gates_by_result)) &&
-               bypass(reader, role, ROLE_GATE_COEF, producer);
+               bypass(reader, role, ROLE_GATE_COEF, ROLE_GATE, producer);
     if (role == ROLE_ADDEND)
-        return !activation && bypass(reader, role, ROLE_ADDEND_COEF, producer);
+        return !activation && bypass(reader, role, ROLE_ADDEND_COEF, ROLE_ADDEND_SCALE, producer);
     if (role == ROLE_X && def->is_map)
         return !activation && reader->operands[ROLE_RESULT] &&
                (reader->operands[ROLE_ADDEND] || (own && !cvy_activations[own].gates_by_result)) &&
-               bypass(reader, role, ROLE_COEF, producer);
-    if (role != ROLE_X || !def->takes_prologue || (activation && reader->stages.x_activation))
+               bypass(reader, role, ROLE_COEF, ROLE_SCALE, producer);
+    if (role != ROLE_X || !def->takes_prologue || ((activation || scales) && reader->stages.x_activation))
         return false;
     reader->stages.x_activation |= activation;
-    return bypass(reader, role, ROLE_X_COEF, producer);
+    return bypass(reader, role, ROLE_X_COEF, ROLE_X_SCALE, producer);
 }
 
 /* Rewrites `reader` so that it no longer needs the producer's result. */
@@ -65,6 +72,7 @@ static void dissolve(Graph *graph, const Backend *backend, Uses *readers, Node *
         if (!trial.is_removed && (all_absorb || saves_a_read) && absorb(graph, backend, &trial, producer)) {
             graph->nodes.items[index] = trial;
             cvy_uses_add(readers, graph, producer->operands[ROLE_X], index);
+            cvy_uses_add(readers, graph, producer->operands[ROLE_SCALE], index);
         }
     }
     producer->is_removed = all_absorb;

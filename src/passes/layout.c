@@ -42,7 +42,8 @@ static void try_view(Layout *pass, TensorId id, TensorId parent, int64_t first_c
     tensor->first_channel = first_channel;
     for (int32_t use = pass->uses.first[id]; use && tensor->parent; use = pass->uses.uses.items[use].next) {
         const Node *node = &pass->graph->nodes.items[pass->uses.uses.items[use].node];
-        if (!is_view_op(node) && !cvy_backend_accepts(pass->backend, pass->graph, node))
+        if (node->op == OP_ZERO ||
+            (!is_view_op(node) && !cvy_backend_accepts(pass->backend, pass->graph, node)))
             tensor->parent = 0;
     }
 }

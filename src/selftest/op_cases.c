@@ -160,7 +160,7 @@ static void add_grid(OpCaseList *list, OpId op, DType dtype, const OpShape *shap
 static void add_activations(OpCaseList *list, OpId op, DType dtype, OpShape shape) {
     static const unsigned sets[] = {WITH_RELU, WITH_GATE, WITH_COEF | WITH_RELU | WITH_VIEWS,
                                     WITH_GATE_COEF | WITH_GRAD_SUMS, PROLOGUE | WITH_MOMENTS};
-    for (int kind = ACTIVATION_RELU + 1; kind < ACTIVATION_COUNT; kind++)
+    for (int kind = ACTIVATION_RELU + 1; kind <= ACTIVATION_SILU; kind++)
         for (int i = op == OP_MAP ? 0 : 2; i < CVY_COUNT_OF(sets); i++) {
             OpCase test = op_case_make(op, dtype, shape, sets[i]);
             Stages *stages = &test.spec.stages;
@@ -345,6 +345,8 @@ void op_cases_add_others(OpCaseList *list, DType dtype) {
 
 bool op_case_is_required(const OpCase *test) {
     unsigned stages = test->features & (PROLOGUE | EPILOGUE);
+    if (cvy_spec_features(&test->spec) & (HAS(SCALE) | HAS(ADDEND_SCALE)))
+        stages |= WITH_NO_RESULT; /* any bit that is no other stage's */
     if (test->spec.op != OP_MAP)
         return !stages && !(test->features & WITH_VIEWS);
     return !stages || (!(stages & (stages - 1)) && !(test->features & WITH_VIEWS));

@@ -19,11 +19,12 @@ enum {
     WITH_MOMENTS = 1 << 9,
     WITH_GRAD_SUMS = 1 << 10,
     WITH_ARGMAX = 1 << 11,
-    WITH_VIEWS = 1 << 12,     /* feature maps and tables are unaligned slices of wider ones */
-    WITH_IN_PLACE = 1 << 13,  /* RESULT is the memory of ADDEND, or else of X */
-    WITH_NO_RESULT = 1 << 14, /* OP_MAP */
-    WITH_OFFSET = 1 << 15,    /* X has a mean of 1000 and a deviation of 1 */
-    WITH_NAN = 1 << 16,       /* one element of X is NaN; in gated ops, the summary is not finite */
+    WITH_VIEWS = 1 << 12,      /* feature maps and tables are unaligned slices of wider ones */
+    WITH_IN_PLACE = 1 << 13,   /* RESULT is the memory of ADDEND, or else of X */
+    WITH_NO_RESULT = 1 << 14,  /* OP_MAP */
+    WITH_OFFSET = 1 << 15,     /* X has a mean of 1000 and a deviation of 1 */
+    WITH_NAN = 1 << 16,        /* one element of X is NaN; in gated ops, the summary is not finite */
+    WITH_WIDE_RANGE = 1 << 17, /* X and GATE reach past every activation's bends */
 };
 
 typedef struct {
@@ -48,6 +49,23 @@ OpCase op_case_random(OpId op, DType dtype, Random *random);
 /* Both append the fixed cases for feature maps of `dtype`. */
 void op_cases_add_convolutions(OpCaseList *list, DType dtype);
 void op_cases_add_others(OpCaseList *list, DType dtype);
+
+enum {
+    MODERN_ACTIVATIONS = 1 << 0,
+    MODERN_GROUPS = 1 << 1,
+    MODERN_DILATIONS = 1 << 2, /* and a stride for each axis */
+    MODERN_POOLS = 1 << 3,
+    MODERN_SCALES = 1 << 4,
+    MODERN_LAYER_NORMS = 1 << 5,
+    MODERN_TRANSPOSES = 1 << 6,
+    MODERN_FUSIONS = 1 << 7,
+    MODERN_ALL = (1 << 8) - 1
+};
+
+/* Appends those sets of cases for the networks after ResNet. */
+void op_cases_add_modern(OpCaseList *list, DType dtype, unsigned sets);
+/* Divides a convolution's channels into groups. */
+OpCase op_case_grouped(OpCase test, int groups);
 
 /* Whether the back-end contract forbids declining it. */
 bool op_case_is_required(const OpCase *test);

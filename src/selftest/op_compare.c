@@ -80,9 +80,11 @@ static float draw(const Trial *trial, Role role, int64_t row, Random *random) {
                            ? 60
                            : 0.3 + fabs(value) / 3);
     if (role == ROLE_WEIGHT && (spec->op == OP_CONV || spec->op == OP_CONV_DATA_GRAD)) {
-        double terms = (double)(tensor->h * tensor->w * spec->operands[ROLE_X].c);
+        double terms = (double)(tensor->h * tensor->w * spec->operands[ROLE_X].c) / window->groups;
         return cvy_element_round(spec->operands[ROLE_X].dtype, (float)(value / sqrt(terms)));
     }
+    if (trial->features & WITH_WIDE_RANGE && (role == ROLE_GATE || role == ROLE_X))
+        value *= 4;
     /* Coarse values give ties between maxima, and gates that are exactly zero. */
     if (role == ROLE_GATE || (role == ROLE_X && (spec->op == OP_MAX_POOL || spec->op == OP_LOSS)))
         value = round(value * 2) / 2;
@@ -170,7 +172,10 @@ static double typical_size(const NodeSpec *spec, Role role) {
     Role summed = spec->op == OP_CONV_WEIGHT_GRAD   ? ROLE_DY
                   : cvy_spec_has(spec, ROLE_RESULT) ? ROLE_RESULT
                                                     : ROLE_X;
-    if (role == ROLE_GRAD_SUMS || spec->op == OP_CONV_WEIGHT_GRAD || spec->op == OP_BIAS_GRAD)
+    if (spec->op == OP_SCALE_GRAD && role == ROLE_RESULT)
+        return sqrt((double)(spec->operands[ROLE_X].h * spec->operands[ROLE_X].w));
+    if (role == ROLE_GRAD_SUMS || spec->op == OP_CONV_WEIGHT_GRAD || spec->op == OP_BIAS_GRAD ||
+        spec->op == OP_SCALE_GRAD || (spec->op == OP_LAYER_NORM_GRAD && role != ROLE_RESULT))
         return sqrt((double)cvy_spec_pixels(&spec->operands[summed]));
     return spec->op == OP_LOSS_GRAD ? 1 / (double)spec->operands[ROLE_X].c : 1;
 }

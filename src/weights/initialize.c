@@ -27,24 +27,46 @@ static void fill(float value, float *values, int64_t count) {
         values[i] = value;
 }
 
+/* For a filter, or for the bias that follows it. */
+static Spread spread_of(const convoy_model *model, const Variable *filter, bool is_bias,
+                        const InitialRule *rule) {
+    const InitialSpreads *spreads = &model->spreads;
+    bool is_conv = filter->kind == VARIABLE_CONV_WEIGHT;
+    if (!is_conv && filter->kind != VARIABLE_LINEAR_WEIGHT)
+        return (Spread){SPREAD_NORMAL};
+    if (filter->is_head && rule->head_std >= 0)
+        return (Spread){SPREAD_NORMAL, is_bias ? 0 : rule->head_std};
+    Spread spread = is_conv ? (is_bias ? spreads->conv_bias : spreads->conv)
+                            : (is_bias ? spreads->linear_bias : spreads->linear);
+    if (spread.kind == SPREAD_USUAL)
+        spread.kind = is_conv && !is_bias ? SPREAD_HE_FAN_OUT : SPREAD_UNIFORM_FAN_IN;
+    return spread;
+}
+
+static void fill_spread(Random random, Spread spread, const int64_t *shape, float *values, int64_t count) {
+    bool by_outputs = spread.kind == SPREAD_HE_FAN_OUT || spread.kind == SPREAD_UNIFORM_FAN_OUT;
+    double fan = (double)(shape[by_outputs ? 0 : 1] * shape[2] * shape[3]);
+    if (spread.kind == SPREAD_UNIFORM_FAN_IN || spread.kind == SPREAD_UNIFORM_FAN_OUT)
+        fill_uniform(random, 1 / sqrt(fan), values, count);
+    else if (spread.kind == SPREAD_NORMAL && spread.deviation == 0)
+        fill(0, values, count);
+    else
+        fill_normal(random, spread.kind == SPREAD_NORMAL ? spread.deviation : sqrt(2 / fan), values, count);
+}
+
 void cvy_initialize_variable(const convoy_model *model, int index, const InitialRule *rule, float *values) {
     const Variable *variable = cvy_model_variable(model, index);
-    const int64_t *shape = variable->shape;
     Random random = cvy_random_stream(rule->seed, cvy_hash(0, variable->name, strlen(variable->name)), 0);
     bool is_bias = variable->kind == VARIABLE_BIAS;
+    const Variable *filter = variable - (is_bias && index > 0);
     switch (variable->kind) {
     case VARIABLE_CONV_WEIGHT:
-        fill_normal(random, sqrt(2 / (double)(shape[0] * shape[2] * shape[3])), values, variable->count);
-        break;
     case VARIABLE_LINEAR_WEIGHT:
     case VARIABLE_BIAS:
-        if (!variable->is_head || rule->head_std < 0)
-            fill_uniform(random, 1 / sqrt((double)cvy_model_variable(model, index - is_bias)->shape[1]),
-                         values, variable->count);
-        else if (is_bias)
-            fill(0, values, variable->count);
-        else
-            fill_normal(random, rule->head_std, values, variable->count);
+        fill_spread(random, spread_of(model, filter, is_bias, rule), filter->shape, values, variable->count);
+        break;
+    case VARIABLE_LAYER_SCALE:
+        fill(variable->initial_value, values, variable->count);
         break;
     case VARIABLE_BN_SCALE:
         fill(rule->zeroes_residuals && variable->ends_residual_branch ? 0 : 1, values, variable->count);

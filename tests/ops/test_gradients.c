@@ -20,8 +20,56 @@ static convoy_tensor batch_norm(convoy_model *model, convoy_tensor x) {
     return convoy_model_batch_norm(model, "body", x);
 }
 
-static convoy_tensor silu(convoy_model *model, convoy_tensor x) {
-    return convoy_model_activation(model, batch_norm(model, x), "silu");
+/* Spreads the values over both sides of every bend. */
+static convoy_tensor activations(convoy_model *model, convoy_tensor x) {
+    static const char *const kinds[] = {"silu", "relu6", "sigmoid", "gelu", "hard_sigmoid", "hard_swish"};
+    convoy_tensor sum = x = batch_norm(model, x);
+    x = convoy_model_add(model, x, x);
+    x = convoy_model_add(model, x, x);
+    for (int i = 0; i < CVY_COUNT_OF(kinds); i++)
+        sum = convoy_model_add(model, sum, convoy_model_activation(model, x, kinds[i]));
+    return sum;
+}
+
+static convoy_tensor grouped_convs(convoy_model *model, convoy_tensor x) {
+    x = convoy_model_conv_with(model, "depthwise", x, 6, convoy_window_centered(3, 3, 1),
+                               (convoy_conv_options){.groups = 3, .has_bias = true});
+    return convoy_model_conv_with(model, "grouped", x, 4, (convoy_window){2, 2, 1, 1, 1, 1, 1},
+                                  (convoy_conv_options){.stride_x = 2, .dilation_y = 2, .groups = 2});
+}
+
+static convoy_tensor excitation(convoy_model *model, convoy_tensor x) {
+    x = convoy_model_activation(model, batch_norm(model, x), "silu");
+    convoy_tensor squeezed = convoy_model_linear(model, "squeeze", convoy_model_global_avg_pool(model, x), 3);
+    return convoy_model_scale(model, x, convoy_model_activation(model, squeezed, "sigmoid"));
+}
+
+static convoy_tensor convnext_block(convoy_model *model, convoy_tensor x) {
+    convoy_tensor y = convoy_model_dense(model, "dense", convoy_model_layer_norm(model, "norm", x, 0.1), 3);
+    y = convoy_model_layer_scale(model, "scale", convoy_model_bias(model, "dense", y), 1);
+    return convoy_model_add(model, convoy_model_drop_path(model, y, 0.3), x);
+}
+
+static convoy_tensor other_pools(convoy_model *model, convoy_tensor x) {
+    x = convoy_model_adaptive_avg_pool(model, x, 3, 6);
+    return convoy_model_pool(
+        model, x, convoy_window_centered(3, 3, 2),
+        (convoy_pool_options){.is_average = true, .rounds_up = true, .counts_padding = true});
+}
+
+/* Parts that adjoin, leave a gap and overlap. */
+static convoy_tensor slices(convoy_model *model, convoy_tensor x) {
+    x = convoy_model_shuffle(model, convoy_model_conv(model, "body", x, 6, convoy_window_centered(1, 1, 1)),
+                             2);
+    convoy_tensor parts[4];
+    for (int i = 0; i < 4; i++)
+        parts[3 - i] = convoy_model_slice(model, x, (int[]){0, 2, 4, 1}[i], (int[]){2, 1, 1, 3}[i]);
+    return convoy_model_concat(model, parts, 4);
+}
+
+static convoy_tensor flatten(convoy_model *model, convoy_tensor x) {
+    convoy_tensor flat = convoy_model_flatten(model, convoy_model_adaptive_avg_pool(model, x, 2, 2));
+    return convoy_model_scale(model, x, convoy_model_linear(model, "body", flat, 3));
 }
 
 static convoy_tensor dropouts(convoy_model *model, convoy_tensor x) {
@@ -93,8 +141,10 @@ static void check_variable(Rig *rig, int index) {
 
 static void rules_match_finite_differences(void **state) {
     (void)state;
-    Body *const bodies[] = {strided_conv, lopsided_conv, batch_norm, convoy_model_relu, max_pool, avg_pool,
-                            shared_terms, concat,        silu,       dropouts};
+    Body *const bodies[] = {strided_conv,   lopsided_conv, batch_norm,    convoy_model_relu,
+                            max_pool,       avg_pool,      shared_terms,  concat,
+                            activations,    dropouts,      grouped_convs, excitation,
+                            convnext_block, other_pools,   slices,        flatten};
     for (int i = 0; i < 2 * CVY_COUNT_OF(bodies); i++) {
         convoy_model *model = model_around(bodies[i / 2]);
         PlanRequest request = rig_request(model, 2);

@@ -41,7 +41,8 @@ static void initialize(Rig *rig) {
     for (int i = 0; i < cvy_model_variable_count(rig->request.model); i++) {
         const Variable *variable = cvy_model_variable(rig->request.model, i);
         Random random = cvy_random_stream(1, (uint64_t)i, 0);
-        bool near_one = variable->kind == VARIABLE_BN_SCALE || variable->kind == VARIABLE_RUNNING_VARIANCE;
+        bool near_one = variable->kind == VARIABLE_BN_SCALE || variable->kind == VARIABLE_LAYER_SCALE ||
+                        variable->kind == VARIABLE_RUNNING_VARIANCE;
         double spread = variable->rank > 1 ? sqrt((double)variable->shape[0] / (double)variable->count) : 0.1;
         float *values = malloc((size_t)variable->count * sizeof *values);
         for (int64_t j = 0; j < variable->count; j++)

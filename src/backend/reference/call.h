@@ -6,7 +6,7 @@
 typedef struct {
     const NodeSpec *spec;
     void *const *operands;
-    double *sums;  /* [4, C] for the epilogue, or one filter's gradient */
+    double *sums;  /* [4, C] for the epilogue, or parameters' gradients */
     float *input;  /* convolutions: X after the prologue, dense */
     float *filter; /* convolutions: WEIGHT, with the summed channel last */
 } ReferenceCall;

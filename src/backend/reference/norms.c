@@ -1,4 +1,4 @@
-/* The pieces of batch normalization that are not epilogue stages. */
+/* The pieces of batch normalization that are not epilogue stages, and layer normalization. */
 #include <math.h>
 
 #include "backend/reference/call.h"
@@ -74,12 +74,68 @@ static void run_bn_commit(const ReferenceCall *call) {
                    momentum * (get(call, ROLE_X, row, c) - get(call, ROLE_TARGET, row, c)));
 }
 
+typedef struct {
+    double mean, inverse_deviation;
+} PixelMoments;
+
+static PixelMoments moments_of(const ReferenceCall *call, int64_t pixel) {
+    double mean = 0, variance = 0, count = (double)channels(call);
+    for (int64_t c = 0; c < channels(call); c++)
+        mean += get(call, ROLE_X, pixel, c) / count;
+    for (int64_t c = 0; c < channels(call); c++)
+        variance += pow(get(call, ROLE_X, pixel, c) - mean, 2) / count;
+    return (PixelMoments){mean, 1 / sqrt(variance + call->spec->attributes.norm.epsilon)};
+}
+
+static double standardized(const ReferenceCall *call, PixelMoments moments, int64_t pixel, int64_t c) {
+    return (get(call, ROLE_X, pixel, c) - moments.mean) * moments.inverse_deviation;
+}
+
+static void run_layer_norm(const ReferenceCall *call) {
+    for (int64_t pixel = 0; pixel < cvy_spec_pixels(shape(call, ROLE_X)); pixel++) {
+        PixelMoments moments = moments_of(call, pixel);
+        for (int64_t c = 0; c < channels(call); c++)
+            put(call, ROLE_RESULT, pixel, c,
+                standardized(call, moments, pixel, c) * get(call, ROLE_WEIGHT, 0, c) +
+                    get(call, ROLE_BETA, 0, c));
+    }
+}
+
+static void run_layer_norm_grad(const ReferenceCall *call) {
+    double *gamma_sums = call->sums, *beta_sums = call->sums + channels(call);
+    for (int64_t c = 0; c < channels(call); c++)
+        gamma_sums[c] = beta_sums[c] = 0;
+    for (int64_t pixel = 0; pixel < cvy_spec_pixels(shape(call, ROLE_X)); pixel++) {
+        PixelMoments moments = moments_of(call, pixel);
+        double plain = 0, weighted = 0;
+        for (int64_t c = 0; c < channels(call); c++) {
+            double dy = get(call, ROLE_DY, pixel, c), u = standardized(call, moments, pixel, c);
+            plain += dy * get(call, ROLE_WEIGHT, 0, c) / (double)channels(call);
+            weighted += dy * get(call, ROLE_WEIGHT, 0, c) * u / (double)channels(call);
+            gamma_sums[c] += dy * u;
+            beta_sums[c] += dy;
+        }
+        for (int64_t c = 0; c < channels(call); c++)
+            put(call, ROLE_RESULT, pixel, c,
+                moments.inverse_deviation * (get(call, ROLE_DY, pixel, c) * get(call, ROLE_WEIGHT, 0, c) -
+                                             plain - standardized(call, moments, pixel, c) * weighted));
+    }
+    for (int64_t c = 0; c < channels(call); c++) {
+        add_to(call, ROLE_TARGET, 0, c, gamma_sums[c]);
+        add_to(call, ROLE_TARGET2, 0, c, beta_sums[c]);
+    }
+}
+
 const ReferenceKernel cvy_reference_norms[OP_KERNEL_COUNT] = {
     [OP_BN_FINALIZE] = {X_TO_RESULT | HAS(WEIGHT) | HAS(BETA), run_bn_finalize},
     [OP_BN_TRACK] = {X_TO_TARGET, run_bn_track},
     [OP_BN_GRAD_FINALIZE] = {X_TO_RESULT | HAS(BN_MOMENTS) | HAS(WEIGHT) | HAS(TARGET) | HAS(TARGET2),
                              run_bn_grad_finalize},
-    [OP_BN_GRAD_APPLY] = {X_TO_RESULT | HAS(BN_INPUT) | HAS(WEIGHT), .anchor = input_gradient_at},
+    [OP_BN_GRAD_APPLY] = {X_TO_RESULT | HAS(BN_INPUT) | HAS(WEIGHT) | HAS(ADDEND),
+                          .anchor = input_gradient_at},
+    [OP_LAYER_NORM] = {X_TO_RESULT | HAS(WEIGHT) | HAS(BETA), run_layer_norm},
+    [OP_LAYER_NORM_GRAD] = {X_TO_RESULT | HAS(DY) | HAS(WEIGHT) | HAS(TARGET) | HAS(TARGET2),
+                            run_layer_norm_grad},
     [OP_BN_POOL] = {X_TO_RESULT, run_bn_pool},
     [OP_BN_COMMIT] = {X_TO_TARGET | HAS(SUMMARY), run_bn_commit},
 };

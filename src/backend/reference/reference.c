@@ -28,6 +28,8 @@ static ScratchCounts scratch_counts(const NodeSpec *spec) {
     const TensorSpec *x = &spec->operands[ROLE_X], *filter = &spec->operands[ROLE_WEIGHT];
     const Window *window = &spec->attributes.window;
     ScratchCounts counts = {.sums = 4 * (spec->operands[ROLE_MOMENTS].c + spec->operands[ROLE_GRAD_SUMS].c)};
+    if (spec->op == OP_LAYER_NORM_GRAD)
+        return (ScratchCounts){2 * x->c};
     if (spec->op == OP_CONV_WEIGHT_GRAD)
         counts.sums = x->c * window->height * window->width;
     else if (spec->op == OP_CONV || spec->op == OP_CONV_DATA_GRAD)

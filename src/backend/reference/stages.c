@@ -14,12 +14,28 @@ static double sigmoid(double x) {
     return 1 / (1 + exp(-x));
 }
 
+/* Keeps NaN. */
+static double clamp(double x, double low, double high) {
+    return x < low ? low : x > high ? high : x;
+}
+
 static Tangent activate(Activation activation, double x) {
     switch (activation) {
     case ACTIVATION_RELU:
         return (Tangent){x < 0 ? 0 : x, x > 0};
     case ACTIVATION_SILU:
         return (Tangent){x * sigmoid(x), sigmoid(x) * (1 + x * sigmoid(-x))};
+    case ACTIVATION_RELU6:
+        return (Tangent){clamp(x, 0, 6), x > 0 && x < 6};
+    case ACTIVATION_SIGMOID:
+        return (Tangent){sigmoid(x), sigmoid(x) * sigmoid(-x)};
+    case ACTIVATION_GELU:
+        return (Tangent){x * erfc(-x / M_SQRT2) / 2,
+                         erfc(-x / M_SQRT2) / 2 + x * exp(-x * x / 2) / sqrt(2 * M_PI)};
+    case ACTIVATION_HARD_SIGMOID:
+        return (Tangent){clamp(x + 3, 0, 6) / 6, (x > -3 && x < 3) / 6.0};
+    case ACTIVATION_HARD_SWISH:
+        return (Tangent){x * clamp(x + 3, 0, 6) / 6, x <= -3 ? 0 : x >= 3 ? 1 : x / 3 + 0.5};
     case ACTIVATION_NONE:
     case ACTIVATION_COUNT:
         break;
@@ -135,6 +151,38 @@ static void run_bias_grad(const ReferenceCall *call) {
     }
 }
 
+static void run_coef(const ReferenceCall *call) {
+    for (int64_t c = 0; c < shape(call, ROLE_RESULT)->c; c++) {
+        put(call, ROLE_RESULT, 0, c, has(call, ROLE_WEIGHT) ? get(call, ROLE_WEIGHT, 0, c) : 1);
+        put(call, ROLE_RESULT, 1, c, has(call, ROLE_BETA) ? get(call, ROLE_BETA, 0, c) : 0);
+    }
+}
+
+static void run_scale_grad(const ReferenceCall *call) {
+    const TensorSpec *x = shape(call, ROLE_X);
+    for (int64_t c = 0; c < x->c; c++) {
+        double total = 0;
+        for (int64_t n = 0; n < x->n; n++) {
+            double sum = 0;
+            for (int64_t pixel = n * x->h * x->w; pixel < (n + 1) * x->h * x->w; pixel++)
+                sum += cvy_reference_prologue(call, pixel, c) * get(call, ROLE_DY, pixel, c);
+            if (has(call, ROLE_RESULT))
+                put(call, ROLE_RESULT, n, c, sum);
+            total += sum;
+        }
+        if (has(call, ROLE_TARGET))
+            add_to(call, ROLE_TARGET, 0, c, total);
+    }
+}
+
+static double transposed_at(const ReferenceCall *call, Position at) {
+    const TensorSpec *result = shape(call, ROLE_RESULT);
+    int64_t rows = call->spec->attributes.transpose.rows, columns = call->spec->attributes.transpose.columns;
+    int64_t to = pixel_at(result, at.n, at.y, at.x) * result->c + at.c, within = to % (rows * columns);
+    int64_t from = to - within + within % rows * columns + within / rows, channels = shape(call, ROLE_X)->c;
+    return get(call, ROLE_X, from / channels, from % channels);
+}
+
 static void run_zero(const ReferenceCall *call) {
     const TensorSpec *result = shape(call, ROLE_RESULT);
     memset(call->operands[ROLE_RESULT], 0,
@@ -147,5 +195,8 @@ const ReferenceKernel cvy_reference_maps[OP_KERNEL_COUNT] = {
     [OP_BIAS] = {X_TO_RESULT | HAS(WEIGHT), .anchor = biased_at},
     [OP_BIAS_GRAD] = {X_TO_TARGET, run_bias_grad},
     [OP_DROPOUT] = {X_TO_RESULT | HAS(INDICES), .anchor = dropped_at},
+    [OP_COEF] = {HAS(WEIGHT) | HAS(BETA) | HAS(RESULT), run_coef},
+    [OP_SCALE_GRAD] = {X_TO_RESULT | HAS(DY) | HAS(TARGET) | PROLOGUE, run_scale_grad},
+    [OP_TRANSPOSE] = {X_TO_RESULT, .anchor = transposed_at},
     [OP_ZERO] = {HAS(RESULT), run_zero},
 };
