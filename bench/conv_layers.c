@@ -11,7 +11,7 @@
 #include "base/sizes.h"
 
 typedef struct {
-    int count, side, inputs, outputs, height, width, stride;
+    int count, side, inputs, outputs, height, width, stride, groups; /* 0 groups for a dense layer */
 } Layer;
 
 static const Layer resnet50[] = {
@@ -35,6 +35,15 @@ static const Layer amoebanet[] = {{1, 28, 2176, 544, 1, 1, 1}, {1, 28, 136, 136,
                                   {1, 28, 136, 136, 7, 1, 1},  {1, 14, 1088, 272, 1, 1, 1},
                                   {1, 7, 544, 544, 1, 7, 1},   {1, 7, 2176, 2176, 1, 1, 1},
                                   {1, 7, 8704, 2176, 1, 1, 1}, {0}};
+
+/* A sample of EfficientNet-B0, ConvNeXt-T, ResNeXt-50 and RegNetY-800MF. */
+static const Layer grouped[] = {{1, 112, 32, 32, 3, 3, 1, 32},   {1, 112, 96, 96, 3, 3, 2, 96},
+                                {1, 56, 144, 144, 3, 3, 1, 144}, {1, 28, 240, 240, 5, 5, 1, 240},
+                                {1, 14, 672, 672, 5, 5, 1, 672}, {1, 7, 1152, 1152, 5, 5, 1, 1152},
+                                {1, 56, 96, 96, 7, 7, 1, 96},    {1, 14, 384, 384, 7, 7, 1, 384},
+                                {1, 56, 128, 128, 3, 3, 1, 32},  {1, 28, 256, 256, 3, 3, 1, 32},
+                                {1, 14, 512, 512, 3, 3, 1, 32},  {1, 7, 1024, 1024, 3, 3, 1, 32},
+                                {1, 56, 144, 144, 3, 3, 2, 9},   {0}};
 
 typedef struct {
     const Layer *layers;
@@ -80,11 +89,13 @@ static NodeSpec make_node(const Settings *settings, const Backend *backend, cons
     TensorSpec input =
         dense(settings->config.dtype, settings->batch, layer->side, layer->side, layer->inputs);
     TensorSpec output = dense(settings->config.dtype, settings->batch, side, side, layer->outputs);
-    TensorSpec filter = dense(DTYPE_F32, layer->outputs, layer->height, layer->width, layer->inputs);
+    TensorSpec filter = dense(DTYPE_F32, layer->outputs, layer->height, layer->width,
+                              layer->inputs / cvy_max(layer->groups, 1));
     NodeSpec spec = {.op = op};
     spec.attributes.window =
         cvy_window(layer->height, layer->width, layer->stride, layer->height / 2, layer->width / 2);
     spec.attributes.window.filter_block = backend->ops->filter_block(&filter);
+    spec.attributes.window.groups = (int)cvy_max(layer->groups, 1);
     spec.operands[ROLE_X] = op == OP_CONV_DATA_GRAD ? output : input;
     spec.operands[op == OP_CONV_WEIGHT_GRAD ? ROLE_DY : ROLE_RESULT] =
         op == OP_CONV_DATA_GRAD ? input : output;
@@ -230,8 +241,11 @@ static void print_table(const Settings *settings) {
     for (const Row *row = rows; row < rows + count; row++) {
         const Layer *layer = row->layer;
         const Timing *timings = row->timings;
+        char groups[32] = "";
+        if (layer->groups)
+            snprintf(groups, sizeof groups, " in %d groups", layer->groups);
         printf("| %d px, %dx%d/%d, %d to %d%s | %d |", layer->side, layer->height, layer->width,
-               layer->stride, layer->inputs, layer->outputs, timings[0].is_winograd ? ", Winograd" : "",
+               layer->stride, layer->inputs, layer->outputs, timings[0].is_winograd ? ", Winograd" : groups,
                layer->count);
         for (int direction = 0; direction < 3; direction++) {
             flops[direction] += timings[0].seconds[direction] > 0 ? timings[0].flops * layer->count : 0;
@@ -265,6 +279,8 @@ static bool parse(const char *argument, Settings *settings) {
         settings->layers = resnet20;
     else if (strcmp(argument, "amoebanet") == 0)
         settings->layers = amoebanet;
+    else if (strcmp(argument, "grouped") == 0)
+        settings->layers = grouped;
     else if (strcmp(argument, "--bf16") == 0)
         settings->config.dtype = DTYPE_BF16;
     else if (strcmp(argument, "--fused") == 0)
@@ -291,7 +307,8 @@ int main(int count, char **arguments) {
         if (!parse(arguments[i], &settings)) {
             fprintf(
                 stderr,
-                "conv_layers: cannot use '%s'\nusage: conv_layers [resnet50|resnet20|amoebanet] [--bf16] "
+                "conv_layers: cannot use '%s'\nusage: conv_layers [resnet50|resnet20|amoebanet|grouped] "
+                "[--bf16] "
                 "[--fused] [--no-onednn] [--no-winograd]\n"
                 "  [--isa=NAME] [--batch=N] [--threads=N] [--repeats=N] [--side=PIXELS] [--height=TAPS]\n",
                 arguments[i]);

@@ -99,6 +99,93 @@ static void random_winograd_nodes_agree(void **state) {
     assert_true(winograd_cases >= 3);
 }
 
+static int either(Random *random, int usual, int rare) {
+    return between(random, 0, 3) ? usual : rare;
+}
+
+/* Gives the shape's window groups, dilations and a second stride, and each stage any activation. */
+static OpCase with_window(OpCase test, Window window, Random *random) {
+    NodeSpec *spec = &test.spec;
+    const bool is_weight_grad = spec->op == OP_CONV_WEIGHT_GRAD, is_backward = spec->op == OP_CONV_DATA_GRAD;
+    const TensorSpec input = spec->operands[is_backward ? ROLE_RESULT : ROLE_X];
+    const int64_t h =
+        (input.h + 2 * window.pad_top - (window.height - 1) * window.dilation_y - 1) / window.stride_y + 1;
+    const int64_t w =
+        (input.w + 2 * window.pad_left - (window.width - 1) * window.dilation_x - 1) / window.stride_x + 1;
+    const Features outputs =
+        is_backward ? HAS(X) : HAS(DY) | HAS(RESULT) | HAS(ADDEND) | HAS(GATE) | HAS(BN_INPUT);
+    for (int role = 0; role < ROLE_COUNT; role++)
+        if (outputs & ROLE_BIT(role) && cvy_spec_has(spec, role)) {
+            spec->operands[role].h = h;
+            spec->operands[role].w = w;
+        }
+    spec->attributes.window = window;
+    TensorSpec *filter = &spec->operands[is_weight_grad ? ROLE_TARGET : ROLE_WEIGHT];
+    filter->c = filter->pixel_stride = filter->c / window.groups;
+    const uint8_t kind = (uint8_t)between(random, ACTIVATION_RELU, ACTIVATION_COUNT - 1);
+    if (spec->stages.x_activation && window.groups > 1)
+        spec->stages.x_activation = kind;
+    spec->stages.activation = spec->stages.activation ? kind : 0;
+    spec->stages.gate = spec->stages.gate ? kind : 0;
+    return test;
+}
+
+static void random_grouped_and_dilated_nodes_agree(void **state) {
+    static const int widths[][2] = {{1, 1}, {1, 1},   {1, 1}, {1, 2},   {4, 4},
+                                    {8, 8}, {16, 16}, {3, 5}, {24, 24}, {8, 32}};
+    static const int sides[] = {3, 3, 5, 7, 1, 2};
+    Random random = cvy_random_stream(3, cvy_hash(0, *state, strlen(*state)), 0);
+    for (int round = 0; round < rounds(6); round++) {
+        Backend *backend = open_variant(*state, between(&random, 1, 7), false);
+        for (int i = 0; i < 18; i++) {
+            const int *width = widths[cvy_random_below(&random, CVY_COUNT_OF(widths))];
+            const int side = sides[cvy_random_below(&random, CVY_COUNT_OF(sides))],
+                      stride = either(&random, 1, 2);
+            Window window = cvy_window(either(&random, side, 3), side, stride, 0, 0);
+            window.groups = either(&random, between(&random, 2, 2 + 80 / width[0] / width[1]), 1);
+            window.stride_x = either(&random, stride, between(&random, 1, 3));
+            window.dilation_y = either(&random, 1, between(&random, 2, 3));
+            window.dilation_x = either(&random, window.dilation_y, 1);
+            const int down = (window.height - 1) * window.dilation_y, across = (side - 1) * window.dilation_x;
+            window.pad_top = window.pad_bottom = either(&random, down / 2, 0);
+            window.pad_left = window.pad_right = either(&random, across / 2, 0);
+            OpShape shape = {between(&random, 1, 3),
+                             down - 2 * window.pad_top + between(&random, 1, 10),
+                             across - 2 * window.pad_left + between(&random, 1, either(&random, 16, 70)),
+                             window.groups * width[0],
+                             window.groups * width[1],
+                             window.height,
+                             side,
+                             stride};
+            unsigned features =
+                either(&random, i % 3 == 1 ? BACKWARD : FORWARD, between(&random, 0, WITH_NO_RESULT - 1));
+            check(backend, with_window(op_case_make(directions[i % 3], dtypes[i / 3 % 3], shape, features),
+                                       window, &random));
+        }
+        backend->ops->close(backend);
+    }
+}
+
+/* Several bands of an image, and several spans of channels. */
+static void blocked_grouped_nodes_agree(void **state) {
+    static const struct {
+        OpShape shape;
+        int groups;
+    } cases[] = {{{2, 23, 60, 100, 100, 3, 3, 1, 1, 1}, 100},
+                 {{1, 21, 90, 144, 144, 5, 5, 2, 2, 2}, 144},
+                 {{1, 19, 70, 120, 120, 3, 3, 2, 1, 1}, 20}};
+    Random random = {4};
+    for (int i = 0; i < 3 * CVY_COUNT_OF(cases); i++) {
+        Backend *backend = open_variant(*state, 1 + i % 2, false);
+        OpCase test =
+            op_case_make(directions[i % 3], DTYPE_F32, cases[i / 3].shape, i % 3 == 1 ? BACKWARD : FORWARD);
+        Window window = test.spec.attributes.window;
+        window.groups = cases[i / 3].groups;
+        check(backend, with_window(test, window, &random));
+        backend->ops->close(backend);
+    }
+}
+
 /* Each is just large enough to cross a limit of the cache blocking. */
 static void blocked_nodes_agree(void **state) {
     static const struct {
@@ -170,7 +257,9 @@ static void scratch_stays_small_beside_huge_filters(void **state) {
 #define VARIANT_TEST(function, isa) {#function " (" #isa ")", function, NULL, NULL, #isa},
 #define VARIANT_TESTS(isa)                                                                                   \
     VARIANT_TEST(random_nodes_agree, isa)                                                                    \
-    VARIANT_TEST(random_winograd_nodes_agree, isa) VARIANT_TEST(blocked_nodes_agree, isa)
+    VARIANT_TEST(random_winograd_nodes_agree, isa)                                                           \
+    VARIANT_TEST(blocked_nodes_agree, isa) VARIANT_TEST(random_grouped_and_dilated_nodes_agree, isa)         \
+        VARIANT_TEST(blocked_grouped_nodes_agree, isa)
 
 int main(void) {
     const struct CMUnitTest tests[] = {

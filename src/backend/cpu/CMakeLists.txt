@@ -45,7 +45,7 @@ endfunction()
 convoy_add_sources(.)
 # Of the convolutions, only the division of work is the same for every variant.
 target_sources(convoy_objects PRIVATE conv/grid.c)
-convoy_sources(templates kernels conv)
+convoy_sources(templates stages kernels conv)
 list(FILTER templates EXCLUDE REGEX "/grid\\.c$")
 convoy_isa_sources(${templates})
 if(CONVOY_SANITIZE)

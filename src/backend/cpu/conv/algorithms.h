@@ -5,6 +5,8 @@
 
 #define cvy_conv_direct CVY_ISA_SYMBOL(cvy_conv_direct)
 #define cvy_conv_direct_weight_grad CVY_ISA_SYMBOL(cvy_conv_direct_weight_grad)
+#define cvy_conv_grouped CVY_ISA_SYMBOL(cvy_conv_grouped)
+#define cvy_conv_grouped_weight_grad CVY_ISA_SYMBOL(cvy_conv_grouped_weight_grad)
 #define cvy_conv_winograd CVY_ISA_SYMBOL(cvy_conv_winograd)
 #define cvy_conv_winograd_weight_grad CVY_ISA_SYMBOL(cvy_conv_winograd_weight_grad)
 
@@ -24,3 +26,4 @@ typedef struct {
 /* The first of each kind serves both the forward pass and the data gradient. */
 extern const ConvAlgorithm cvy_conv_direct, cvy_conv_direct_weight_grad;
 extern const ConvAlgorithm cvy_conv_winograd, cvy_conv_winograd_weight_grad;
+extern const ConvAlgorithm cvy_conv_grouped, cvy_conv_grouped_weight_grad;

@@ -6,10 +6,11 @@
 
 static bool accepts(const NodeSpec *spec) {
     if (!cvy_spec_fits(spec, HAS(X) | HAS(DY) | HAS(WEIGHT) | HAS(RESULT) | HAS(TARGET) | CPU_PROLOGUE |
-                                 CPU_EPILOGUE))
+                                 CPU_EPILOGUE | FEATURE_GROUPS | FEATURE_DILATION | FEATURE_TWO_STRIDES))
         return false;
-    /* A larger window would evaluate the prologue again for each tap. */
-    if (spec->attributes.window.height * spec->attributes.window.width > 1 &&
+    /* A larger dense window would evaluate the prologue again for each tap. */
+    const Window *window = &spec->attributes.window;
+    if (window->groups == 1 && window->height * window->width > 1 &&
         prologue_of(spec, NULL).features & ~PLAIN_PROLOGUE)
         return false;
     bool is_weight_grad = spec->op == OP_CONV_WEIGHT_GRAD;
@@ -54,7 +55,10 @@ static Choice choose(const NodeSpec *spec, KernelSettings settings) {
     const Window *window = &spec->attributes.window;
     const Choice direct = {"direct", is_weight_grad ? &cvy_conv_direct_weight_grad : &cvy_conv_direct,
                            paired};
-    if (settings.no_winograd || window->height != 3 || window->width != 3 || window->stride_y != 1)
+    if (window->groups > 1)
+        return (Choice){"grouped", is_weight_grad ? &cvy_conv_grouped_weight_grad : &cvy_conv_grouped, false};
+    if (cvy_spec_features(spec) & (FEATURE_DILATION | FEATURE_TWO_STRIDES) || settings.no_winograd ||
+        window->height != 3 || window->width != 3 || window->stride_y != 1)
         return direct;
     const ConvAlgorithm *winograd = is_weight_grad ? &cvy_conv_winograd_weight_grad : &cvy_conv_winograd;
     const Patches patches = cvy_conv_patches(spec, NULL, 0, false);

@@ -46,6 +46,16 @@ static inline void lookahead_take(Lookahead *ahead, Lookahead *other) {
     other->next += count;
 }
 
+static inline void lookahead_fetch(Lookahead *ahead, int64_t entries) {
+    const int64_t end = cvy_min(ahead->next + entries, ahead->count);
+    for (int64_t entry = ahead->next; entry < end; entry++) {
+        VEC_UNROLL
+        for (int at = 0; at < LOOKAHEAD_ENTRY_BYTES; at += LINE_BYTES)
+            __builtin_prefetch(ahead->entries[entry] + at, 0, 2);
+    }
+    ahead->next = end;
+}
+
 /* Shares the list out among the next `tiles` tiles. */
 static inline void lookahead_spread(Lookahead *ahead, int64_t tiles) {
     ahead->per_tile = cvy_ceil_div(ahead->count, cvy_max(tiles, 1));

@@ -2,22 +2,32 @@
 
 #include <assert.h>
 
+#include "backend/cpu/stages/unpack.h"
+
 enum { EDGE_ROWS = 4 }; /* of a stem, which take the general path together */
 #define STEM_PROLOGUE (PLAIN_PROLOGUE & ~HAS(X_COEF))
 
-static TapAxis forward_axis(int64_t outputs, int64_t taps, int64_t stride, int64_t padding) {
-    return (TapAxis){outputs, taps, stride, -padding, 0, 1, 0, 1};
+static TapAxis forward_axis(int64_t outputs, int64_t taps, int64_t stride, int64_t dilation,
+                            int64_t padding) {
+    return (TapAxis){outputs, taps, stride, -padding, dilation, 0, 1, 0, 1};
 }
 
-static TapAxis backward_axis(int64_t outputs, int64_t taps, int64_t stride, int64_t padding, int64_t phase) {
-    int64_t first = ((phase + padding) % stride + stride) % stride;
-    int64_t count = cvy_ceil_div(taps - first, stride), last = first + (count - 1) * stride;
+/* A phase meets the taps r for which phase + padding - r * dilation is a multiple of the stride. */
+static TapAxis backward_axis(int64_t outputs, int64_t taps, int64_t stride, int64_t dilation, int64_t padding,
+                             int64_t phase) {
+    int64_t first = 0, period = 1;
+    while (first < taps && (phase + padding - first * dilation) % stride != 0)
+        first++;
+    while (period * dilation % stride != 0)
+        period++;
+    int64_t count = cvy_ceil_div(taps - first, period), last = first + (count - 1) * period;
     return (TapAxis){cvy_ceil_div(outputs - phase, stride),
                      count,
                      1,
-                     (phase + padding - last) / stride,
+                     (phase + padding - last * dilation) / stride,
+                     period * dilation / stride,
                      last,
-                     -stride,
+                     -period,
                      phase,
                      stride};
 }
@@ -27,16 +37,18 @@ Patches cvy_conv_patches(const NodeSpec *spec, void *const *operands, int64_t ph
     const TensorSpec *input = &spec->operands[ROLE_X];
     const TensorSpec *output = &spec->operands[spec->op == OP_CONV_WEIGHT_GRAD ? ROLE_DY : ROLE_RESULT];
     Patches patches = {input, view_in(spec, operands, ROLE_X), prologue_of(spec, operands),
-                       .tap_depth = input->c};
+                       .tap_depth = input->c, .is_pointwise = is_pointwise(spec)};
     if (spec->op == OP_CONV_DATA_GRAD) {
-        patches.y = backward_axis(output->h, window->height, window->stride_y, window->pad_top,
-                                  phase / window->stride_y);
-        patches.x = backward_axis(output->w, window->width, window->stride_y, window->pad_left,
-                                  phase % window->stride_y);
+        patches.y = backward_axis(output->h, window->height, window->stride_y, window->dilation_y,
+                                  window->pad_top, phase / window->stride_x);
+        patches.x = backward_axis(output->w, window->width, window->stride_x, window->dilation_x,
+                                  window->pad_left, phase % window->stride_x);
         patches.tap_depth += paired && input->c % 2;
     } else {
-        patches.y = forward_axis(output->h, window->height, window->stride_y, window->pad_top);
-        patches.x = forward_axis(output->w, window->width, window->stride_y, window->pad_left);
+        patches.y =
+            forward_axis(output->h, window->height, window->stride_y, window->dilation_y, window->pad_top);
+        patches.x =
+            forward_axis(output->w, window->width, window->stride_x, window->dilation_x, window->pad_left);
     }
     patches.rows = input->n * patches.y.places * patches.x.places;
     patches.depth = patches.y.taps * patches.x.taps * patches.tap_depth;
@@ -174,6 +186,7 @@ static int64_t copy_run_as(GatherFormat format, const Patches *patches, const Pa
 static bool joins_taps(const Patches *patches) {
     int64_t channels = patches->tensor->c;
     return channels < BLOCK && channels == patches->tap_depth && channels == patches->tensor->pixel_stride &&
+           patches->y.spacing == 1 && patches->x.spacing == 1 &&
            !(patches->prologue.features & ~STEM_PROLOGUE);
 }
 
@@ -183,7 +196,12 @@ static void copy_runs(GatherFormat format, const Patches *patches, const WindowP
     int32_t ragged[MOST_GATHERED_ROWS];
     for (int64_t at = depth.begin; at < depth.end;) {
         int64_t tap = at / tap_depth;
-        PatchRun run = {tap / patches->x.taps, tap % patches->x.taps, 1, at % tap_depth, 0, at - depth.begin};
+        PatchRun run = {tap / patches->x.taps * patches->y.spacing,
+                        tap % patches->x.taps * patches->x.spacing,
+                        1,
+                        at % tap_depth,
+                        0,
+                        at - depth.begin};
         if (joins_taps(patches) && run.channel == 0)
             run.taps = cvy_max(1, cvy_min(patches->x.taps - run.s, (depth.end - at) / channels));
         run.length = cvy_min(run.taps * channels - run.channel, depth.end - at);
@@ -258,6 +276,10 @@ void cvy_conv_gather(const Patches *patches, Range rows, Range depth, GatherForm
                      int64_t stride) {
     const int64_t count = cvy_range_size(rows);
     assert(count <= MOST_GATHERED_ROWS);
+    if (patches->is_pointwise && format == GATHER_FLOATS) {
+        cvy_unpack(&patches->input, &patches->prologue, rows, depth, to, stride);
+        return;
+    }
     WindowPlace places[MOST_GATHERED_ROWS];
     find_places(patches, rows, places);
     if (joins_taps(patches) && cvy_range_size(depth) == patches->depth)
@@ -287,7 +309,8 @@ void cvy_conv_gather_ahead(const Patches *patches, Range rows, Range depth, Look
     find_places(patches, (Range){rows.end - 1, rows.end}, places + 1);
     /* Earlier taps have fetched most of what later ones read, so only the last one's pixels are new. */
     int64_t tap = (depth.end - 1) / patches->tap_depth;
-    int64_t offset = tap / patches->x.taps * tensor->w + tap % patches->x.taps;
+    int64_t offset =
+        tap / patches->x.taps * patches->y.spacing * tensor->w + tap % patches->x.taps * patches->x.spacing;
     Range touched = {cvy_max(places[0].pixel + offset, 0), cvy_min(places[1].pixel + offset + 1, pixels)};
     Range channels = {cvy_max(depth.begin - tap * patches->tap_depth, 0),
                       cvy_min(depth.end - tap * patches->tap_depth, tensor->c)};

@@ -11,11 +11,11 @@
 
 enum { MOST_GATHERED_ROWS = 320 };
 
-/* One of the two directions of an image. At place p, tap t reads the input at p * step + origin + t, meets
- * the filter at filter_first + t * filter_step, and counts towards the output at p * output_step +
- * output_first. */
+/* One of the two directions of an image. At place p, tap t reads the input at p * step + origin + t *
+ * spacing, meets the filter at filter_first + t * filter_step, and counts towards the output at p *
+ * output_step + output_first. */
 typedef struct {
-    int64_t places, taps, step, origin;
+    int64_t places, taps, step, origin, spacing;
     int64_t filter_first, filter_step;
     int64_t output_first, output_step;
 } TapAxis;
@@ -29,6 +29,7 @@ typedef struct {
     TapAxis y, x;
     int64_t tap_depth; /* the channels, or one more so that no bf16 pair straddles two taps */
     int64_t rows, depth;
+    bool is_pointwise;
 } Patches;
 
 typedef enum {
@@ -37,19 +38,24 @@ typedef enum {
     GATHER_ROW_PAIRS    /* bf16, with rows 2i and 2i + 1 interleaved */
 } GatherFormat;
 
-/* The data gradient of a strided convolution is stride^2 dense ones, each for a lattice of its pixels. */
+/* The data gradient of a strided convolution is several dense ones, each for a lattice of its pixels. */
 static inline int64_t phase_count(const NodeSpec *spec) {
-    int64_t stride = spec->attributes.window.stride_y;
-    return spec->op == OP_CONV_DATA_GRAD ? stride * stride : 1;
+    const Window *window = &spec->attributes.window;
+    return spec->op == OP_CONV_DATA_GRAD ? window->stride_y * window->stride_x : 1;
+}
+
+/* Whether each patch is the pixel of the same number. */
+static inline bool is_pointwise(const NodeSpec *spec) {
+    const Window *window = &spec->attributes.window;
+    const TensorSpec *x = &spec->operands[ROLE_X],
+                     *y = &spec->operands[spec->op == OP_CONV_WEIGHT_GRAD ? ROLE_DY : ROLE_RESULT];
+    return window->height == 1 && window->width == 1 && window->stride_y == 1 && window->stride_x == 1 &&
+           window->pad_top == 0 && window->pad_left == 0 && x->h == y->h && x->w == y->w;
 }
 
 /* Whether the input is its own patch matrix. */
 static inline bool is_own_patches(const NodeSpec *spec) {
-    const Window *window = &spec->attributes.window;
-    const TensorSpec *x = &spec->operands[ROLE_X],
-                     *y = &spec->operands[spec->op == OP_CONV_WEIGHT_GRAD ? ROLE_DY : ROLE_RESULT];
-    return window->height == 1 && window->width == 1 && window->stride_y == 1 && window->pad_top == 0 &&
-           window->pad_left == 0 && x->h == y->h && x->w == y->w && !prologue_of(spec, NULL).features;
+    return is_pointwise(spec) && !prologue_of(spec, NULL).features;
 }
 
 /* `operands` may be NULL while planning. */

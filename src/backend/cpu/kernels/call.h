@@ -60,6 +60,19 @@ static inline float *scratch_row(const VectorCall *call, int thread, int64_t row
     return call->scratch + (thread * call->plan.rows + row) * call->plan.row_floats;
 }
 
+/* After a barrier: adds that row of every thread, in order, to a table, if the node has it. */
+static inline void add_rows_of_threads(const VectorCall *call, int64_t row, Role table,
+                                       const TeamMember *member) {
+    const Range channels = share_of(call->spec->operands[table].c, ROW_MULTIPLE, member);
+    for (int64_t c = channels.begin; c < channels.end; c += VEC_LANES) {
+        float *target = (float *)call->operands[table] + c;
+        Vec sum = vec_load_f32(target, vec_mask(channels.end - c));
+        for (int thread = 0; thread < member->count; thread++)
+            sum += vec_load(scratch_row(call, thread, row) + c);
+        vec_store_f32(target, sum, vec_mask(channels.end - c));
+    }
+}
+
 static inline bool step_is_finite(const VectorCall *call) {
     const float *summary = call->operands[ROLE_SUMMARY];
     return isfinite(summary[SUMMARY_GRAD_SQUARES]) && isfinite(summary[SUMMARY_LOSS]);

@@ -4,7 +4,8 @@
 
 /* The window along one dimension, between the forward op's input and output. */
 typedef struct {
-    int window, stride, pad, inputs, outputs;
+    int window, stride, pad, pad_after, inputs, outputs;
+    Pooling pooling;
 } PoolAxis;
 
 typedef struct {
@@ -21,7 +22,14 @@ typedef struct {
     int64_t first_pixel; /* and where their image begins in X */
 } Pool;
 
+/* The adaptive rule is its own inverse. */
+static Range overlap(int64_t position, int64_t from, int64_t to) {
+    return (Range){position * to / from, cvy_ceil_div((position + 1) * to, from)};
+}
+
 static Range inputs_of(PoolAxis axis, int64_t output) {
+    if (axis.pooling == POOLING_ADAPTIVE)
+        return overlap(output, axis.outputs, axis.inputs);
     int64_t first = output * axis.stride - axis.pad;
     return (Range){cvy_max(first, 0), cvy_min(first + axis.window, axis.inputs)};
 }
@@ -33,6 +41,8 @@ static int64_t strides_in(PoolAxis axis, int64_t length) {
 }
 
 static Range outputs_of(PoolAxis axis, int64_t input) {
+    if (axis.pooling == POOLING_ADAPTIVE)
+        return overlap(input, axis.inputs, axis.outputs);
     int64_t end = input + axis.pad + 1;
     return (Range){strides_in(axis, cvy_max(end - axis.window, 0)),
                    cvy_min(strides_in(axis, cvy_max(end, 0)), axis.outputs)};
@@ -54,18 +64,19 @@ static Pool pool_of(const VectorCall *call, const TeamMember *member) {
     bool is_backward = spec->op == OP_MAX_POOL_GRAD || spec->op == OP_AVG_POOL_GRAD;
     const TensorSpec *input = &spec->operands[is_backward ? ROLE_RESULT : ROLE_X];
     const TensorSpec *output = &spec->operands[is_backward ? ROLE_X : ROLE_RESULT];
-    return (Pool){
-        .x_shape = &spec->operands[ROLE_X],
-        .result_shape = &spec->operands[ROLE_RESULT],
-        .x = view_of(call, ROLE_X),
-        .indices = view_of(call, is_backward ? ROLE_INDICES : ROLE_ARGMAX),
-        .prologue = prologue_of(spec, call->operands),
-        .is_backward = is_backward,
-        .rows = {window->height, window->stride_y, window->pad_top, (int)input->h, (int)output->h},
-        .columns = {window->width, window->stride_x, window->pad_left, (int)input->w, (int)output->w},
-        .row_floats = call->plan.row_floats,
-        .strip = scratch_row(call, member->index, SUM_ROWS),
-        .column_sums = scratch_row(call, member->index, SUM_ROWS + STRIP)};
+    return (Pool){.x_shape = &spec->operands[ROLE_X],
+                  .result_shape = &spec->operands[ROLE_RESULT],
+                  .x = view_of(call, ROLE_X),
+                  .indices = view_of(call, is_backward ? ROLE_INDICES : ROLE_ARGMAX),
+                  .prologue = prologue_of(spec, call->operands),
+                  .is_backward = is_backward,
+                  .rows = {window->height, window->stride_y, window->pad_top, window->pad_bottom,
+                           (int)input->h, (int)output->h, window->pooling},
+                  .columns = {window->width, window->stride_x, window->pad_left, window->pad_right,
+                              (int)input->w, (int)output->w, window->pooling},
+                  .row_floats = call->plan.row_floats,
+                  .strip = scratch_row(call, member->index, SUM_ROWS),
+                  .column_sums = scratch_row(call, member->index, SUM_ROWS + STRIP)};
 }
 
 VEC_INLINE void load_input(const Pool *pool, Strip at, Vec values[STRIP]) {
@@ -162,6 +173,9 @@ static void run_max_pool_grad(void *context, const TeamMember *member) {
 /* An average is separable in both directions, divisor included: first down the columns, then along the row.
  */
 VEC_INLINE float share_in(PoolAxis axis, int64_t output) {
+    if (axis.pooling == POOLING_COUNTS_PADDING)
+        return 1 /
+               (float)cvy_min(axis.window, axis.inputs + axis.pad_after + axis.pad - output * axis.stride);
     Range inputs = inputs_of(axis, output);
     return 1 / (float)cvy_max(inputs.end - inputs.begin, 1);
 }
@@ -222,9 +236,12 @@ static VectorPlan plan_pool(const NodeSpec *spec) {
                         SUM_ROWS + STRIP + is_average * spec->operands[ROLE_X].w};
 }
 
+#define ANY_POOL (X_TO_RESULT | FEATURE_TWO_STRIDES)
+#define AVERAGES (ANY_POOL | FEATURE_COUNTS_PADDING | FEATURE_ADAPTIVE | CPU_EPILOGUE)
+
 const VectorKernel FAMILY(pools)[] = {
-    {OP_MAX_POOL, X_TO_RESULT | HAS(ARGMAX) | PLAIN_PROLOGUE, run_max_pool, plan_pool},
-    {OP_MAX_POOL_GRAD, X_TO_RESULT | HAS(INDICES) | CPU_EPILOGUE, run_max_pool_grad, plan_pool},
-    {OP_AVG_POOL, X_TO_RESULT | (CPU_PROLOGUE & ~HAS(X_SCALE)) | CPU_EPILOGUE, run_avg_pool, plan_pool},
-    {OP_AVG_POOL_GRAD, X_TO_RESULT | CPU_EPILOGUE, run_avg_pool, plan_pool},
+    {OP_MAX_POOL, ANY_POOL | HAS(ARGMAX) | PLAIN_PROLOGUE, run_max_pool, plan_pool},
+    {OP_MAX_POOL_GRAD, ANY_POOL | HAS(INDICES) | CPU_EPILOGUE, run_max_pool_grad, plan_pool},
+    {OP_AVG_POOL, AVERAGES | (CPU_PROLOGUE & ~HAS(X_SCALE)), run_avg_pool, plan_pool},
+    {OP_AVG_POOL_GRAD, AVERAGES, run_avg_pool, plan_pool},
     {0}};

@@ -92,7 +92,8 @@ dnnl_status_t cvy_onednn_describe(dnnl_engine_t engine, const NodeSpec *spec, dn
     const TensorSpec *output = &spec->operands[op == OP_CONV             ? ROLE_RESULT
                                                : op == OP_CONV_DATA_GRAD ? ROLE_X
                                                                          : ROLE_DY];
-    if (window->pad_top < 0 || window->pad_left < 0 || window->filter_block != CONV_FILTER_BLOCK)
+    if (cvy_spec_features(spec) & (FEATURE_GROUPS | FEATURE_DILATION) || window->pad_top < 0 ||
+        window->pad_left < 0 || window->filter_block != CONV_FILTER_BLOCK)
         return dnnl_unimplemented;
     Geometry geometry = {
         {window->stride_y, window->stride_x},

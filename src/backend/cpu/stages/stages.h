@@ -33,13 +33,15 @@ typedef struct {
     Features features;
     Activation activation;
     View coef, scale;
+    int64_t image_pixels;
 } Prologue;
 
 static inline Prologue prologue_of(const NodeSpec *spec, void *const *operands) {
     Activation kind = spec->stages.x_activation;
     return (Prologue){(cvy_spec_features(spec) & (HAS(X_COEF) | HAS(X_SCALE))) |
                           (kind ? FEATURE_X_ACTIVATION | ACTIVATION_BIT(kind) : 0),
-                      kind, view_in(spec, operands, ROLE_X_COEF), view_in(spec, operands, ROLE_X_SCALE)};
+                      kind, view_in(spec, operands, ROLE_X_COEF), view_in(spec, operands, ROLE_X_SCALE),
+                      spec->operands[ROLE_X].h * spec->operands[ROLE_X].w};
 }
 
 VEC_INLINE void apply_prologue(const Prologue *prologue, Strip at, Vec *v) {

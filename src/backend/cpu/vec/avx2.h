@@ -19,8 +19,12 @@ VEC_INLINE Vec vec_sqrt(Vec v) {
     return _mm256_sqrt_ps(v);
 }
 
-VEC_INLINE Vec vec_relu(Vec v) {
-    return _mm256_max_ps(vec_zero(), v);
+VEC_INLINE Vec vec_max(Vec bound, Vec v) {
+    return _mm256_max_ps(bound, v);
+}
+
+VEC_INLINE Vec vec_min(Vec bound, Vec v) {
+    return _mm256_min_ps(bound, v);
 }
 
 VEC_INLINE __m256i vec_lane_mask(VecMask mask) {

@@ -23,8 +23,12 @@ VEC_INLINE Vec vec_sqrt(Vec v) {
     return _mm512_sqrt_ps(v);
 }
 
-VEC_INLINE Vec vec_relu(Vec v) {
-    return _mm512_max_ps(vec_zero(), v);
+VEC_INLINE Vec vec_max(Vec bound, Vec v) {
+    return _mm512_max_ps(bound, v);
+}
+
+VEC_INLINE Vec vec_min(Vec bound, Vec v) {
+    return _mm512_min_ps(bound, v);
 }
 
 VEC_INLINE Vec vec_gate(Vec g, Vec v) {

@@ -19,8 +19,12 @@ VEC_INLINE Vec vec_sqrt(Vec v) {
     return (Vec)vsqrtq_f32((float32x4_t)v);
 }
 
-VEC_INLINE Vec vec_relu(Vec v) {
-    return (Vec)vmaxq_f32((float32x4_t)v, vdupq_n_f32(0));
+VEC_INLINE Vec vec_max(Vec bound, Vec v) {
+    return (Vec)vmaxq_f32((float32x4_t)v, (float32x4_t)bound);
+}
+
+VEC_INLINE Vec vec_min(Vec bound, Vec v) {
+    return (Vec)vminq_f32((float32x4_t)v, (float32x4_t)bound);
 }
 
 VEC_INLINE Vec vec_load_f16(const uint16_t *from, VecMask mask) {

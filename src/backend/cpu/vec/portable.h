@@ -22,8 +22,12 @@ VEC_INLINE Vec vec_sqrt(Vec v) {
     return v;
 }
 
-VEC_INLINE Vec vec_relu(Vec v) {
-    return (Vec)(~(VecBits)(v < 0) & (VecBits)v);
+VEC_INLINE Vec vec_max(Vec bound, Vec v) {
+    return vec_select((VecBits)(v < bound), bound, v);
+}
+
+VEC_INLINE Vec vec_min(Vec bound, Vec v) {
+    return vec_select((VecBits)(v > bound), bound, v);
 }
 
 VEC_INLINE Vec vec_load_f16(const uint16_t *from, VecMask mask) {

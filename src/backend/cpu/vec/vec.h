@@ -4,7 +4,8 @@
  *
  * Each set defines VEC_REGISTERS and:
  * - vec_mask(count): the first `count` lanes; any count, also below 0 or above VEC_LANES.
- * - vec_splat(x), vec_fma(a, b, c) = a * b + c, vec_sqrt(v), and vec_relu(v), which keeps NaN.
+ * - vec_splat(x), vec_fma(a, b, c) = a * b + c and vec_sqrt(v).
+ * - vec_max(bound, v) and vec_min(bound, v), which keep a NaN in v.
  * - vec_gate(g, v) = g > 0 ? v : 0.
  * - vec_load_f32, _bf16, _f16, _u8 (pointer, mask): other lanes are not read, and come back as 0.
  * - vec_store_f32, _bf16, _f16, _u8 (pointer, v, mask): other lanes are not written. Ties round to even.
@@ -79,6 +80,10 @@ VEC_INLINE VecBits vec_round_bf16_bits(Vec v) {
 #endif
 
 #define VEC_ALL vec_mask(VEC_LANES)
+
+VEC_INLINE Vec vec_relu(Vec v) {
+    return vec_max(vec_zero(), v);
+}
 
 /* Elements index, index + 1, ... of a tensor in fp32, bf16 or fp16. */
 VEC_INLINE Vec vec_load_as(DType dtype, const void *data, int64_t index, VecMask mask) {
