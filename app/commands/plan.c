@@ -5,17 +5,14 @@
 #include "frame/command.h"
 #include "records/record.h"
 
-static void print_row(Console *console, const char *label, const convoy_stage *stage) {
+static void print_sizes(Console *console, const char *label, const convoy_stage *stage) {
     cvy_print(console, "%5s %6d %10d %14s %11s %11s %11s %10.1f", label, stage->layer_count,
               stage->recomputed_layers, cvy_count_text(stage->parameters).text,
               cvy_bytes_text(stage->model_bytes).text, cvy_bytes_text(stage->activation_bytes).text,
               cvy_bytes_text(stage->total_bytes).text, (double)stage->flops * 1e-9);
-    if (stage->first_layer_name)
-        cvy_print(console, "  %s .. %s", stage->first_layer_name, stage->last_layer_name);
-    cvy_print(console, "\n");
 }
 
-static void print_stages(Console *console, const convoy_layout *layout) {
+static void print_stages(Console *console, const convoy_layout *layout, const convoy_pipeline *pipeline) {
     convoy_stage all = {.layer_count = layout->layer_count,
                         .parameters = layout->parameters,
                         .model_bytes = layout->model_bytes,
@@ -26,25 +23,34 @@ static void print_stages(Console *console, const convoy_layout *layout) {
               "parameters", "model", "activations", "total", "GFLOP/step");
     for (int i = 0; i < layout->stage_count; i++) {
         const convoy_stage *stage = &layout->stages[i];
-        print_row(console, cvy_count_text(i).text, stage);
+        print_sizes(console, cvy_count_text(i).text, stage);
+        for (const convoy_part *part = pipeline->parts; part < pipeline->parts + pipeline->part_count; part++)
+            if (part->worker == i)
+                cvy_print(console, "  %s .. %s", part->first_layer_name, part->last_layer_name);
+        cvy_print(console, "\n");
         all.recomputed_layers += stage->recomputed_layers;
         all.recomputed_flops += stage->recomputed_flops;
         all.host_bytes += stage->host_bytes;
     }
     if (layout->stage_count > 1) {
-        print_row(console, "all", &all);
-        cvy_print(console, "\nbalance:        ");
-        for (int i = 0; i < layout->stage_count; i++)
-            cvy_print(console, "%s%d", i ? "," : "", layout->stages[i].layer_count);
+        print_sizes(console, "all", &all);
+        cvy_print(console, "\n\nbalance:        ");
+        for (int i = 0; i < pipeline->part_count; i++)
+            cvy_print(console, "%s%d", i ? "," : "", pipeline->parts[i].layer_count);
         cvy_print(console, "\nidle share:     %.1f%% of a step", 100 * layout->idle_share);
     }
     cvy_print(console, "\nrecomputation:  %.1f%% more FLOPs\n",
               100 * (double)all.recomputed_flops / (double)all.flops);
+    if (pipeline->launches > 0)
+        cvy_print(console, "a step:         %s launches, which read and write %s\n",
+                  cvy_count_text(pipeline->launches).text, cvy_bytes_text(pipeline->traffic_bytes).text);
     if (all.host_bytes > 0)
         cvy_print(console, "on the host:    %s besides\n", cvy_bytes_text(all.host_bytes).text);
 }
 
-static void print_plan(Console *console, const convoy_layout *layout, const convoy_options *options) {
+static void print_plan(Console *console, const convoy_plan *plan) {
+    const convoy_layout *layout = convoy_plan_layout(plan);
+    const convoy_options *options = convoy_plan_options(plan);
     const char *largest = convoy_options_text(options, "largest");
     if (largest && strcmp(largest, "batch") == 0)
         cvy_print(console, "The largest batch that fits is %d.\n\n", layout->batch);
@@ -55,10 +61,12 @@ static void print_plan(Console *console, const convoy_layout *layout, const conv
     cvy_print(console, "device:    %s, %s (planned, not measured)\n", layout->device,
               convoy_options_text(options, "precision"));
     cvy_print(console, "layout:    %s\n", cvy_layout_text(layout).text);
-    cvy_print(console, "settings:  schedule=%s recompute=%s optimizer=%s variable-update=%s\n",
+    cvy_print(console,
+              "settings:  schedule=%s recompute=%s recompute-scope=%s optimizer=%s variable-update=%s\n",
               convoy_options_text(options, "schedule"), convoy_options_text(options, "recompute"),
-              convoy_options_text(options, "optimizer"), convoy_options_text(options, "variable-update"));
-    print_stages(console, layout);
+              convoy_options_text(options, "recompute-scope"), convoy_options_text(options, "optimizer"),
+              convoy_options_text(options, "variable-update"));
+    print_stages(console, layout, convoy_plan_pipeline(plan));
     int64_t limit_bytes = convoy_options_integer(options, "memory-limit");
     if (limit_bytes > 0)
         cvy_print(console, "memory limit:   every stage fits %s\n", cvy_bytes_text(limit_bytes).text);
@@ -74,10 +82,10 @@ static convoy_status run_plan(Invocation *call, convoy_error *err) {
         cvy_print(&call->console, "%s", dump);
         cvy_json_put_string(&call->result, "dump", dump);
     } else if (!pass) {
-        print_plan(&call->console, convoy_plan_layout(plan), convoy_plan_options(plan));
+        print_plan(&call->console, plan);
     }
     free(dump);
-    cvy_record_layout(&call->result, convoy_plan_layout(plan));
+    cvy_record_layout(&call->result, convoy_plan_layout(plan), convoy_plan_pipeline(plan));
     cvy_record_config(&call->result, convoy_plan_options(plan), CONVOY_TASK_PLAN);
     convoy_plan_destroy(plan);
     return status;

@@ -1,6 +1,7 @@
 #include "records/record.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -49,7 +50,10 @@ static void put_option(JsonWriter *record, const convoy_options *options, const 
         break;
     case CONVOY_OPTION_INTEGERS:
     case CONVOY_OPTION_NUMBERS:
-        put_list(record, key, convoy_options_text(options, name));
+        if (convoy_options_list(options, name, NULL, 0) > 0)
+            put_list(record, key, convoy_options_text(options, name));
+        else /* a word in its place */
+            cvy_json_put_string(record, key, convoy_options_text(options, name));
         break;
     default:
         cvy_json_put_string(record, key, convoy_options_text(options, name));
@@ -105,6 +109,24 @@ void cvy_record_system(JsonWriter *record, const convoy_options *options, const 
     cvy_json_end_object(record);
 }
 
+/* More would make a record large, and too fine to draw. */
+enum { MOST_RECORDED_TURNS = 1024 };
+
+static void put_timeline(JsonWriter *record, const convoy_pipeline *pipeline) {
+    cvy_json_begin_array(record, "timeline");
+    for (const convoy_turn *turn = pipeline->turns; turn < pipeline->turns + pipeline->turn_count; turn++) {
+        cvy_json_begin_object(record, NULL);
+        cvy_json_put_integer(record, "worker", turn->worker);
+        cvy_json_put_integer(record, "stage", turn->part);
+        cvy_json_put_integer(record, "chunk", turn->chunk);
+        cvy_json_put_string(record, "kind", turn->kind);
+        cvy_json_put_number(record, "begin", round(turn->begin * 1e5) / 1e5);
+        cvy_json_put_number(record, "end", round(turn->end * 1e5) / 1e5);
+        cvy_json_end_object(record);
+    }
+    cvy_json_end_array(record);
+}
+
 static void put_stage(JsonWriter *record, const convoy_stage *stage) {
     cvy_json_begin_object(record, NULL);
     cvy_json_put_string(record, "first_layer", stage->first_layer_name);
@@ -121,7 +143,7 @@ static void put_stage(JsonWriter *record, const convoy_stage *stage) {
     cvy_json_end_object(record);
 }
 
-void cvy_record_layout(JsonWriter *record, const convoy_layout *layout) {
+void cvy_record_layout(JsonWriter *record, const convoy_layout *layout, const convoy_pipeline *pipeline) {
     cvy_json_put_string(record, "model", layout->model);
     cvy_json_put_string(record, "device", layout->device);
     cvy_json_put_integer(record, "image_size", layout->image_size);
@@ -141,10 +163,16 @@ void cvy_record_layout(JsonWriter *record, const convoy_layout *layout) {
     cvy_json_put_integer(record, "activation_bytes", layout->activation_bytes);
     cvy_json_put_integer(record, "total_bytes", layout->total_bytes);
     cvy_json_put_integer(record, "flops", layout->flops);
+    if (pipeline->launches > 0) {
+        cvy_json_put_integer(record, "launches", pipeline->launches);
+        cvy_json_put_integer(record, "traffic_bytes", pipeline->traffic_bytes);
+    }
     cvy_json_begin_array(record, "balance");
-    for (int i = 0; i < layout->stage_count; i++)
-        cvy_json_put_integer(record, NULL, layout->stages[i].layer_count);
+    for (int i = 0; i < pipeline->part_count; i++)
+        cvy_json_put_integer(record, NULL, pipeline->parts[i].layer_count);
     cvy_json_end_array(record);
+    if (layout->stage_count > 1 && pipeline->turn_count <= MOST_RECORDED_TURNS)
+        put_timeline(record, pipeline);
     cvy_json_begin_array(record, "stages");
     for (int i = 0; i < layout->stage_count; i++)
         put_stage(record, &layout->stages[i]);
@@ -159,7 +187,7 @@ void cvy_record_job(JsonWriter *record, const convoy_trainer *trainer, convoy_ta
     cvy_json_put_string(record, "input", info->input_is_synthetic ? "synthetic" : "real");
     cvy_json_put_string(record, "input_source", info->input);
     cvy_json_begin_object(record, "layout");
-    cvy_record_layout(record, &info->layout);
+    cvy_record_layout(record, &info->layout, convoy_trainer_pipeline(trainer));
     cvy_json_end_object(record);
     cvy_record_config(record, convoy_trainer_options(trainer), task);
     cvy_record_system(record, convoy_trainer_options(trainer), cluster);

@@ -16,7 +16,7 @@ void cvy_record_config(JsonWriter *record, const convoy_options *options, unsign
 void cvy_record_system(JsonWriter *record, const convoy_options *options, const convoy_cluster *cluster);
 /* The members of a machine's description, and of a layout, with no object around them. */
 void cvy_record_machine(JsonWriter *record, const convoy_system *system);
-void cvy_record_layout(JsonWriter *record, const convoy_layout *layout);
+void cvy_record_layout(JsonWriter *record, const convoy_layout *layout, const convoy_pipeline *pipeline);
 /* "device", "transport", "input", "layout", "config" and "system". */
 void cvy_record_job(JsonWriter *record, const convoy_trainer *trainer, convoy_task task,
                     const convoy_cluster *cluster);

@@ -18,7 +18,8 @@ static const struct {
              [RECORD_GPIPE] = {"suite gpipe-memory", "experiments"},
              [RECORD_PLAN] = {"plan", "stages"},
              [RECORD_EVAL] = {"eval", "classes"},
-             [RECORD_FABRIC] = {"suite fabric", "hosts"}};
+             [RECORD_FABRIC] = {"suite fabric", "hosts"},
+             [RECORD_PIPELINE] = {"suite pipeline", "pipelines"}};
 
 const JsonValue *cvy_record_list(const JsonValue *object, const char *key) {
     static const JsonValue empty = {.kind = JSON_ARRAY};

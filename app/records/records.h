@@ -14,6 +14,7 @@ typedef enum {
     RECORD_PLAN,
     RECORD_EVAL,
     RECORD_FABRIC,
+    RECORD_PIPELINE,
     RECORD_METRICS /* a training run's metrics.jsonl */
 } RecordKind;
 

@@ -5,6 +5,7 @@
 
 #include "report/document.h"
 #include "report/fleet.h"
+#include "report/pipelines.h"
 #include "report/svg.h"
 
 enum { MOST_OPEN_ROWS = 40, MOST_HOSTS_IN_DETAIL = 8 };
@@ -202,6 +203,7 @@ void cvy_write_html(FILE *stream, const Document *document, const RecordSet *set
         plot_scaling(stream, set);
         plot_step_times(stream, set);
     }
+    cvy_plot_timelines(stream, set);
     plot_memory(stream, set);
     plot_learning(stream, set);
     fputs("</div>\n", stream);

@@ -6,6 +6,7 @@
 #include "report/document.h"
 #include "report/fleet.h"
 #include "report/network_tables.h"
+#include "report/pipelines.h"
 
 /* From imagenet/ of aistabci/abci2.0benchmark at 6fa8fbe. */
 static const struct {
@@ -48,10 +49,11 @@ static const char *input_name(const Case *timed) {
 }
 
 static void add_rate_row(Document *document, const Record *record, const Case *timed, const char *basis) {
-    cvy_table_row(document, "%s %.0f %.2f %.1f %.1f %s %s %.0f %s %s %s", record->hardware,
+    cvy_table_row(document, "%s %.0f %.2f %.1f %.1f %s %s %.0f %s %s %s %s", record->hardware,
                   (double)timed->replicas, timed->rate, 100 * timed->spread,
                   100 * cvy_case_efficiency(record, timed), timed->precision, record->model,
-                  (double)timed->batch, input_name(timed), record->host, timed->error ? "failed" : basis);
+                  (double)timed->batch, input_name(timed), record->host, timed->error ? "failed" : basis,
+                  cvy_pipeline_label(record).text);
 }
 
 static bool is_mixed(const char *precision) {
@@ -66,9 +68,9 @@ static bool is_abci_work(const Record *record, const Case *timed, int row) {
 }
 
 static void add_rates(Document *document, const RecordSet *set, bool mixed) {
-    static const char *const columns[] = {"hardware",      "#count",    "#images/s", "#spread %",
-                                          "#efficiency %", "precision", "model",     "#batch",
-                                          "input",         "host",      "basis",     NULL};
+    static const char *const columns[] = {"hardware",  "#count",   "#images/s", "#spread %", "#efficiency %",
+                                          "precision", "model",    "#batch",    "input",     "host",
+                                          "basis",     "pipeline", NULL};
     cvy_table_begin(document,
                     mixed ? "Images per second, mixed precision" : "Images per second, fp32 and tf32", NULL,
                     columns);
@@ -134,22 +136,23 @@ static bool belongs(const Record *record, const Case *timed, bool by_input) {
 }
 
 static void add_scaling(Document *document, const RecordSet *set, bool by_input) {
-    static const char *const columns[] = {"strategy",      "input",   "precision",     "#batch",
-                                          "fused",         "#count",  "#images/s",     "#spread %",
-                                          "#efficiency %", "#comm %", "#input wait %", "#published",
-                                          "hardware",      "model",   "basis",         NULL};
+    static const char *const columns[] = {
+        "strategy",  "input",         "precision", "#batch",        "fused",      "#count",   "#images/s",
+        "#spread %", "#efficiency %", "#comm %",   "#input wait %", "#published", "hardware", "model",
+        "basis",     "pipeline",      NULL};
     cvy_table_begin(document, by_input ? "Input locations" : "Update strategies", NULL, columns);
     for (const Record *record = NULL; cvy_records_next(set, &record);)
         for (int64_t i = 0; record->kind == RECORD_SCALING && i < record->cases.count; i++) {
             const Case *timed = &record->cases.items[i];
             if (!belongs(record, timed, by_input))
                 continue;
-            cvy_table_row(document, "%s %s %s %.0f %s %.0f %.2f %.1f %.1f %.1f %.1f %.0f %s %s %s",
+            cvy_table_row(document, "%s %s %s %.0f %s %.0f %.2f %.1f %.1f %.1f %.1f %.0f %s %s %s %s",
                           timed->strategy, timed->input, timed->precision, (double)timed->batch,
                           timed->no_fuse ? "no" : "yes", (double)timed->replicas, timed->rate,
                           100 * timed->spread, 100 * cvy_case_efficiency(record, timed),
                           100 * timed->communication_share, 100 * timed->input_share, timed->published_rate,
-                          record->hardware, record->model, timed->error ? "failed" : "measured");
+                          record->hardware, record->model, timed->error ? "failed" : "measured",
+                          cvy_pipeline_label(record).text);
             if (timed->published_rate > 0)
                 cvy_table_note(document, tensorpack_note);
         }
@@ -275,6 +278,7 @@ void cvy_document_fill(Document *document, const RecordSet *set, const Verdict *
     cvy_add_network_tables(document, set);
     add_scaling(document, set, false);
     add_scaling(document, set, true);
+    cvy_add_pipeline_tables(document, set);
     add_memory(document, set);
     add_plans(document, set);
     add_training(document, set);

@@ -41,6 +41,29 @@ typedef struct convoy_layout {
     const convoy_stage *stages;
 } convoy_layout;
 
+/* A run of layers. Under the interleaved and zbv schedules a worker holds several, and its convoy_stage sums
+ * them. */
+typedef struct convoy_part {
+    int worker, first_layer, layer_count;
+    const char *first_layer_name, *last_layer_name;
+} convoy_part;
+
+/* One chunk's pass through one part, as the plan simulates it. */
+typedef struct convoy_turn {
+    int worker, part, chunk;
+    const char *kind;  /* "forward", "backward" or "weight gradients" */
+    double begin, end; /* as shares of the step */
+} convoy_turn;
+
+typedef struct convoy_pipeline {
+    int part_count;
+    const convoy_part *parts; /* along the model */
+    int64_t turn_count;
+    const convoy_turn *turns; /* worker by worker */
+    int64_t launches,
+        traffic_bytes; /* of one replica's step on GPUs: kernels, and what they read and write */
+} convoy_pipeline;
+
 typedef struct convoy_plan convoy_plan;
 
 /* Plans the training steps of --ranks ranks. With --largest it first finds the largest AmoebaNet-D or batch
@@ -50,6 +73,7 @@ CONVOY_API convoy_status convoy_plan_create(const convoy_options *options, const
                                             convoy_plan **out, convoy_error *err);
 CONVOY_API void convoy_plan_destroy(convoy_plan *plan);
 CONVOY_API const convoy_layout *convoy_plan_layout(const convoy_plan *plan);
+CONVOY_API const convoy_pipeline *convoy_plan_pipeline(const convoy_plan *plan);
 /* The options, with all that the job decided filled in. */
 CONVOY_API const convoy_options *convoy_plan_options(const convoy_plan *plan);
 /* Every stage's graph for its first chunk, as text, after a pass such as "autodiff" or "layout". The text is

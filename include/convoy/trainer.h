@@ -52,6 +52,7 @@ typedef struct convoy_trainer_info {
 } convoy_trainer_info;
 
 CONVOY_API const convoy_trainer_info *convoy_trainer_describe(const convoy_trainer *trainer);
+CONVOY_API const convoy_pipeline *convoy_trainer_pipeline(const convoy_trainer *trainer);
 /* The options, with all that the job decided filled in. */
 CONVOY_API const convoy_options *convoy_trainer_options(const convoy_trainer *trainer);
 /* The class's number as text, where no names are known. */

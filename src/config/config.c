@@ -28,6 +28,7 @@ static void parse_field(const convoy_options *options, const OptionRow *row, voi
         break;
     case FIELD_LIST:
         list->count = convoy_options_list(options, name, list->items, OPTION_LIST_CAPACITY);
+        list->is_word = text && !list->count;
     }
 }
 

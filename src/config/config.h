@@ -13,6 +13,7 @@
 typedef struct {
     int count;
     double items[OPTION_LIST_CAPACITY];
+    bool is_word; /* the row's word stands in place of the numbers */
 } NumberList;
 
 typedef enum { PRECISION_FP32, PRECISION_TF32, PRECISION_BF16, PRECISION_FP16 } Precision;
@@ -43,13 +44,15 @@ typedef struct {
     const char *local_parameter_device;
     int64_t bucket_size;
     GradientCompression compression;
+    bool sync_bn;
     double timeout;
 
     /* Pipeline */
-    int stages, stages_per_rank, chunks, ranks;
+    int stages, virtual_stages, stages_per_rank, chunks, ranks;
     NumberList balance;
     ScheduleKind schedule;
     RecomputeMode recompute;
+    int recompute_scope; /* counted from SCOPE_LAYER */
     int64_t memory_limit;
     const char *largest;
 

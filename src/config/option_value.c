@@ -1,4 +1,5 @@
 /* Checks the text of a value, and respells it so that equal values have equal text. */
+#include <ctype.h>
 #include <locale.h>
 #include <math.h>
 #include <stdio.h>
@@ -158,6 +159,8 @@ convoy_status cvy_option_parse(const OptionRow *row, const char *text, char **ca
                             row->option.values);
         return keep(text, SIZE_MAX, canonical, err);
     default:
-        return parse_numbers(row, text, canonical, err);
+        return (isalpha((unsigned char)*text) && strchr(row->option.values, '|')
+                    ? parse_choice
+                    : parse_numbers)(row, text, canonical, err);
     }
 }

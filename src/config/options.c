@@ -1,6 +1,7 @@
 /* A set of options: layers of values over the table's defaults. */
 #include "config/options.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -254,7 +255,7 @@ double convoy_options_number(const convoy_options *options, const char *name) {
 
 int convoy_options_list(const convoy_options *options, const char *name, double *items, int capacity) {
     int count = 0;
-    for (const char *at = convoy_options_text(options, name); at; count++) {
+    for (const char *at = convoy_options_text(options, name); at && !isalpha((unsigned char)*at); count++) {
         if (count < capacity)
             items[count] = cvy_option_read_number(at, NULL);
         at = strchr(at, ',');

@@ -32,7 +32,7 @@ static convoy_status lay_out_mesh(Engine *engine, convoy_error *err) {
         total != world->size * config->local_replicas * config->stages_per_rank)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
                         "%d ranks of %d replicas and %d stages each do not make %d replicas of %d stages; "
-                        "change --stages-per-rank or the rank count",
+                        "change `stages-per-rank` or the rank count",
                         world->size, config->local_replicas, config->stages_per_rank, replicas, stages);
     engine->workers = calloc((size_t)(total / world->size), sizeof *engine->workers);
     engine->rank_of_worker = calloc((size_t)total, sizeof *engine->rank_of_worker);

@@ -70,7 +70,7 @@ convoy_status cvy_workers_launch(Engine *engine, convoy_error *err) {
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     if (error)
         return CVY_FAIL(err, CONVOY_ERROR_MEMORY,
-                        "cannot start %d worker threads (%s); use fewer --replicas or --stages",
+                        "cannot start %d worker threads (%s); use fewer `replicas` or `stages`",
                         engine->worker_count, strerror(error));
     return CONVOY_OK;
 }

@@ -1,4 +1,4 @@
-/* Where the time of the steps went: totals, a profile by node, and a timeline. */
+/* Where the time of the steps went: totals, and a profile by node. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -126,74 +126,4 @@ convoy_status cvy_engine_measure(Engine *engine, DeviceFigure figure, double *su
     for (int i = 0; i < engine->worker_count; i++)
         *sum += is_counted(engine, i) ? engine->workers[i].figure : 0;
     return CONVOY_OK;
-}
-
-/* Every event begins with a comma. All text comes from our own labels, so nothing needs escaping. */
-static void print_events(const Engine *engine, FILE *out) {
-    int rank = cvy_world_info(engine->config.world)->rank;
-    for (const Worker *worker = engine->workers; worker < engine->workers + engine->worker_count; worker++) {
-        fprintf(out,
-                ",\n{\"ph\":\"M\",\"name\":\"thread_name\",\"pid\":%d,\"tid\":%d,\"args\":{\"name\":"
-                "\"replica %d, stage %d\"}}",
-                rank, worker->number + 1, worker->replica, worker->stage);
-        for (const TraceEvent *event = worker->trace.items; event < worker->trace.items + worker->trace.count;
-             event++) {
-            const Instruction *instruction = event->instruction;
-            long long begin_us = (event->begin_ns - engine->trace_origin_ns) / 1000;
-            fprintf(out, ",\n{\"ph\":\"X\",\"name\":\"%s", instruction->label);
-            if (instruction->chunk >= 0)
-                fprintf(out, " %d", instruction->chunk);
-            fprintf(out, "\",\"cat\":\"%s\",\"pid\":%d,\"tid\":%d,\"ts\":%lld,\"dur\":%lld}",
-                    instruction->kind == INSTRUCTION_RUN ? "compute" : "communication", rank,
-                    worker->number + 1, begin_us,
-                    (event->end_ns - engine->trace_origin_ns) / 1000 - begin_us);
-        }
-    }
-}
-
-/* Appends the events of one rank, which are `mine` on that rank. */
-static convoy_status append_rank(World *world, int rank, char *mine, size_t my_length, FILE *out,
-                                 convoy_error *err) {
-    bool is_mine = rank == cvy_world_info(world)->rank;
-    int64_t length = (int64_t)my_length;
-    CVY_TRY(cvy_world_broadcast(world, &length, sizeof length, rank, err));
-    char *text = is_mine ? mine : malloc((size_t)length);
-    convoy_status status =
-        text ? cvy_world_broadcast(world, text, length, rank, err) : CVY_OUT_OF_MEMORY(err);
-    if (status == CONVOY_OK)
-        fwrite(text, 1, (size_t)length, out);
-    if (!is_mine)
-        free(text);
-    return status;
-}
-
-convoy_status cvy_engine_trace(Engine *engine, char **json, convoy_error *err) {
-    char *mine = NULL;
-    size_t my_length = 0, length = 0;
-    FILE *events = open_memstream(&mine, &my_length);
-    if (!events)
-        return CVY_OUT_OF_MEMORY(err);
-    print_events(engine, events);
-    FILE *out = fclose(events) == 0 ? open_memstream(json, &length) : NULL;
-    if (!out) {
-        free(mine);
-        return CVY_OUT_OF_MEMORY(err);
-    }
-    convoy_status status = CONVOY_OK;
-    fputs("{\"traceEvents\":[", out);
-    for (int rank = 0; rank < cvy_world_info(engine->config.world)->size && status == CONVOY_OK; rank++) {
-        fprintf(out,
-                "%s\n{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":%d,\"args\":{\"name\":\"rank %d\"}}",
-                rank ? "," : "", rank, rank);
-        status = append_rank(engine->config.world, rank, mine, my_length, out, err);
-    }
-    fputs("\n]}\n", out);
-    free(mine);
-    if (fclose(out) != 0 && status == CONVOY_OK)
-        status = CVY_OUT_OF_MEMORY(err);
-    if (status != CONVOY_OK) {
-        free(*json);
-        *json = NULL;
-    }
-    return status;
 }

@@ -14,7 +14,9 @@ typedef enum {
     /* Bound anew by each instruction. */
     REGION_WORK,  /* lives within one forward or backward run; until offsets are assigned, any temporary */
     REGION_STASH, /* lives from a chunk's forward to its backward */
-    REGION_INPUT, /* the four ports, each one message to or from a neighbouring stage */
+    REGION_LONG_STASH, /* from its forward to its weight gradients */
+    REGION_LATE_STASH, /* from its backward to its weight gradients */
+    REGION_INPUT,      /* the four ports, each one message to or from a neighbouring stage */
     REGION_OUTPUT,
     REGION_OUTPUT_GRAD,
     REGION_INPUT_GRAD,
@@ -25,6 +27,7 @@ typedef enum {
     REGION_WEIGHTS, /* slot s of the parameters is REGION_WEIGHTS + s */
     REGION_GRADIENTS = REGION_WEIGHTS + SLOT_GRADIENT,
     REGION_COMPRESSED = REGION_WEIGHTS + SLOT_COUNT,
+    REGION_FILTERS, /* the weights in the feature maps' type, made once a step */
     REGION_RUNNING, /* batch norm: [2, all channels] running statistics */
     REGION_TRACKED, /* [3, all channels] moments of this step's chunks */
     REGION_POOLED,  /* [2, all channels] this step's statistics */
@@ -57,7 +60,12 @@ typedef struct {
     int64_t first_channel;
 } Tensor;
 
-typedef enum { PHASE_FORWARD, PHASE_BACKWARD, PHASE_COUNT } Phase;
+/* The last holds the weight gradients of a split backward pass. */
+typedef enum { PHASE_FORWARD, PHASE_BACKWARD, PHASE_WEIGHTS, PHASE_COUNT } Phase;
+
+static inline const char *cvy_phase_name(Phase phase) {
+    return phase == PHASE_FORWARD ? "forward" : phase == PHASE_BACKWARD ? "backward" : "weight gradients";
+}
 
 typedef struct {
     OpId op;
@@ -67,6 +75,7 @@ typedef struct {
     int32_t layer;
     Phase phase;
     bool is_recomputed;
+    bool gathers;    /* afterwards part r of its result is replaced by that of replica r */
     bool is_removed; /* until cvy_graph_compact */
 } Node;
 

@@ -21,6 +21,7 @@ typedef enum {
     OP_BN_TRACK,
     OP_BN_GRAD_FINALIZE,
     OP_BN_GRAD_APPLY,
+    OP_BN_MERGE,
     OP_BN_POOL,
     OP_BN_COMMIT,
     OP_LOSS,
@@ -151,7 +152,7 @@ typedef union {
     struct {
         float epsilon, momentum;
         float count;  /* values per channel */
-        float factor; /* OP_BN_POOL */
+        float factor; /* OP_BN_MERGE, OP_BN_POOL */
     } norm;
     struct {
         float probability;

@@ -25,8 +25,11 @@ convoy_status cvy_job_configure(JobSetup *job, bool chooses_model, convoy_error 
 
 convoy_status cvy_job_arrange(JobSetup *job, int ranks, int local_ranks, convoy_error *err) {
     Config *config = &job->config;
+    int laps = config->virtual_stages              ? config->virtual_stages
+               : config->schedule == SCHEDULE_AUTO ? 1
+                                                   : cvy_schedule(config->schedule)->virtual_stages;
     if (config->balance.count && !CVY_GIVEN(job->asked, stages))
-        config->stages = config->balance.count;
+        config->stages = (int)cvy_ceil_div(config->balance.count, laps);
     int stages = config->stages, per_rank = ranks == 1 ? stages : config->stages_per_rank;
     if (stages % per_rank)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
@@ -124,6 +127,15 @@ static convoy_status read_colour(const char *name, const NumberList *list, float
     return CONVOY_OK;
 }
 
+static bool trains_batch_norm(const JobSetup *job) {
+    for (int i = 0;
+         job->task == CONVOY_TASK_TRAIN && !job->config.freeze && i < cvy_model_variable_count(job->model);
+         i++)
+        if (!cvy_variable_is_parameter(cvy_model_variable(job->model, i)))
+            return true;
+    return false;
+}
+
 convoy_status cvy_job_prepare(JobSetup *job, int usable_cores, convoy_error *err) {
     static const DType compressions[] = {DTYPE_NONE, DTYPE_F16, DTYPE_BF16};
     Config *config = &job->config;
@@ -149,11 +161,18 @@ convoy_status cvy_job_prepare(JobSetup *job, int usable_cores, convoy_error *err
         .batch = config->batch,
         .replicas = job->layout.replicas,
         .stages = job->layout.stage_count,
+        .virtual_stages = config->virtual_stages,
         .chunks = config->chunks,
+        .least_chunk_images =
+            trains_batch_norm(job)
+                ? (int)cvy_ceil_div(LEAST_NORM_IMAGES, config->sync_bn ? job->layout.replicas : 1)
+                : 0,
         .balance = job->balance,
         .balance_count = config->balance.count,
         .schedule = config->schedule,
         .recompute = config->recompute,
+        .scope = CVY_GIVEN(job->asked, recompute_scope) ? SCOPE_LAYER + config->recompute_scope : SCOPE_AUTO,
+        .sync_bn = config->sync_bn,
         .memory_limit_bytes = config->memory_limit,
         .strategy = config->variable_update,
         .host_parameters = strcmp(config->local_parameter_device, "cpu") == 0,
@@ -180,46 +199,6 @@ convoy_status cvy_job_prepare(JobSetup *job, int usable_cores, convoy_error *err
     return request->trains ? choose_optimizer(job, err) : CONVOY_OK;
 }
 
-static convoy_status describe_plan(JobSetup *job, convoy_error *err) {
-    const PlanReport *report = cvy_plan_report(job->plan);
-    convoy_layout *layout = &job->layout;
-    layout->stages = job->stages = calloc((size_t)report->stage_count, sizeof *job->stages);
-    if (!job->stages)
-        return CVY_OUT_OF_MEMORY(err);
-    layout->device = job->backend->name;
-    layout->chunks = job->config.chunks = report->chunks;
-    layout->chunk_size = report->chunk_size;
-    layout->idle_share = report->idle_share;
-    for (int i = 0; i < report->stage_count; i++) {
-        const StageReport *stage = &report->stages[i];
-        job->stages[i] = (convoy_stage){
-            .first_layer = stage->first_layer,
-            .layer_count = stage->layer_count,
-            .recomputed_layers = stage->recomputed_layers,
-            .first_layer_name = cvy_model_layer_name(job->model, stage->first_layer),
-            .last_layer_name = cvy_model_layer_name(job->model, stage->first_layer + stage->layer_count - 1),
-            .parameters = stage->parameters,
-            .model_bytes = stage->model_bytes,
-            .activation_bytes = stage->activation_bytes,
-            .total_bytes = stage->model_bytes + stage->activation_bytes,
-            .host_bytes = stage->host_bytes,
-            .flops = stage->flops,
-            .recomputed_flops = stage->recomputed_flops,
-        };
-        layout->parameters += stage->parameters;
-        layout->model_bytes += stage->model_bytes;
-        layout->activation_bytes += stage->activation_bytes;
-        layout->flops += stage->flops;
-    }
-    layout->total_bytes = layout->model_bytes + layout->activation_bytes;
-    return cvy_config_record(&job->config, job->options, err);
-}
-
-convoy_status cvy_job_plan(JobSetup *job, convoy_error *err) {
-    CVY_TRY(cvy_plan_create(&job->request, &job->plan, err));
-    return describe_plan(job, err);
-}
-
 void cvy_job_release(JobSetup *job) {
     cvy_plan_destroy(job->plan);
     if (job->planner)
@@ -229,6 +208,7 @@ void cvy_job_release(JobSetup *job) {
     cvy_safetensors_close(job->weights);
     free((void *)job->asked);
     free(job->stages);
+    free(job->parts);
     free(job->cores);
     free(job->gpus);
     *job = (JobSetup){0};

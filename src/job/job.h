@@ -32,6 +32,8 @@ typedef struct {
     Plan *plan;
     convoy_stage *stages;
     convoy_layout layout;
+    convoy_part *parts;
+    convoy_pipeline pipeline;
 } JobSetup;
 
 static inline bool cvy_job_trains(const JobSetup *job) {
@@ -55,6 +57,9 @@ static inline int64_t cvy_job_image_bytes(const JobSetup *job) {
     return cvy_dtype_bytes(job->request.image_dtype) * 3 * job->layout.image_size * job->layout.image_size;
 }
 
+/* Batch norm's statistics of fewer images than this are too noisy to train with. */
+enum { LEAST_NORM_IMAGES = 8 };
+
 /* The calls come in this order, on a job that has its task, options and loggers. */
 
 /* Opens the weights, which may state options, and then parses the options. */
@@ -66,5 +71,4 @@ convoy_status cvy_job_choose_device(JobSetup *job, int local_rank, convoy_error 
 convoy_status cvy_job_set_model(JobSetup *job, const convoy_model *model, convoy_error *err);
 /* Fills in `request`, which the caller may then adjust. */
 convoy_status cvy_job_prepare(JobSetup *job, int usable_cores, convoy_error *err);
-convoy_status cvy_job_plan(JobSetup *job, convoy_error *err);
 void cvy_job_release(JobSetup *job);

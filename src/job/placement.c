@@ -5,6 +5,7 @@
 
 #include "base/sizes.h"
 #include "comm/ranks.h"
+#include "job/planning.h"
 
 /* Beside the planned blocks: code, stacks and prepared kernels. */
 static const int64_t HOST_RESERVE_BYTES = 96 << 20;
@@ -146,10 +147,13 @@ static int64_t share_host_memory(JobSetup *job, int64_t unplanned, const HostMem
 
 /* Ranks plan for themselves, and processors of different kinds could lead them to different cuts. */
 static convoy_status compare_plans(JobSetup *job, convoy_error *err) {
-    char text[4096] = "the planned balance (give `balance` and `isa`) = ";
-    for (int i = 0; i < job->layout.stage_count; i++) {
+    char text[4096];
+    snprintf(text, sizeof text,
+             "the planned schedule and balance (give `schedule`, `balance` and `isa`) = %s ",
+             cvy_schedule(job->config.schedule)->name);
+    for (int i = 0; i < job->pipeline.part_count; i++) {
         size_t used = strlen(text);
-        snprintf(text + used, sizeof text - used, "%s%d", i ? "," : "", job->stages[i].layer_count);
+        snprintf(text + used, sizeof text - used, "%s%d", i ? "," : "", job->parts[i].layer_count);
     }
     return cvy_ranks_compare(job->world, text, err);
 }

@@ -6,6 +6,7 @@
 #include "base/resources.h"
 #include "base/sizes.h"
 #include "job/inputs.h"
+#include "job/planning.h"
 
 struct convoy_plan {
     JobSetup job;
@@ -32,10 +33,6 @@ static convoy_status plan_largest_model(JobSetup *job, convoy_error *err) {
                         "`largest=model` widens an AmoebaNet-D, not %s; name one, or use `largest=batch`",
                         name);
 
-    /* Recomputing everything needs the least memory, and spares each trial the search for less. */
-    RecomputeMode recompute = job->request.recompute;
-    if (recompute == RECOMPUTE_AUTO)
-        job->request.recompute = RECOMPUTE_ALWAYS;
     int fits = 0, too_large = MOST_WIDTH_STEPS;
     for (int trial = 64; fits + 1 < too_large;) {
         CVY_TRY(set_amoebanet(job, depth, trial, err));
@@ -45,7 +42,6 @@ static convoy_status plan_largest_model(JobSetup *job, convoy_error *err) {
         *(status == CONVOY_OK ? &fits : &too_large) = trial;
         trial = (int)cvy_min((fits + too_large) / 2, 2 * trial);
     }
-    job->request.recompute = recompute;
     CVY_TRY(set_amoebanet(job, depth, (int)cvy_max(fits, 1), err));
     return cvy_job_plan(job, err);
 }
@@ -108,6 +104,10 @@ const convoy_layout *convoy_plan_layout(const convoy_plan *plan) {
     return &plan->job.layout;
 }
 
+const convoy_pipeline *convoy_plan_pipeline(const convoy_plan *plan) {
+    return &plan->job.pipeline;
+}
+
 const convoy_options *convoy_plan_options(const convoy_plan *plan) {
     return plan->job.options;
 }
@@ -124,7 +124,7 @@ convoy_status convoy_plan_dump(const convoy_plan *plan, const char *pass, char *
         for (int64_t i = 0, lap = 0; i < station->compiled.count && status == CONVOY_OK; i++) {
             if (station->compiled.items[i].variant.lap != lap)
                 continue;
-            fprintf(stream, "# stage %d\n", station->index);
+            fprintf(stream, lap ? "# stage %d, lap %d\n" : "# stage %d\n", station->index, (int)lap + 1);
             status =
                 cvy_stage_print(&request, station, station->compiled.items[i].variant, pass, stream, err);
             lap++;

@@ -101,6 +101,7 @@ const OpDef cvy_norm_ops[OP_COUNT] = {
                             .operands = {{ROLE_WEIGHT, "gamma"},
                                          {ROLE_TARGET, "gamma_gradient"},
                                          {ROLE_TARGET2, "beta_gradient"}}},
+    [OP_BN_MERGE] = {"bn_merge", X_TO_RESULT},
     [OP_BN_POOL] = {"bn_pool", X_TO_RESULT, .operands = {{ROLE_X, "tracked"}}},
     [OP_BN_COMMIT] = {"bn_commit", X_TO_TARGET | HAS(SUMMARY), .operands = {{ROLE_TARGET, "running"}}},
 };

@@ -55,6 +55,9 @@
  *                        with a = gamma * r, b = -a * r * r * X[1] / n, d = -a * X[0] / n
  *   OP_BN_GRAD_APPLY     RESULT = a * X + b * (BN_INPUT - mean) + d, from that table as WEIGHT. Of the
  *                        epilogue it has ADDEND alone.
+ *   OP_BN_MERGE          from X [2k, C], the pairs of k equal groups: every pair of RESULT [2j, C] = their
+ *                        means, the second plus norm.factor times the variance of the first. With a factor
+ *                        of 1 that joins moments.
  *   OP_BN_POOL           from a tracked X [3, C]: RESULT [2, C] = (mean, unbiased variance) * norm.factor
  *   OP_BN_COMMIT         TARGET += norm.momentum * (X - TARGET), both [2, C]; gated
  *   OP_LOSS              from fp32 scores X (n, 1, 1, classes) and i32 labels INDICES:

@@ -85,9 +85,7 @@ void cvy_graph_print(const Graph *graph, const convoy_model *model, FILE *stream
         if (i == 0 || node->layer != node[-1].layer || node->phase != node[-1].phase ||
             node->is_recomputed != node[-1].is_recomputed)
             fprintf(stream, "%s, %s:\n", cvy_model_layer_name(model, node->layer),
-                    node->is_recomputed            ? "recomputed"
-                    : node->phase == PHASE_FORWARD ? "forward"
-                                                   : "backward");
+                    node->is_recomputed ? "recomputed" : cvy_phase_name(node->phase));
         NodeSpec spec = cvy_node_spec(graph, node);
         char text[240];
         cvy_spec_describe(&spec, text, sizeof text);

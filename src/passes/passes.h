@@ -25,8 +25,11 @@ typedef enum { MODE_TRAIN, MODE_EVALUATE, MODE_FROZEN } Mode;
 convoy_status cvy_pass_mode(Graph *graph, const convoy_model *model, Mode mode, convoy_error *err);
 void cvy_pass_precision(Graph *graph, DType dtype);
 void cvy_pass_autodiff(Graph *graph);
-/* Layers below `end_layer` keep only their inputs, and run forward again just before their backward. */
-void cvy_pass_recompute(Graph *graph, int end_layer);
+/* Batch norms take their sums over all replicas, in both directions. */
+void cvy_pass_sync_norms(Graph *graph, int replicas);
+/* Layers below `end_layer` keep only their inputs, and run forward again just before their backward: each by
+ * itself, or all as one unit. The one after the other nests them. */
+void cvy_pass_recompute(Graph *graph, int end_layer, bool is_one_unit);
 /* Gives each filter the back end's stored layout. */
 void cvy_pass_filter_layout(Graph *graph, const Backend *backend);
 /* Fusion: elementwise nodes join the epilogues of their producers, then the prologues of their readers. */
@@ -34,6 +37,10 @@ void cvy_pass_fuse_epilogues(Graph *graph, const Backend *backend);
 void cvy_pass_fuse_prologues(Graph *graph, const Backend *backend);
 /* Turns concatenations and slices into views, or into copies where the back end wants dense tensors. */
 void cvy_pass_layout(Graph *graph, const Backend *backend);
+/* Moves the weight gradients of the layers from `first_layer` on to a phase of their own, after backward. */
+void cvy_pass_split_backward(Graph *graph, int first_layer);
 
+/* Whether all that the node does is add to the gradients of parameters. */
+bool cvy_node_is_weight_gradient(const Graph *graph, const Node *node);
 bool cvy_backend_accepts(const Backend *backend, const Graph *graph, const Node *node);
 int32_t cvy_filter_block(const Backend *backend, int64_t k, int64_t r, int64_t s, int64_t c);

@@ -239,6 +239,7 @@ static void add_per_channel(OpCaseList *list, DType dtype, int64_t c, unsigned f
           [ROLE_RESULT] = table(4, c, features),
           [ROLE_TARGET] = row,
           [ROLE_TARGET2] = row}},
+        {OP_BN_MERGE, {0}, norm, {[ROLE_X] = table(6, c, features), [ROLE_RESULT] = table(4, c, features)}},
         {OP_BN_POOL, {0}, norm, {[ROLE_X] = table(3, c, features), [ROLE_RESULT] = pair}},
         {OP_BN_COMMIT, {0}, norm, {[ROLE_X] = pair, [ROLE_SUMMARY] = summary, [ROLE_TARGET] = pair}}};
     for (int i = 0; i < CVY_COUNT_OF(specs); i++) {

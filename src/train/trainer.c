@@ -256,6 +256,10 @@ const convoy_trainer_info *convoy_trainer_describe(const convoy_trainer *trainer
     return &trainer->info;
 }
 
+const convoy_pipeline *convoy_trainer_pipeline(const convoy_trainer *trainer) {
+    return &trainer->job.pipeline;
+}
+
 const convoy_options *convoy_trainer_options(const convoy_trainer *trainer) {
     return trainer->job.options;
 }

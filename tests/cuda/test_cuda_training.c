@@ -60,6 +60,29 @@ static void every_strategy_trains(void **state) {
     convoy_model_destroy(model);
 }
 
+static void split_and_interleaved_schedules_train(void **state) {
+    convoy_model *model = rig_model("resnet20", 8, 10);
+    PlanRequest request = rig_request(model, 4);
+    request.stages = request.chunks = 2;
+    request.optimizer.clip_norm = 1;
+    for (int i = 0; i < 3; i++) {
+        request.schedule = SCHEDULE_ZERO_BUBBLE + i;
+        request.recompute = i ? RECOMPUTE_EXCEPT_LAST : RECOMPUTE_NEVER;
+        request.scope = SCOPE_LAYER + i;
+        assert_trains(request, *state, fp32_bound);
+    }
+    convoy_model_destroy(model);
+}
+
+static void batch_norm_is_synchronized(void **state) {
+    convoy_model *model = small_model();
+    PlanRequest request = rig_request(model, 4);
+    request.replicas = request.stages = request.chunks = 2;
+    request.sync_bn = true;
+    assert_trains(request, *state, fp32_bound);
+    convoy_model_destroy(model);
+}
+
 static void training_without_fusion_uses_no_graph(void **state) {
     (void)state;
     convoy_model *model = small_model();
@@ -89,6 +112,23 @@ static void sixteen_bit_training_is_as_close_as_the_reference(void **state) {
     convoy_model_destroy(model);
 }
 
+static void filters_cast_once_a_step_change_no_bit_and_save_launches(void **state) {
+    (void)state;
+    convoy_model *model = small_model();
+    PlanRequest request = rig_request(model, 4);
+    request.dtype = DTYPE_F16;
+    request.chunks = 2;
+    request.recompute = RECOMPUTE_NEVER;
+    request.evaluates = true;
+    Rig once = rig_create_on_gpus(one_gpu, request);
+    request.memory_limit_bytes = cvy_stage_bytes(once.plan->reports) - 1;
+    Rig each = rig_create_on_gpus(one_gpu, request);
+    assert_true(once.plan->setup.request.casts_filters_once && !each.plan->setup.request.casts_filters_once);
+    assert_true(once.plan->reports->launches < each.plan->reports->launches);
+    assert_true(distance_after_training(once, each, 1) == 0);
+    convoy_model_destroy(model);
+}
+
 #define ON(gpus, function)                                                                                   \
     { #function " on " #gpus, function, NULL, check_and_reset_standin, (void *)(gpus) }
 
@@ -96,10 +136,13 @@ int main(void) {
     count_gpus_or_skip();
     const struct CMUnitTest tests[] = {CUDA_TEST(training_without_fusion_uses_no_graph),
                                        CUDA_TEST(sixteen_bit_training_is_as_close_as_the_reference),
+                                       CUDA_TEST(filters_cast_once_a_step_change_no_bit_and_save_launches),
                                        ON(one_gpu, every_strategy_trains),
                                        ON(one_gpu, a_resnet_trains_on_two_replicas),
                                        ON(one_gpu, an_amoebanet_trains_in_two_stages),
                                        ON(own_gpus, every_strategy_trains),
+                                       ON(own_gpus, split_and_interleaved_schedules_train),
+                                       ON(own_gpus, batch_norm_is_synchronized),
                                        ON(own_gpus, a_resnet_trains_on_two_replicas),
                                        ON(own_gpus, an_amoebanet_trains_in_two_stages)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -140,6 +140,30 @@ def test_pipeline_across_ranks_equals_one_device(train, distance, schedule, reco
 
 
 @pytest.mark.parametrize(
+    "layout",
+    [
+        "--schedule zero-bubble --balance measured",
+        "--schedule interleaved --virtual-stages 3 --recompute always --recompute-scope stage",
+        "--schedule zbv --recompute except_last --recompute-scope nested",
+    ],
+)
+def test_split_and_interleaved_schedules_across_ranks_equal_one_device(train, distance, layout):
+    assert (
+        distance(train("--batch", 4 * SLICE, "--stages", 2, "--chunks", 4, *layout.split(), ranks=2), 4)
+        < 1e-3
+    )
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_sync_bn_equals_one_device_with_the_whole_batch(train, ranks):
+    start, whole = (train("--batch", 2 * SLICE, "--lr", rate, steps=1) for rate in (0, 0.002))
+    synced = train("--batch", SLICE, "--replicas", 1 if ranks else 2, "--sync-bn", steps=1, ranks=ranks)
+    for name, expected in whole.items():
+        np.testing.assert_allclose(synced[name], expected, rtol=1e-4, atol=1e-6, err_msg=name)
+    assert np.abs(whole["conv1.weight"] - start["conv1.weight"]).max() > 1e-4
+
+
+@pytest.mark.parametrize(
     "library, ranks, layout",
     [
         ("mpich", 2, ["--stages", 4, "--stages-per-rank", 2, "--batch", 4 * SLICE, "--chunks", 4]),

@@ -53,7 +53,8 @@ static void assert_close(const char *what, int trial, double distance) {
 
 static void assert_same_scores(Rig *rig, Rig *plain, int trial) {
     convoy_error err;
-    int64_t count = (int64_t)plain->request.batch * convoy_model_classes(plain->request.model);
+    int64_t count =
+        (int64_t)plain->request.batch * plain->request.replicas * convoy_model_classes(plain->request.model);
     Values scores[2];
     for (int i = 0; i < 2; i++) {
         scores[i] = (Values){calloc((size_t)count, sizeof(float)), count};
@@ -80,7 +81,7 @@ static void assert_same_training(const char *backend, PlanRequest request, PlanR
         "optimizer states", trial,
         rig_distance(rig_parameters(&rig, SLOT_OPTIMIZER0), rig_parameters(&plain, SLOT_OPTIMIZER0)));
     /* Replicas average their statistics, whereas chunks pool theirs. */
-    if (request.replicas == 1) {
+    if (request.replicas == 1 || request.sync_bn) {
         assert_close("statistics", trial, rig_distance(rig_statistics(&rig), rig_statistics(&plain)));
         assert_same_scores(&rig, &plain, trial);
     }
@@ -104,10 +105,19 @@ static PlanRequest random_layout(const convoy_model *model, Random *random, int 
     PlanRequest request = rig_request(model, 1);
     request.replicas = draw(random, 1, 3);
     request.stages = draw(random, 1, 4);
-    request.chunks = draw(random, 1, 4);
+    request.chunks = draw(random, 1, 7);
     request.batch =
         request.replicas == 1 ? draw(random, request.chunks, 9) : request.chunks * draw(random, 1, 2);
-    request.schedule = draw(random, SCHEDULE_1F1B, SCHEDULE_GPIPE);
+    request.schedule = draw(random, SCHEDULE_1F1B, SCHEDULE_AUTO);
+    bool is_interleaved = request.schedule == SCHEDULE_INTERLEAVED;
+    int laps = is_interleaved ? draw(random, 2, 3) : request.schedule == SCHEDULE_ZBV ? 2 : 1;
+    request.stages = (int)cvy_min(request.stages, LAYERS / laps);
+    if (is_interleaved) {
+        request.virtual_stages = laps;
+        request.chunks = request.stages * draw(random, 1, 2);
+        request.batch = request.chunks * draw(random, 1, 2);
+    }
+    request.scope = draw(random, SCOPE_LAYER, SCOPE_NESTED);
     request.recompute = draw(random, RECOMPUTE_AUTO, RECOMPUTE_ALWAYS);
     request.strategy = draw(random, UPDATE_REPLICATED, UPDATE_SHARDED);
     request.bucket_bytes = 1024;
@@ -115,19 +125,20 @@ static PlanRequest random_layout(const convoy_model *model, Random *random, int 
     request.freeze_body = draw(random, 0, 7) == 0;
     request.optimizer = rules[draw(random, 0, 3)];
     request.decay_spares_norm_and_bias = draw(random, 0, 1);
-    for (int i = 0; i < request.stages; i++)
+    int stages = request.stages * laps;
+    for (int i = 0; i < stages; i++)
         balance[i] = 1;
-    for (int i = request.stages; i < LAYERS; i++)
-        balance[draw(random, 0, request.stages - 1)]++;
+    for (int i = stages; i < LAYERS; i++)
+        balance[draw(random, 0, stages - 1)]++;
     request.balance = balance;
-    request.balance_count = draw(random, 0, 3) ? request.stages : 0;
+    request.balance_count = draw(random, 0, 3) ? stages : 0;
     return request;
 }
 
 static PlanRequest on_one_device(PlanRequest request) {
     request.batch *= request.replicas;
-    request.chunks *= request.replicas;
-    request.replicas = request.stages = 1;
+    request.chunks *= request.sync_bn ? 1 : request.replicas;
+    request.replicas = request.stages = request.virtual_stages = 1;
     request.balance_count = 0;
     request.schedule = SCHEDULE_1F1B;
     request.recompute = RECOMPUTE_NEVER;
@@ -138,7 +149,7 @@ static PlanRequest on_one_device(PlanRequest request) {
 static void random_layouts_match_one_device(void **state) {
     (void)state;
     convoy_model *model = tangled_model(true);
-    for (int trial = 0; trial < 120; trial++) {
+    for (int trial = 0; trial < 180; trial++) {
         Random random = cvy_random_stream(3, (uint64_t)trial, 0);
         int balance[LAYERS];
         PlanRequest request = random_layout(model, &random, balance);
@@ -146,6 +157,39 @@ static void random_layouts_match_one_device(void **state) {
         /* Fusion changes the cpu's rounding in forward, which can flip a ReLU; the reference's stays. */
         plain.no_fuse |= trial % 2 == 0;
         assert_same_training(trial % 2 ? "cpu" : "reference", request, plain, trial);
+    }
+    convoy_model_destroy(model);
+}
+
+static void synchronized_batch_norm_matches_one_device_with_the_whole_batch(void **state) {
+    (void)state;
+    convoy_model *model = tangled_model(true);
+    for (int trial = 0; trial < 24; trial++) {
+        Random random = cvy_random_stream(4, (uint64_t)trial, 0);
+        int balance[LAYERS];
+        PlanRequest request = random_layout(model, &random, balance);
+        request.replicas = 2 + trial % 3 / 2;
+        request.chunks = 1; /* more would group other images than one device does */
+        request.schedule = request.schedule == SCHEDULE_INTERLEAVED ? SCHEDULE_AUTO : request.schedule;
+        request.virtual_stages = request.balance_count = 0;
+        request.sync_bn = true;
+        assert_same_training(trial % 2 ? "cpu" : "reference", request, on_one_device(request), trial);
+    }
+    convoy_model_destroy(model);
+}
+
+static void synchronized_batch_norm_takes_any_schedule_and_scope(void **state) {
+    (void)state;
+    convoy_model *model = tangled_model(true);
+    for (int trial = 0; trial < 30; trial++) {
+        Random random = cvy_random_stream(5, (uint64_t)trial, 0);
+        int balance[LAYERS];
+        PlanRequest request = random_layout(model, &random, balance), plain = on_one_device(request);
+        request.sync_bn = plain.sync_bn = true;
+        request.replicas = plain.replicas = 2;
+        plain.batch = request.batch;
+        plain.chunks = request.chunks;
+        assert_same_training("cpu", request, plain, trial);
     }
     convoy_model_destroy(model);
 }
@@ -245,6 +289,8 @@ static void a_large_divided_tensor_reads_back_and_scores_in_order(void **state) 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_layouts_match_one_device),
+        cmocka_unit_test(synchronized_batch_norm_matches_one_device_with_the_whole_batch),
+        cmocka_unit_test(synchronized_batch_norm_takes_any_schedule_and_scope),
         cmocka_unit_test(uneven_chunks_weigh_by_their_size),
         cmocka_unit_test(compression_rounds_but_keeps_replicas_equal),
         cmocka_unit_test(an_overflow_moves_nothing_on_any_stage),

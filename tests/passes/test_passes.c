@@ -135,7 +135,7 @@ static void autodiff_sums_over_readers_and_stops_at_the_image(void **state) {
 static void recomputation_repeats_a_layer_but_not_its_tracking(void **state) {
     (void)state;
     Subject subject = derived(small_network());
-    cvy_pass_recompute(&subject.graph, 2);
+    cvy_pass_recompute(&subject.graph, 2, false);
     assert_int_equal(count(&subject, ", recomputed:"), 2);
     assert_int_equal(count(&subject, "  conv 3x3"), 6);
     assert_int_equal(count(&subject, "  bn_track"), 3);

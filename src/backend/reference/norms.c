@@ -55,6 +55,20 @@ static double input_gradient_at(const ReferenceCall *call, Position at) {
            get(call, ROLE_WEIGHT, 1, c) * deviation + get(call, ROLE_WEIGHT, 2, c);
 }
 
+static void run_bn_merge(const ReferenceCall *call) {
+    int64_t rows = shape(call, ROLE_X)->w;
+    double share = 2 / (double)rows, factor = call->spec->attributes.norm.factor;
+    for (int64_t c = 0; c < channels(call); c++) {
+        double joint[2] = {0};
+        for (int64_t row = 0; row < rows; row++)
+            joint[row % 2] += share * get(call, ROLE_X, row, c);
+        for (int64_t row = 0; row < rows; row += 2)
+            joint[1] += share * factor * pow(get(call, ROLE_X, row, c) - joint[0], 2);
+        for (int64_t row = 0; row < shape(call, ROLE_RESULT)->w; row++)
+            put(call, ROLE_RESULT, row, c, joint[row % 2]);
+    }
+}
+
 static void run_bn_pool(const ReferenceCall *call) {
     double factor = call->spec->attributes.norm.factor;
     for (int64_t c = 0; c < channels(call); c++) {
@@ -136,6 +150,7 @@ const ReferenceKernel cvy_reference_norms[OP_KERNEL_COUNT] = {
     [OP_LAYER_NORM] = {X_TO_RESULT | HAS(WEIGHT) | HAS(BETA), run_layer_norm},
     [OP_LAYER_NORM_GRAD] = {X_TO_RESULT | HAS(DY) | HAS(WEIGHT) | HAS(TARGET) | HAS(TARGET2),
                             run_layer_norm_grad},
+    [OP_BN_MERGE] = {X_TO_RESULT, run_bn_merge},
     [OP_BN_POOL] = {X_TO_RESULT, run_bn_pool},
     [OP_BN_COMMIT] = {X_TO_TARGET | HAS(SUMMARY), run_bn_commit},
 };

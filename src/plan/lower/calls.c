@@ -28,8 +28,8 @@ static convoy_status find_kernel(Program *program, const Backend *backend, const
         char text[160];
         cvy_spec_describe(spec, text, sizeof text);
         return CVY_FAIL(err, CONVOY_ERROR_UNSUPPORTED,
-                        "the %s back end has no kernel for %s in %s; use a smaller --batch, or another "
-                        "--device or --precision",
+                        "the %s back end has no kernel for %s in %s; use a smaller `batch`, or another "
+                        "`device` or `precision`",
                         backend->ops->name, text, cvy_dtype_name(spec->operands[ROLE_X].dtype));
     }
     *index = (int32_t)program->signatures.count;
@@ -68,6 +68,7 @@ static convoy_status lower(Graph *graph, const Backend *backend, Program *progra
         const Node *node = &graph->nodes.items[i];
         NodeSpec spec = cvy_node_spec(graph, node);
         CVY_TRY(find_kernel(program, backend, &spec, &program->calls[i].signature, err));
+        program->calls[i].gathers = node->gathers;
         Segment *segment = &program->segments[node->phase];
         segment->begin = segment->end ? segment->begin : i;
         segment->end = i + 1;

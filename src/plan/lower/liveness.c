@@ -6,7 +6,9 @@
 #include "plan/lower/buffers.h"
 
 /* Buffers that begin in one phase and end in one phase share an area, which lies in this region. */
-static const Region areas[PHASE_COUNT][PHASE_COUNT] = {[PHASE_FORWARD][PHASE_BACKWARD] = REGION_STASH};
+static const Region areas[PHASE_COUNT][PHASE_COUNT] = {[PHASE_FORWARD][PHASE_BACKWARD] = REGION_STASH,
+                                                       [PHASE_FORWARD][PHASE_WEIGHTS] = REGION_LONG_STASH,
+                                                       [PHASE_BACKWARD][PHASE_WEIGHTS] = REGION_LATE_STASH};
 
 typedef struct {
     Graph *graph;

@@ -22,6 +22,8 @@ typedef struct {
     int32_t signature;
     Address operands[ROLE_COUNT]; /* where the signature has the role */
     int64_t scratch_offset_bytes; /* in the work region */
+    double cost;
+    bool gathers;
 } Call;
 
 /* The calls of one phase. Other chunks may take their turns between two segments. */

@@ -13,12 +13,15 @@ typedef struct {
     int stage_count;
     Interval stages[MAX_VIRTUAL_STAGES];
     int recomputed_end; /* the layers below this are recomputed: they hold the most memory for their FLOPs */
+    int deferred_begin; /* where backward is split, the layers from this on leave their weight gradients for
+                           later */
 } StationLayers;
 
 typedef struct {
     int lap; /* which of the station's stages */
     int images;
-    bool trains, recomputes, is_joint;
+    bool trains, is_joint, defers;
+    bool repeats_layers, repeats_stage; /* recomputes one by one, or all at once; both is nested */
 } StageVariant;
 
 typedef struct {

@@ -9,15 +9,18 @@ typedef enum {
     PASS_MODE,
     PASS_PRECISION,
     PASS_AUTODIFF,
+    PASS_SYNC,
     PASS_RECOMPUTE,
     PASS_EPILOGUES,
     PASS_PROLOGUES,
     PASS_LAYOUT,
+    PASS_SPLIT,
     PASS_COUNT
 } Pass;
 
 static const char *const pass_names[PASS_COUNT] = {"partition", "mode",      "precision", "autodiff",
-                                                   "recompute", "epilogues", "prologues", "layout"};
+                                                   "sync-bn",   "recompute", "epilogues", "prologues",
+                                                   "layout",    "split"};
 
 static void partition(const PlanRequest *request, Interval layers, StageVariant variant, Graph *graph) {
     StageCut cut = {(int)layers.begin,
@@ -46,16 +49,24 @@ static convoy_status run_passes(const PlanRequest *request, const Station *stati
         }
         if (pass == PASS_AUTODIFF && variant.trains)
             cvy_pass_autodiff(graph);
-        if (pass == PASS_RECOMPUTE && variant.recomputes)
-            cvy_pass_recompute(graph, station->layers.recomputed_end);
+        if (pass == PASS_SYNC && request->sync_bn)
+            cvy_pass_sync_norms(graph, request->replicas);
+        if (pass == PASS_RECOMPUTE && variant.repeats_layers)
+            cvy_pass_recompute(graph, station->layers.recomputed_end, false);
+        if (pass == PASS_RECOMPUTE && variant.repeats_stage)
+            cvy_pass_recompute(graph, station->layers.recomputed_end, true);
         if (pass == PASS_EPILOGUES) /* from here on the back end judges nodes, by their alignment too */
             cvy_state_bind(request, &station->state, graph);
+        if (pass == PASS_EPILOGUES && variant.trains && request->casts_filters_once)
+            cvy_state_bind_filters(request, graph);
         if (pass == PASS_EPILOGUES && !request->no_fuse)
             cvy_pass_fuse_epilogues(graph, request->backend);
         if (pass == PASS_PROLOGUES && !request->no_fuse)
             cvy_pass_fuse_prologues(graph, request->backend);
         if (pass == PASS_LAYOUT)
             cvy_pass_layout(graph, request->backend);
+        if (pass == PASS_SPLIT && variant.defers)
+            cvy_pass_split_backward(graph, station->layers.deferred_begin);
         CVY_TRY(cvy_graph_verify(graph, pass_names[pass], err));
     }
     return CONVOY_OK;

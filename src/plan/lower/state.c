@@ -125,3 +125,14 @@ void cvy_state_bind(const PlanRequest *request, const StateTable *state, Graph *
             tensor->pixel_stride = state->statistic_channels;
     }
 }
+
+void cvy_state_bind_filters(const PlanRequest *request, Graph *graph) {
+    for (const Node *node = graph->nodes.items; node < graph->nodes.items + graph->nodes.count; node++) {
+        Tensor *filter = cvy_graph_tensor(graph, node->operands[ROLE_WEIGHT]);
+        if (node->op != OP_CONV || filter->region != REGION_WEIGHTS)
+            continue;
+        filter->region = REGION_FILTERS;
+        filter->dtype = request->dtype;
+        filter->offset_bytes /= 2;
+    }
+}

@@ -41,3 +41,5 @@ static inline int64_t cvy_sample_bytes(const PlanRequest *request, int columns) 
 
 /* Gives the graph's variables and sample inputs their offsets. */
 void cvy_state_bind(const PlanRequest *request, const StateTable *state, Graph *graph);
+/* Points the convolutions of a bound graph to REGION_FILTERS. */
+void cvy_state_bind_filters(const PlanRequest *request, Graph *graph);

@@ -1,12 +1,10 @@
-/* Chooses a job's cuts and recomputation under its memory limit. */
+/* Chooses a job's cuts, recomputation and deferred weight gradients under its memory limit. */
 #pragma once
 
 #include "plan/search/fit.h"
 
-/* Fills one fit for each stage. Where nothing fits, the error says what is needed and what would fit. */
-convoy_status cvy_choose_stages(const PlanSetup *setup, StationFit *fits, convoy_error *err);
-
-/* Only asks whether a request fits, which is quicker: CONVOY_ERROR_MEMORY comes without advice. */
-convoy_status cvy_plan_check_fit(const PlanRequest *request, convoy_error *err);
-/* The largest batch that fits the request's memory limit. */
-convoy_status cvy_plan_largest_batch(const PlanRequest *request, int *batch, convoy_error *err);
+/* Fills one fit for each station. Where they do not keep within the limit, they may be left unfilled. May
+ * time the set-up anew. */
+convoy_status cvy_choose_stages(PlanSetup *setup, StationFit *fits, bool *fitting, convoy_error *err);
+/* What the memory limit is held against. */
+int64_t cvy_needed_bytes(const PlanRequest *request, const StationFit *fits);

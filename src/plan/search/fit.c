@@ -6,6 +6,17 @@ static int64_t range_count(Interval range) {
     return range.end - range.begin;
 }
 
+StationLayers cvy_station_layers(const PlanRequest *request, const int *cuts, int station) {
+    StationLayers layers = {0};
+    for (int stage = 0; stage < cvy_stage_count(request); stage++)
+        if (cvy_station_of_stage(request, stage) == station) {
+            layers.stages[layers.stage_count++] = (Interval){cuts[stage], cuts[stage + 1]};
+            layers.deferred_begin = cuts[stage + 1];
+        }
+    layers.recomputed_end = (int)layers.stages[0].begin;
+    return layers;
+}
+
 convoy_status cvy_station_largest_worker(const PlanSetup *setup, const Station *station, WorkerPlan **out,
                                          convoy_error *err) {
     int largest = 0;
@@ -39,6 +50,12 @@ StageReport cvy_worker_report(const WorkerPlan *worker) {
     const InstructionList *list = &worker->lists[request->trains ? LIST_TRAIN : LIST_EVALUATE];
     for (int64_t i = 0; i < list->instructions.count; i++) {
         const Instruction *run = &list->instructions.items[i];
+        for (int32_t call = run->begin; call < run->end; call++) {
+            const KernelInfo *info =
+                &run->program->signatures.items[run->program->calls[call].signature].info;
+            report.launches += info->launches;
+            report.traffic_bytes += info->traffic_bytes;
+        }
         if (run->chunk < 0 || !run->program || run->begin > 0) /* count each chunk at its forward */
             continue;
         report.flops += run->program->flops;
@@ -83,6 +100,22 @@ convoy_status cvy_station_fit(const PlanSetup *setup, int index, StationLayers l
             *fit = trial;
         else
             too_few = layers.recomputed_end;
+    }
+    return CONVOY_OK;
+}
+
+convoy_status cvy_station_defer(const PlanSetup *setup, int index, int64_t limit_bytes, StationFit *fit,
+                                convoy_error *err) {
+    StationLayers layers = fit->layers;
+    int too_early = (int)layers.stages[0].begin - 1;
+    for (layers.deferred_begin = too_early + 1; fit->layers.deferred_begin - too_early > 1;
+         layers.deferred_begin = (too_early + fit->layers.deferred_begin) / 2) {
+        StationFit trial;
+        CVY_TRY(cvy_station_measure(setup, index, layers, &trial, err));
+        if (cvy_stage_bytes(&trial.report) <= limit_bytes)
+            *fit = trial;
+        else
+            too_early = layers.deferred_begin;
     }
     return CONVOY_OK;
 }

@@ -11,6 +11,7 @@ typedef struct {
     int64_t host_bytes; /* beside the device's own: pinned input and a host parameter server */
     int64_t flops;      /* useful work of one replica's step */
     int64_t recomputed_flops;
+    int64_t launches, traffic_bytes; /* on a GPU */
 } StageReport;
 
 typedef struct {
@@ -21,6 +22,9 @@ typedef struct {
 static inline int64_t cvy_stage_bytes(const StageReport *report) {
     return report->model_bytes + report->activation_bytes;
 }
+
+/* What a station holds when stage s has the layers from cuts[s] on; nothing is recomputed or deferred. */
+StationLayers cvy_station_layers(const PlanRequest *request, const int *cuts, int station);
 
 /* Plans the replica that needs most memory. */
 convoy_status cvy_station_largest_worker(const PlanSetup *setup, const Station *station, WorkerPlan **out,
@@ -33,3 +37,7 @@ convoy_status cvy_station_measure(const PlanSetup *setup, int index, StationLaye
  * layers.recomputed_end up, that keep within `limit_bytes` (0 for no limit), or all if nothing does. */
 convoy_status cvy_station_fit(const PlanSetup *setup, int index, StationLayers layers, int64_t limit_bytes,
                               StationFit *fit, convoy_error *err);
+/* Lets the most layers, from the last one back, defer their weight gradients that keep within `limit_bytes`.
+ */
+convoy_status cvy_station_defer(const PlanSetup *setup, int index, int64_t limit_bytes, StationFit *fit,
+                                convoy_error *err);

@@ -50,6 +50,8 @@ static void reserve_state(WorkerPlan *worker) {
     reserve_floats(device, REGION_GRADIENTS, (Interval){0, state->trained_count});
     reserve_bytes(device, REGION_COMPRESSED,
                   request->compression ? state->trained_count * cvy_dtype_bytes(request->compression) : 0);
+    reserve_bytes(device, REGION_FILTERS,
+                  request->casts_filters_once ? state->weight_count * cvy_dtype_bytes(request->dtype) : 0);
     reserve_floats(device, REGION_RUNNING, (Interval){0, 2 * state->statistic_channels});
     reserve_floats(device, REGION_TRACKED, (Interval){0, 3 * tracked_channels});
     reserve_floats(device, REGION_POOLED, (Interval){0, 2 * tracked_channels});

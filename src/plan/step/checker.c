@@ -3,11 +3,14 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "plan/lower/cost.h"
+
 #define FLAW(err, format, ...)                                                                               \
     CVY_FAIL(err, CONVOY_ERROR_INTERNAL, "the plan is unsound: " format "; please report this", __VA_ARGS__)
 
 /* A worker computes on one clock, and carries out what it has started, in order, on another. */
 typedef struct {
+    const PlanRequest *request;
     const InstructionList *list;
     int64_t next, oldest_open;
     double *started; /* by instruction */
@@ -31,6 +34,13 @@ static void finish_operation(Simulated *worker, double time) {
     worker->oldest_open++;
 }
 
+static double cost_of(const Instruction *instruction) {
+    double cost = 0;
+    for (int32_t i = instruction->begin; i < instruction->end; i++)
+        cost += instruction->program->calls[i].cost;
+    return cost;
+}
+
 static bool compute(Simulated *worker) {
     int64_t from = worker->next;
     for (; worker->next < worker->list->instructions.count; worker->next++) {
@@ -40,13 +50,8 @@ static bool compute(Simulated *worker) {
         if (instruction->kind == INSTRUCTION_WAIT)
             worker->clock = fmax(worker->clock, worker->comm_clock);
         worker->started[worker->next] = worker->clock;
-        for (int32_t i = instruction->begin; i < instruction->end; i++) {
-            const Program *program = instruction->program;
-            double flops =
-                (double)cvy_spec_flops(&program->signatures.items[program->calls[i].signature].spec);
-            worker->clock += flops;
-            worker->busy += flops;
-        }
+        worker->clock += cost_of(instruction);
+        worker->busy += cost_of(instruction);
     }
     return worker->next > from;
 }
@@ -69,7 +74,8 @@ static convoy_status communicate(Simulated *all, int stations, int index, bool *
     if (receive->count != op->count || sent->chunk != wanted->chunk || sent->stage != wanted->stage ||
         sent->phase != wanted->phase)
         return FLAW(err, "station %d sends another message than its peer expects", index);
-    double arrival = fmax(ready_time(&all[index]), ready_time(receiver));
+    double arrival = fmax(ready_time(&all[index]), ready_time(receiver)) +
+                     cvy_transfer_cost(receiver->request, (double)op->count);
     finish_operation(&all[index], arrival);
     finish_operation(receiver, arrival);
     *progress = true;
@@ -89,7 +95,24 @@ static bool pass_barrier(Simulated *all, int stations) {
     return true;
 }
 
-static convoy_status simulate(Simulated *all, int stations, double *idle_share, convoy_error *err) {
+/* A turn that collectives divide is listed once. */
+static bool list_turns(const Simulated *worker, int station, Simulation *simulation) {
+    const Instruction *instructions = worker->list->instructions.items;
+    for (int64_t i = 0; i < worker->list->instructions.count; i++) {
+        const Instruction *run = &instructions[i];
+        if (run->kind != INSTRUCTION_RUN || run->chunk < 0)
+            continue;
+        convoy_turn turn = {station, run->stage, run->chunk, run->label,
+                            worker->started[i] / simulation->cost};
+        if (run->begin == run->program->segments[run->phase].begin && !CVY_PUSH(simulation->turns, turn))
+            return false;
+        simulation->turns.items[simulation->turns.count - 1].end =
+            turn.begin + cost_of(run) / simulation->cost;
+    }
+    return true;
+}
+
+static convoy_status simulate(Simulated *all, int stations, Simulation *simulation, convoy_error *err) {
     for (bool progress = true; progress;) {
         progress = pass_barrier(all, stations);
         for (int i = 0; i < stations; i++) {
@@ -106,20 +129,26 @@ static convoy_status simulate(Simulated *all, int stations, double *idle_share, 
         longest = fmax(longest, all[i].clock);
         busy += all[i].busy;
     }
-    *idle_share = longest > 0 ? 1 - busy / (longest * stations) : 0;
+    simulation->cost = longest;
+    simulation->idle_share = longest > 0 ? 1 - busy / (longest * stations) : 0;
+    simulation->turns.count = 0;
+    for (int i = 0; i < stations; i++)
+        if (!list_turns(&all[i], i, simulation))
+            return CVY_OUT_OF_MEMORY(err);
     return CONVOY_OK;
 }
 
-convoy_status cvy_check_pipeline(WorkerPlan *const *workers, int stations, ListKind kind, double *idle_share,
-                                 convoy_error *err) {
+convoy_status cvy_check_pipeline(WorkerPlan *const *workers, int stations, ListKind kind,
+                                 Simulation *simulation, convoy_error *err) {
     Simulated *all = calloc((size_t)stations, sizeof *all);
     bool is_made = all != NULL;
     for (int i = 0; is_made && i < stations; i++) {
+        all[i].request = &workers[i]->setup->request;
         all[i].list = &workers[i]->lists[kind];
         all[i].started = calloc((size_t)all[i].list->instructions.count + 1, sizeof *all[i].started);
         is_made = all[i].started != NULL;
     }
-    convoy_status status = is_made ? simulate(all, stations, idle_share, err) : CVY_OUT_OF_MEMORY(err);
+    convoy_status status = is_made ? simulate(all, stations, simulation, err) : CVY_OUT_OF_MEMORY(err);
     for (int i = 0; all && i < stations; i++)
         free(all[i].started);
     free(all);

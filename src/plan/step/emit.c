@@ -7,6 +7,26 @@ void cvy_emit(InstructionList *list, Instruction instruction) {
         list->out_of_memory |= !CVY_PUSH(list->instructions, instruction);
 }
 
+void cvy_emit_run(const WorkerPlan *worker, InstructionList *list, Instruction run) {
+    for (int32_t i = run.begin; i < run.end; i++) {
+        const Call *call = &run.program->calls[i];
+        if (!call->gathers)
+            continue;
+        Instruction part = run;
+        run.begin = part.end = i + 1;
+        cvy_emit(list, part);
+        const TensorSpec *table = &run.program->signatures.items[call->signature].spec.operands[ROLE_RESULT];
+        Place place = run.regions[call->operands[ROLE_RESULT].region];
+        place.offset_bytes += call->operands[ROLE_RESULT].offset_bytes;
+        CommOp op = {COMM_ALL_GATHER, GROUP_FIRST_STATION + worker->station->index,
+                     .count = table->w * table->c, .dtype = DTYPE_F32};
+        cvy_emit(list,
+                 (Instruction){INSTRUCTION_START, "start collective", -1, .comm = op, .places = {place}});
+        cvy_emit_wait(list, "gather statistics");
+    }
+    cvy_emit(list, run);
+}
+
 Place cvy_new_buffer(InstructionList *list, int64_t size_bytes) {
     if (size_bytes == 0)
         return (Place){0};

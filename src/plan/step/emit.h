@@ -4,6 +4,8 @@
 #include "plan/step/worker.h"
 
 void cvy_emit(InstructionList *list, Instruction instruction);
+/* A run of calls, with the collectives that its calls ask for between its parts. */
+void cvy_emit_run(const WorkerPlan *worker, InstructionList *list, Instruction run);
 /* A buffer that lives from the first instruction that names it to the last, or to that one's wait. */
 Place cvy_new_buffer(InstructionList *list, int64_t size_bytes);
 Place cvy_fixed_place(const WorkerPlan *worker, Side side, Region region, int64_t offset_bytes);

@@ -22,6 +22,7 @@ void cvy_list_training(StepBuilder *step) {
     const Strategy *strategy = cvy_strategy(request->strategy);
     cross_pipeline(step->worker, step->list, REGION_SAMPLES, cvy_sample_bytes(request, SAMPLE_FED_COUNT));
     cvy_update_clear(step);
+    cvy_update_cast_filters(step);
     cvy_emit_turns(step->worker, step->list, step);
     cvy_update_pool_statistics(step);
     strategy->reduce(step);

@@ -16,7 +16,14 @@ typedef struct {
 } TurnList;
 
 typedef struct {
+    const char *name;
     void (*list_turns)(const PlanRequest *request, int station, TurnList *list);
+    int virtual_stages; /* on each station, unless it takes any number */
+    bool takes_any_virtual_stages;
+    bool folds;              /* the stages run out along the stations and back, rather than round and round */
+    bool needs_whole_rounds; /* of as many chunks as there are stations */
+    bool splits_backward;
+    bool keeps_peak;         /* defers no more than leaves the largest station's memory as it is */
     bool overlaps_transfers; /* with computing, at the price of a buffer in each direction */
 } Schedule;
 

@@ -1,6 +1,7 @@
 /* A request with its defaults filled in, and the order of its turns. */
 #pragma once
 
+#include "plan/lower/stage.h"
 #include "plan/step/timetable.h"
 
 enum { MAX_BATCH = 1 << 20, MAX_CHUNKS = 4096, MAX_WORKERS = 1 << 16 };

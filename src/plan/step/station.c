@@ -1,5 +1,9 @@
 #include "plan/step/station.h"
 
+static bool is_same_passage(const Turn *a, const Turn *b) {
+    return a->stage == b->stage && a->chunk == b->chunk;
+}
+
 StageVariant cvy_station_variant(const PlanSetup *setup, const Station *station, const Timetable *table,
                                  const Turn *forward) {
     const PlanRequest *request = &setup->request;
@@ -7,11 +11,22 @@ StageVariant cvy_station_variant(const PlanSetup *setup, const Station *station,
                             table == &setup->training};
     if (!variant.trains)
         return variant;
-    const Turn *next = forward + 1;
+    Interval layers = station->layers.stages[variant.lap];
+    const Turn *backward = forward + 1;
+    while (!is_same_passage(backward, forward))
+        backward++;
+    variant.is_joint = backward == forward + 1;
+    /* The first stage sends no gradient, so it gains nothing unless another turn comes between. */
+    variant.defers = cvy_schedule(request->schedule)->splits_backward &&
+                     station->layers.deferred_begin < layers.end &&
+                     (forward->stage > 0 || !is_same_passage(backward + 1, forward));
+
     bool is_spared = request->recompute == RECOMPUTE_EXCEPT_LAST && forward->chunk == request->chunks - 1;
-    variant.recomputes =
-        station->layers.recomputed_end > station->layers.stages[variant.lap].begin && !is_spared;
-    variant.is_joint = next->stage == forward->stage && next->chunk == forward->chunk;
+    bool recomputes = station->layers.recomputed_end > layers.begin && !is_spared;
+    /* Repeating a whole stage saves memory only while other chunks take their turns. */
+    bool is_pointless = request->recompute == RECOMPUTE_AUTO && variant.is_joint;
+    variant.repeats_layers = recomputes && request->scope != SCOPE_STAGE;
+    variant.repeats_stage = recomputes && request->scope != SCOPE_LAYER && !is_pointless;
     return variant;
 }
 

@@ -1,7 +1,6 @@
 /* Compiles a station's stages in the ways that its turns need. */
 #pragma once
 
-#include "plan/lower/stage.h"
 #include "plan/step/setup.h"
 
 /* The caller releases the station, also after a failure. */

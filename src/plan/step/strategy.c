@@ -65,13 +65,13 @@ static void horovod_overlap(StepBuilder *step, Instruction backward) {
         Interval bucket = {cvy_max(end - bucket_count, 0), end};
         Instruction part = backward;
         backward.begin = part.end = calls_until_complete(&backward, bucket.begin);
-        cvy_emit(step->list, part);
+        cvy_emit_run(step->worker, step->list, part);
         if (request->compression)
             cvy_update_cast(step, bucket, true);
         cvy_emit_collective(step->worker, step->list, COMM_ALL_REDUCE,
                             request->compression ? REGION_COMPRESSED : REGION_GRADIENTS, bucket, 0);
     }
-    cvy_emit(step->list, backward);
+    cvy_emit_run(step->worker, step->list, backward);
 }
 
 static void horovod_reduce(StepBuilder *step) {

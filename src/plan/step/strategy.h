@@ -8,7 +8,7 @@ typedef struct {
     bool updates_own_share;    /* else each replica keeps all optimizer state and updates everything */
     bool shares_whole_tensors; /* else the shares are equal ranges */
     bool can_compress, can_update_on_host;
-    /* Optional: emits the step's last backward run itself, with communication between its parts. */
+    /* Optional: emits the step's last turn itself, with communication between its parts. */
     void (*overlap)(StepBuilder *step, Instruction backward);
     /* Completes the sum of at least the worker's share. */
     void (*reduce)(StepBuilder *step);

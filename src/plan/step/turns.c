@@ -14,7 +14,6 @@ typedef struct {
 
 /* A message to or from another station. */
 typedef struct {
-    int64_t rank;
     int64_t turn; /* of this station, which makes or needs it */
     Turn sender;
     int peer;
@@ -29,7 +28,7 @@ typedef struct {
     const Turn *turns;
     int64_t turn_count;
     Passage *passages;   /* by lap and chunk */
-    Handover *handovers; /* by rank */
+    Handover *handovers; /* in the timetable's order */
     int64_t *needs;      /* by turn: how many handovers must have finished before it */
     int64_t handover_count, started, finished;
     bool is_sending;
@@ -66,17 +65,15 @@ static void add_handover(TurnWriter *writer, int64_t turn, Turn sender, int othe
     if (passage_of(writer, writer->turns[turn])->program->region_bytes[port] > 0 &&
         !is_here(writer, other_stage))
         writer->handovers[writer->handover_count++] =
-            (Handover){cvy_timetable_rank(writer->table, sender), turn, sender,
-                       cvy_station_of_stage(writer->request, other_stage), port};
+            (Handover){turn, sender, cvy_station_of_stage(writer->request, other_stage), port};
 }
 
 static bool is_send(const Handover *handover) {
     return handover->port == REGION_OUTPUT || handover->port == REGION_INPUT_GRAD;
 }
 
-static int by_rank(const void *left, const void *right) {
-    int64_t a = ((const Handover *)left)->rank, b = ((const Handover *)right)->rank;
-    return (a > b) - (a < b);
+static int by_sender(const void *left, const void *right, void *table) {
+    return cvy_timetable_compare(table, ((const Handover *)left)->sender, ((const Handover *)right)->sender);
 }
 
 static void list_handovers(TurnWriter *writer) {
@@ -91,7 +88,8 @@ static void list_handovers(TurnWriter *writer) {
             add_handover(writer, i, turn, turn.stage - 1, REGION_INPUT_GRAD);
         }
     }
-    qsort(writer->handovers, (size_t)writer->handover_count, sizeof *writer->handovers, by_rank);
+    qsort_r(writer->handovers, (size_t)writer->handover_count, sizeof *writer->handovers, by_sender,
+            (void *)writer->table);
     for (int64_t i = 0; i < writer->handover_count; i++)
         if (!is_send(&writer->handovers[i]))
             writer->needs[writer->handovers[i].turn] = i + 1;
@@ -130,7 +128,8 @@ static int64_t end_of_last_send(const TurnWriter *writer, int64_t turn) {
 
 /* Waits for the turn's message. The last turn's, and that for the next, may travel while it runs. */
 static void hand_over(TurnWriter *writer, int64_t turn) {
-    bool overlaps = cvy_schedule(writer->request->schedule)->overlaps_transfers;
+    /* A collective within the turn would have to wait for them. */
+    bool overlaps = cvy_schedule(writer->request->schedule)->overlaps_transfers && !writer->request->sync_bn;
     int64_t sent = end_of_last_send(writer, turn), needed = cvy_max(writer->needs[turn], overlaps ? 0 : sent);
     if (needed > writer->finished) {
         start_handovers(writer, needed, turn);
@@ -140,12 +139,16 @@ static void hand_over(TurnWriter *writer, int64_t turn) {
         start_handovers(writer, cvy_max(sent, writer->needs[turn + 1]), turn);
 }
 
+static bool has_work(const TurnWriter *writer, Turn turn) {
+    return passage_of(writer, turn)->program->segments[turn.phase].end > 0;
+}
+
 static Instruction run_of(TurnWriter *writer, Turn turn) {
-    static const char *const labels[PHASE_COUNT] = {"forward", "backward"};
     Passage *passage = passage_of(writer, turn);
     const Segment *segment = &passage->program->segments[turn.phase];
-    Instruction run = {INSTRUCTION_RUN, labels[turn.phase], turn.chunk,          passage->program,
-                       segment->begin,  segment->end,       .stage = turn.stage, .phase = turn.phase};
+    Instruction run = {
+        INSTRUCTION_RUN, cvy_phase_name(turn.phase), turn.chunk,         passage->program, segment->begin,
+        segment->end,    .stage = turn.stage,        .phase = turn.phase};
     if (!passage->program->is_joint || turn.phase != PHASE_BACKWARD)
         passage->regions[REGION_WORK] = cvy_new_buffer(writer->list, segment->work_bytes);
     /* A buffer lives until the last instruction that names it. */
@@ -173,12 +176,15 @@ void cvy_emit_turns(const WorkerPlan *worker, InstructionList *list, StepBuilder
     list->out_of_memory |= !writer.passages || !writer.handovers || !writer.needs;
     if (!list->out_of_memory)
         list_handovers(&writer);
+    int64_t last_working = writer.turn_count - 1;
+    while (!list->out_of_memory && last_working > 0 && !has_work(&writer, writer.turns[last_working]))
+        last_working--;
     for (int64_t i = 0; i < writer.turn_count && !list->out_of_memory; i++) {
         hand_over(&writer, i);
-        if (step && strategy->overlap && i == writer.turn_count - 1)
+        if (step && strategy->overlap && i == last_working)
             strategy->overlap(step, run_of(&writer, writer.turns[i]));
         else
-            cvy_emit(list, run_of(&writer, writer.turns[i]));
+            cvy_emit_run(worker, list, run_of(&writer, writer.turns[i]));
     }
     start_handovers(&writer, writer.handover_count, writer.turn_count);
     if (writer.finished < writer.started)

@@ -6,7 +6,10 @@
 
 static TensorId add_range(StepBuilder *step, Side side, Region region, Interval range) {
     Tensor tensor = cvy_tensor_table(1, range.end - range.begin);
-    tensor.dtype = region == REGION_COMPRESSED ? step->worker->setup->request.compression : DTYPE_F32;
+    const PlanRequest *request = &step->worker->setup->request;
+    tensor.dtype = region == REGION_COMPRESSED ? request->compression
+                   : region == REGION_FILTERS  ? request->dtype
+                                               : DTYPE_F32;
     tensor.region = region;
     tensor.offset_bytes = range.begin * cvy_dtype_bytes(tensor.dtype);
     return cvy_graph_add_tensor(&step->graphs[side], tensor);
@@ -52,6 +55,16 @@ void cvy_update_clear(StepBuilder *step) {
     const StateTable *state = &step->worker->station->state;
     zero(step, REGION_GRADIENTS, state->trained_count);
     zero(step, REGION_TRACKED, state->tracks_statistics ? 3 * state->statistic_channels : 0);
+}
+
+void cvy_update_cast_filters(StepBuilder *step) {
+    Interval all = {0, step->worker->station->state.weight_count};
+    if (!step->worker->setup->request.casts_filters_once || all.end == 0)
+        return;
+    Node cast = {OP_MAP};
+    cast.operands[ROLE_X] = add_range(step, SIDE_DEVICE, REGION_WEIGHTS, all);
+    cast.operands[ROLE_RESULT] = add_range(step, SIDE_DEVICE, REGION_FILTERS, all);
+    run_node(step, SIDE_DEVICE, cast);
 }
 
 void cvy_update_cast(StepBuilder *step, Interval range, bool compresses) {

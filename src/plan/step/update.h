@@ -12,6 +12,7 @@ typedef struct {
 
 /* Zeroes what the chunks add to. */
 void cvy_update_clear(StepBuilder *step);
+void cvy_update_cast_filters(StepBuilder *step);
 /* Casts a range of the gradients to the compressed block, or back. */
 void cvy_update_cast(StepBuilder *step, Interval range, bool compresses);
 /* Pools this step's batch-norm statistics, and starts to average them over the replicas. */

@@ -8,16 +8,17 @@
 
 static void assert_flaw(WorkerPlan **workers, const char *words) {
     convoy_error err;
-    double idle_share;
-    ASSERT_FAILS(cvy_check_pipeline(workers, 2, LIST_TRAIN, &idle_share, &err), CONVOY_ERROR_INTERNAL, words);
+    Simulation simulation = {0};
+    ASSERT_FAILS(cvy_check_pipeline(workers, 2, LIST_TRAIN, &simulation, &err), CONVOY_ERROR_INTERNAL, words);
 }
 
 /* The first worker sends and then receives, and the second does the opposite. */
 static void the_checker_finds_each_flaw(void **state) {
     (void)state;
     convoy_error err;
-    double idle_share;
-    PlanSetup setup = {{.stages = 2}};
+    Simulation simulation = {0};
+    Backend backend = {&(BackendOps){.uses_host_memory = true}};
+    PlanSetup setup = {{.backend = &backend, .stages = 2}};
     WorkerPlan *workers[2];
     for (int i = 0; i < 2; i++) {
         workers[i] = calloc(1, sizeof(WorkerPlan));
@@ -30,7 +31,7 @@ static void the_checker_finds_each_flaw(void **state) {
         cvy_emit_wait(list, "both");
         assert_int_equal(cvy_list_place_buffers(list, 0), 2 * BUFFER_ALIGNMENT);
     }
-    ASSERT_OK(cvy_check_pipeline(workers, 2, LIST_TRAIN, &idle_share, &err));
+    ASSERT_OK(cvy_check_pipeline(workers, 2, LIST_TRAIN, &simulation, &err));
     Buffer *buffers = workers[0]->lists[LIST_TRAIN].buffers.items;
     buffers[2].offset_bytes = buffers[1].offset_bytes + 63;
     assert_flaw(workers, "overlap");

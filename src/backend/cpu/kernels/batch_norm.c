@@ -52,6 +52,20 @@ static void finalize_gradient(Column at) {
     put(at, ROLE_RESULT, 3, get(at, ROLE_BN_MOMENTS, 0));
 }
 
+static void merge(Column at) {
+    const NodeSpec *spec = at.call->spec;
+    int rows = (int)spec->operands[ROLE_X].w;
+    Vec joint[2] = {0};
+    for (int row = 0; row < rows; row++)
+        joint[row % 2] += get(at, ROLE_X, row) * (2 / (float)rows);
+    for (int row = 0; row < rows; row += 2) {
+        Vec gap = get(at, ROLE_X, row) - joint[0];
+        joint[1] += gap * (2 * spec->attributes.norm.factor / (float)rows) * gap;
+    }
+    for (int row = 0; row < spec->operands[ROLE_RESULT].w; row++)
+        put(at, ROLE_RESULT, row, joint[row % 2]);
+}
+
 static void pool(Column at) {
     float factor = at.call->spec->attributes.norm.factor;
     Vec freedom = vec_relu(get(at, ROLE_X, 0) - 2) + 1;
@@ -67,11 +81,9 @@ static void commit(Column at) {
 
 static void run_bn_table(void *context, const TeamMember *member) {
     (void)member;
-    static void (*const rules[OP_KERNEL_COUNT])(Column) = {[OP_BN_FINALIZE] = finalize,
-                                                           [OP_BN_TRACK] = track,
-                                                           [OP_BN_GRAD_FINALIZE] = finalize_gradient,
-                                                           [OP_BN_POOL] = pool,
-                                                           [OP_BN_COMMIT] = commit};
+    static void (*const rules[OP_KERNEL_COUNT])(Column) = {
+        [OP_BN_FINALIZE] = finalize, [OP_BN_TRACK] = track, [OP_BN_GRAD_FINALIZE] = finalize_gradient,
+        [OP_BN_MERGE] = merge,       [OP_BN_POOL] = pool,   [OP_BN_COMMIT] = commit};
     const VectorCall *call = context;
     if (call->spec->op == OP_BN_COMMIT && !step_is_finite(call))
         return;
@@ -114,6 +126,7 @@ const VectorKernel FAMILY(batch_norm)[] = {
     {OP_BN_GRAD_FINALIZE, X_TO_RESULT | HAS(BN_MOMENTS) | HAS(WEIGHT) | HAS(TARGET) | HAS(TARGET2),
      run_bn_table},
     {OP_BN_GRAD_APPLY, X_TO_RESULT | HAS(BN_INPUT) | HAS(WEIGHT) | HAS(ADDEND), run_bn_grad_apply, by_pixels},
+    {OP_BN_MERGE, X_TO_RESULT, run_bn_table},
     {OP_BN_POOL, X_TO_RESULT, run_bn_table},
     {OP_BN_COMMIT, X_TO_TARGET | HAS(SUMMARY), run_bn_table},
     {0}};

@@ -34,6 +34,18 @@ DEVICE void finalize_gradient(const KernelArgs &args, int64_t c) {
     cell(args, ROLE_RESULT, 3, c) = mean;
 }
 
+DEVICE void merge(const KernelArgs &args, int64_t c) {
+    float share = 2.0f / (float)args.tiling.pixels, first = 0, second = 0;
+    for (int row = 0; row < args.tiling.pixels; row += 2)
+        first += cell(args, ROLE_X, row, c) * share;
+    for (int row = 0; row < args.tiling.pixels; row += 2) {
+        float gap = cell(args, ROLE_X, row, c) - first;
+        second += (cell(args, ROLE_X, row + 1, c) + gap * args.attributes.norm.factor * gap) * share;
+    }
+    for (int row = 0; row < args.operands[ROLE_RESULT].w; row++)
+        cell(args, ROLE_RESULT, row, c) = row % 2 ? second : first;
+}
+
 DEVICE void pool(const KernelArgs &args, int64_t c) {
     float mean = cell(args, ROLE_X, 1, c);
     float variance = cell(args, ROLE_X, 2, c) / fmaxf(cell(args, ROLE_X, 0, c) - 1.0f, 1.0f);
@@ -56,6 +68,7 @@ template <void (*Work)(const KernelArgs &, int64_t)> KERNEL table_kernel(const K
 const KernelEntry cvy_norm_kernels[] = {{"bn_finalize", (const void *)table_kernel<finalize>},
                                         {"bn_track", (const void *)table_kernel<track>},
                                         {"bn_grad_finalize", (const void *)table_kernel<finalize_gradient>},
+                                        {"bn_merge", (const void *)table_kernel<merge>},
                                         {"bn_pool", (const void *)table_kernel<pool>},
                                         {"bn_commit", (const void *)table_kernel<commit>},
                                         {}};

@@ -105,6 +105,7 @@ static const struct {
                              lower_table},
     [OP_BN_GRAD_APPLY] = {"bn_grad_apply", TO_RESULT | HAS(BN_INPUT) | HAS(WEIGHT) | HAS(ADDEND),
                           cvy_lower_pass},
+    [OP_BN_MERGE] = {"bn_merge", TO_RESULT, lower_table},
     [OP_BN_POOL] = {"bn_pool", TO_RESULT, lower_table},
     [OP_BN_COMMIT] = {"bn_commit", TO_TARGET | HAS(SUMMARY), lower_table},
     [OP_LOSS] = {"loss", TO_TARGET | HAS(INDICES), lower_loss},
