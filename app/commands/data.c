@@ -46,7 +46,13 @@ convoy_status cvy_data_input_prepare(Invocation *call, convoy_split split, DataI
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
                         "this command reads files; time a stream with `convoy bench --data %s`",
                         options.path);
-    CVY_TRY(convoy_dataset_open(&options, &input->dataset, err));
+    convoy_dataset_choices choices = {.struct_size = sizeof choices,
+                                      .split = convoy_options_text(call->options, "split"),
+                                      .images = convoy_options_text(call->options, "images"),
+                                      .file_column = convoy_options_text(call->options, "file-column"),
+                                      .label_column = convoy_options_text(call->options, "label-column"),
+                                      .validates_training = split == CONVOY_SPLIT_VAL};
+    CVY_TRY(convoy_dataset_open_with(&options, &choices, &input->dataset, err));
     if (convoy_options_text(call->options, "labels"))
         CVY_TRY(convoy_dataset_relabel_from_file(input->dataset, convoy_options_text(call->options, "labels"),
                                                  err));

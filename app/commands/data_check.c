@@ -147,9 +147,10 @@ const Command cvy_command_data_check = {
     .details =
         "Where the path holds train/ and val/, both are checked, and the JSON has the second under \"val\".",
     .example = "convoy data check --data photos --preview sheet.png",
-    .options = (const char *const[]){"data", "labels", "val-labels", "workers", "image-size", "augment",
-                                     "interpolation", "crop-fraction", "random-erasing", "exif-orient",
-                                     "no-shuffle", "seed", NULL},
+    .options =
+        (const char *const[]){"data", "split", "images", "file-column", "label-column", "labels",
+                              "val-labels", "workers", "image-size", "augment", "interpolation",
+                              "crop-fraction", "random-erasing", "exif-orient", "no-shuffle", "seed", NULL},
     .flags =
         (const Flag[]){{"preview", "FILE", "Write a contact sheet of 32 augmented samples, as PNG or JPEG"},
                        {NULL}},

@@ -21,8 +21,8 @@ typedef enum convoy_split { CONVOY_SPLIT_TRAIN, CONVOY_SPLIT_VAL } convoy_split;
 
 typedef struct convoy_dataset_options {
     size_t struct_size;
-    const char *path;       /* class folders, a tar, a folder or pattern of tars, or an IDX images file */
-    convoy_split split;     /* which to take where the path holds train/ and val/; otherwise unused */
+    const char *path;       /* class folders, tars, a label table or an IDX images file */
+    convoy_split split;     /* which to take where the path has splits; the test split stands in for val */
     const char *val_labels; /* labels for images that have none: the ILSVRC devkit or a CSV file */
     convoy_logger logger;   /* kept; each bad image is named through it once */
     bool write_index;       /* true: a large set's index is saved in the user's cache folder */
@@ -31,6 +31,24 @@ typedef struct convoy_dataset_options {
 CONVOY_API void convoy_dataset_options_init(convoy_dataset_options *options);
 CONVOY_API convoy_status convoy_dataset_open(const convoy_dataset_options *options, convoy_dataset **out,
                                              convoy_error *err);
+
+/* For data that can be read in more than one way, and for a label table as the path. Zero is the default of
+ * each. */
+typedef struct convoy_dataset_choices {
+    size_t struct_size;
+    const char *split;        /* the one to read, or "none" where folders only look like splits */
+    const char *images;       /* the folder or tars that hold a table's images; else the table's own folder */
+    const char *file_column;  /* a heading, a number from 1, or in WebDataset a field such as "left.png" */
+    const char *label_column; /* the same, a key of WebDataset's JSON, "one-hot", or "none" */
+    const char *out;          /* a run's folder, which is never data */
+    bool validates_training;  /* the validation split is read: not `split`, and never the test split */
+    bool without_labels;      /* the set gets no classes, and its labels are 0 */
+} convoy_dataset_choices;
+
+/* `choices` may be NULL. Both calls tell the logger what they found. */
+CONVOY_API convoy_status convoy_dataset_open_with(const convoy_dataset_options *options,
+                                                  const convoy_dataset_choices *choices, convoy_dataset **out,
+                                                  convoy_error *err);
 /* Images without labels or classes, in the order given. A folder stands for all the images below it. */
 CONVOY_API convoy_status convoy_dataset_from_files(const char *const *paths, int count,
                                                    const convoy_logger *logger, convoy_dataset **out,
@@ -49,6 +67,11 @@ CONVOY_API convoy_status convoy_dataset_relabel_from_file(convoy_dataset *datase
 /* Moves a seeded `fraction` of each class out of `dataset` into a new set. */
 CONVOY_API convoy_status convoy_dataset_hold_out(convoy_dataset *dataset, double fraction, uint64_t seed,
                                                  convoy_dataset **held_out, convoy_error *err);
+/* The same by each image's name alone, so that it keeps its side as the set grows. The share is then only
+ * near `fraction`. */
+CONVOY_API convoy_status convoy_dataset_hold_out_by_name(convoy_dataset *dataset, double fraction,
+                                                         uint64_t seed, convoy_dataset **held_out,
+                                                         convoy_error *err);
 
 typedef struct convoy_dataset_info {
     int64_t count; /* of images, including any that prove to be bad when decoded */
@@ -57,10 +80,14 @@ typedef struct convoy_dataset_info {
     int image_size;                 /* the side of IDX images, which are used at their own size; else 0 */
     bool has_val;                   /* the path holds train/ and val/: open it again for the other split */
     uint64_t fingerprint;           /* of names and labels; the same wherever the set is copied to */
-    const char *format;             /* "folders", "tar", "webdataset", "idx" or "files" */
+    const char *format;             /* "folders", "tar", "webdataset", "table", "idx" or "files" */
 } convoy_dataset_info;
 
 CONVOY_API convoy_dataset_info convoy_dataset_describe(const convoy_dataset *dataset);
+/* The name of the split that was read; NULL where the path has none. */
+CONVOY_API const char *convoy_dataset_split(const convoy_dataset *dataset);
+/* The names of all the path's splits; NULL past the last. */
+CONVOY_API const char *convoy_dataset_split_at(const convoy_dataset *dataset, int index);
 CONVOY_API int convoy_dataset_label(const convoy_dataset *dataset, int64_t sample);
 /* Writes the sample's path (for a tar member, ARCHIVE:MEMBER) and returns `buffer`. */
 CONVOY_API const char *convoy_dataset_name(const convoy_dataset *dataset, int64_t sample, char *buffer,
@@ -69,6 +96,10 @@ CONVOY_API const char *convoy_dataset_name(const convoy_dataset *dataset, int64_
 CONVOY_API const char *convoy_dataset_failure(const convoy_dataset *dataset, int64_t sample);
 /* How many samples have failed so far. */
 CONVOY_API int64_t convoy_dataset_failure_count(const convoy_dataset *dataset);
+/* From this call on, which must come before any loader, a hash of each file that is read is kept. */
+CONVOY_API convoy_status convoy_dataset_keep_digests(convoy_dataset *dataset, convoy_error *err);
+/* Equal for files of the same bytes; 0 until the sample has been read. */
+CONVOY_API uint64_t convoy_dataset_digest(const convoy_dataset *dataset, int64_t sample);
 
 /* ---- Preprocessing ---- */
 

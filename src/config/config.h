@@ -58,6 +58,7 @@ typedef struct {
 
     /* Input */
     const char *data, *val, *val_labels, *labels, *fake_location;
+    const char *split, *images, *file_column, *label_column;
     double val_split, random_erasing, crop_fraction;
     convoy_augment augment;
     convoy_interpolation interpolation;

@@ -110,7 +110,14 @@ static const OptionRow rows[] = {
 #undef GROUP
 #define GROUP "Input"
     TEXT("data", data, "PATH", NULL, ALL & ~PREDICT, PATH,
-         "A folder of class folders, a tar, an IDX images file, or zmq:ENDPOINT"),
+         "A folder of class folders, a label table, tars, an IDX images file, or zmq:ENDPOINT"),
+    TEXT("split", split, "NAME", NULL, ALL & ~PREDICT, 0,
+         "The split of --data to read, or none where its folders only look like splits"),
+    TEXT("images", images, "DIR", NULL, ALL & ~PREDICT, PATH, "Where a table's images lie, if not beside it"),
+    TEXT("file-column", file_column, "NAME", NULL, ALL & ~PREDICT, 0,
+         "A table's column of images: a heading, or a number from 1"),
+    TEXT("label-column", label_column, "NAME", NULL, ALL & ~PREDICT, 0,
+         "A table's column of classes, or one-hot; in WebDataset, their field or JSON key"),
     TEXT("val", val, "PATH", NULL, TRAIN, PATH, "The validation set, scored after each epoch"),
     ROW(NUMBER, "val-split", val_split, "FRACTION", NULL, 0, 0.99, TRAIN | EVAL, RUN,
         "Hold out this share of each class of --data for validation"),

@@ -46,11 +46,11 @@ convoy_status cvy_dataset_read(const convoy_dataset *dataset, int64_t sample, By
         return read_loose_file(cvy_listing_path(listing, cvy_entry_name(listing, entry), path), contents,
                                err);
     if (entry->offset < 0)
-        return CVY_FAIL(err, CONVOY_ERROR_INPUT, "%s",
-                        entry->offset == OFFSET_NO_LABEL ? "no .cls file of the same name gives its class"
-                        : entry->offset == OFFSET_SPARSE
-                            ? "it is a sparse member; pack it without --sparse"
-                            : "it links to a file outside the archive; pack with tar -h");
+        return CVY_FAIL(
+            err, CONVOY_ERROR_INPUT, "%s",
+            entry->offset == OFFSET_NO_LABEL ? "no .cls, .json or .txt file of the same key gives its class"
+            : entry->offset == OFFSET_SPARSE ? "it is a sparse member; pack it without --sparse"
+                                             : "it links to a file outside the archive; pack with tar -h");
     cvy_listing_path(listing, listing->paths.items + listing->stamps.items[entry->archive].path, path);
     int kept = dataset->store->descriptors[entry->archive];
     int file = kept >= 0 ? kept : open(path, O_RDONLY | O_CLOEXEC);
@@ -75,6 +75,8 @@ convoy_status cvy_dataset_load(const convoy_dataset *dataset, int64_t sample,
         CVY_TRY(cvy_dataset_read(dataset, sample, &workspace->file, err));
         CVY_TRY(cvy_image_open(workspace->file.items, workspace->file.count, &file, err));
     }
+    if (dataset->digests)
+        dataset->digests[sample] = cvy_hash(0, file.data, (size_t)file.size_bytes) | 1;
     return cvy_transform_apply(&fitted, &file, random, workspace, pixels, err);
 }
 
@@ -124,4 +126,14 @@ const char *convoy_dataset_failure(const convoy_dataset *dataset, int64_t sample
 
 int64_t convoy_dataset_failure_count(const convoy_dataset *dataset) {
     return dataset->failure_count;
+}
+
+convoy_status convoy_dataset_keep_digests(convoy_dataset *dataset, convoy_error *err) {
+    free(dataset->digests);
+    dataset->digests = calloc((size_t)dataset->samples.count + 1, sizeof *dataset->digests);
+    return dataset->digests ? CONVOY_OK : CVY_OUT_OF_MEMORY(err);
+}
+
+uint64_t convoy_dataset_digest(const convoy_dataset *dataset, int64_t sample) {
+    return dataset->digests ? dataset->digests[sample] : 0;
 }

@@ -39,17 +39,19 @@ static int64_t parse_number(const char *field, int length) {
     return i == length || field[i] == ' ' || field[i] == 0 ? value : -1;
 }
 
-static int64_t checksum(const uint8_t *block) {
-    uint32_t sum = 8 * ' ';
+/* Old Sun and HP tars added the bytes up as signed ones. */
+static int64_t checksum(const uint8_t *block, bool is_signed) {
+    int32_t sum = 8 * ' ', sign = is_signed ? 0x80 : 0;
     for (int i = 0; i < TAR_BLOCK_BYTES; i++)
-        sum += block[i];
+        sum += (block[i] ^ sign) - sign;
     for (int i = 0; i < 8; i++)
-        sum -= block[offsetof(TarHeader, checksum) + i];
+        sum -= (block[offsetof(TarHeader, checksum) + i] ^ sign) - sign;
     return sum;
 }
 
 bool cvy_tar_is_header(const uint8_t block[TAR_BLOCK_BYTES]) {
-    return parse_number((const char *)block + offsetof(TarHeader, checksum), 8) == checksum(block);
+    int64_t stored = parse_number((const char *)block + offsetof(TarHeader, checksum), 8);
+    return stored > 0 && (stored == checksum(block, false) || stored == checksum(block, true));
 }
 
 static bool is_zero(const uint8_t *data, int64_t size_bytes) {
@@ -181,6 +183,10 @@ static convoy_status find_header(TarReader *reader, TarHeader *header, bool *fou
             *found = true;
             break;
         }
+        if (!is_zero(block, TAR_BLOCK_BYTES) && reader->position - began >= 2 * TAR_BLOCK_BYTES) {
+            reader->trailing_bytes = reader->end - reader->position;
+            break;
+        }
         if (!is_zero(block, TAR_BLOCK_BYTES))
             return damaged(reader, "no valid header is there", err);
         reader->saw_end_marker = true;
@@ -261,7 +267,7 @@ static void write_block(const char *name, char type, int64_t size_bytes, uint8_t
     snprintf(header.size, sizeof header.size, "%011" PRIo64, size_bytes);
     /* A fixed time makes archives reproducible. GNU tar warns of a time of zero. */
     snprintf(header.time, sizeof header.time, "%011o", 1000000000);
-    snprintf(header.checksum, sizeof header.checksum, "%06o", (unsigned)checksum((uint8_t *)&header));
+    snprintf(header.checksum, sizeof header.checksum, "%06o", (unsigned)checksum((uint8_t *)&header, false));
     memcpy(out, &header, sizeof header);
 }
 

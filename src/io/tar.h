@@ -33,6 +33,7 @@ typedef struct {
     int descriptor;
     int64_t position, end;
     bool saw_end_marker;
+    int64_t trailing_bytes; /* after the end marker, such as a signature */
     Bytes buffer;
     int64_t buffer_offset, read_ahead_bytes;
 } TarReader;

@@ -17,7 +17,16 @@ static convoy_status open_dataset(const JobSetup *job, const char *path, convoy_
     options.split = split;
     options.val_labels = split == CONVOY_SPLIT_VAL ? job->config.val_labels : NULL;
     options.logger = job->logger;
-    return convoy_dataset_open(&options, out, err);
+    const Config *config = &job->config;
+    bool validates = split == CONVOY_SPLIT_VAL && job->task == CONVOY_TASK_TRAIN;
+    convoy_dataset_choices choices = {.struct_size = sizeof choices,
+                                      .split = config->split,
+                                      .images = config->images,
+                                      .file_column = config->file_column,
+                                      .label_column = config->label_column,
+                                      .out = config->out,
+                                      .validates_training = validates};
+    return convoy_dataset_open_with(&options, &choices, out, err);
 }
 
 static convoy_status split_dataset(Inputs *inputs, const JobSetup *job, convoy_error *err) {

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "data/index/arrange.h"
 #include "data/index/scan.h"
-#include "data/index/set.h"
 #include "fuzz/target.h"
 
 /* Mutations would otherwise hardly ever get past a header's checksum. */
@@ -27,16 +27,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     memcpy(archive, data, size);
     repair_checksums(archive, size);
     for (int variant = 0; variant < 2; variant++) {
-        Store store = {0};
+        Store store = {.listing.root = strdup("fuzz.tar")};
         Listing *listing = &store.listing;
+        ArchiveScanner scanner = {listing, &(convoy_dataset_choices){0}};
         TarReader reader = {.path = "fuzz.tar", .memory = archive, .end = (int64_t)size};
         convoy_error err;
         if (cvy_listing_stamp(listing, "", &(struct stat){0}, &err) == CONVOY_OK &&
-            cvy_scan_members(listing, &reader, variant ? "shards/val.tar" : NULL, NULL, &err) == CONVOY_OK) {
+            cvy_scan_members(&scanner, &reader, variant ? "shards/val.tar" : NULL, &err) == CONVOY_OK) {
             cvy_listing_sort(listing, 0);
             convoy_dataset set = {.store = &store, .samples = listing->entries};
-            convoy_dataset_options options = {.path = "fuzz.tar", .split = (convoy_split)variant};
-            bool arranged = cvy_dataset_arrange(&set, &options, &err) == CONVOY_OK;
+            Reading reading = {&set, {.path = "fuzz.tar", .split = (convoy_split)variant}};
+            bool arranged = cvy_dataset_arrange(&reading, NULL, &err) == CONVOY_OK;
             assert(!arranged || set.samples.count > 0);
             for (int64_t i = 0; arranged && i < set.samples.count; i++) {
                 const Entry *sample = &set.samples.items[i];
@@ -45,6 +46,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                 assert(!strstr(cvy_entry_name(listing, sample), "/../"));
             }
             cvy_class_names_release(&set.classes);
+            cvy_class_names_release(&set.splits);
+            free(set.unread_file);
         }
         cvy_listing_release(listing);
     }

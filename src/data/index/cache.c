@@ -1,6 +1,6 @@
 /* Listings kept in the user's cache folder, never beside the data. A file is a CacheHeader, then the stamps,
- * paths, entries and names as they lie in memory. Whatever is wrong with one, the data is simply scanned
- * again. */
+ * paths, entries, names and labels as they lie in memory. Whatever is wrong with one, the data is simply
+ * scanned again. */
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -12,13 +12,13 @@
 #include "io/checksum.h"
 #include "io/file.h"
 
-enum { FORMAT_VERSION = 1, MIN_ENTRIES = 2000, MAX_CACHED_FILES = 16, PARTS = 4 };
+enum { FORMAT_VERSION = 2, MIN_ENTRIES = 2000, MAX_CACHED_FILES = 16, PARTS = 5 };
 static const char magic[8] = {'C', 'V', 'Y', 'I', 'N', 'D', 'E', 'X'};
 
 typedef struct {
     char magic[8];
     uint32_t version, checksum;
-    uint32_t in_archives, numbered;
+    int64_t in_archives;
     int64_t part_bytes[PARTS];
 } CacheHeader;
 
@@ -55,9 +55,9 @@ static bool read_parts(int file, CacheHeader *header, void *parts[PARTS]) {
     int64_t offset = sizeof *header;
     for (int i = 0; i < PARTS; offset += header->part_bytes[i++]) {
         int64_t size_bytes = header->part_bytes[i];
-        if (size_bytes < 1 || size_bytes > status.st_size - offset)
+        if (size_bytes < 0 || size_bytes > status.st_size - offset)
             return false;
-        parts[i] = malloc((size_t)size_bytes);
+        parts[i] = malloc((size_t)size_bytes + 1);
         if (!parts[i] || cvy_file_read_at(file, "", offset, parts[i], size_bytes, NULL) != CONVOY_OK)
             return false;
     }
@@ -100,7 +100,7 @@ bool cvy_index_load(uint64_t key, Listing *listing) {
                       .entries = ARRAY_OF(Entry, 2),
                       .names = ARRAY_OF(char, 3),
                       .in_archives = header.in_archives,
-                      .numbered = header.numbered};
+                      .labels = ARRAY_OF(char, 4)};
     bool usable = whole && is_current(&loaded);
     if (usable) {
         *listing = loaded;
@@ -150,13 +150,12 @@ static void evict_oldest(const char *folder) {
 
 static convoy_status write_index(const char *path, const Listing *listing, convoy_error *err) {
     void *parts[PARTS] = {listing->stamps.items, listing->paths.items, listing->entries.items,
-                          listing->names.items};
+                          listing->names.items, listing->labels.count ? listing->labels.items : ""};
     CacheHeader header = {.version = FORMAT_VERSION,
                           .in_archives = listing->in_archives,
-                          .numbered = listing->numbered,
                           .part_bytes = {listing->stamps.count * (int64_t)sizeof(Stamp), listing->paths.count,
                                          listing->entries.count * (int64_t)sizeof(Entry),
-                                         listing->names.count}};
+                                         listing->names.count, listing->labels.count}};
     memcpy(header.magic, magic, sizeof magic);
     header.checksum = checksum_of(header, parts);
     AtomicFile file;

@@ -128,7 +128,7 @@ static convoy_status add_entries(const char *labels_path, const Bytes *labels, c
 }
 
 convoy_status cvy_idx_open(const char *path, const char *labels_path, Listing *listing, convoy_error *err) {
-    *listing = (Listing){.root = strdup(path), .numbered = true};
+    *listing = (Listing){.root = strdup(path)};
     if (!listing->root)
         return CVY_OUT_OF_MEMORY(err);
     IdxShape shape;

@@ -9,14 +9,16 @@ void cvy_listing_release(Listing *listing) {
     free(listing->entries.items);
     free(listing->names.items);
     free(listing->paths.items);
+    free(listing->labels.items);
     free(listing->stamps.items);
     free(listing->raw.pixels.items);
     *listing = (Listing){0};
 }
 
 const char *cvy_listing_path(const Listing *listing, const char *relative, char path[PATH_MAX]) {
-    bool needs_slash = *listing->root && *relative && !cvy_ends_with(listing->root, "/");
-    snprintf(path, PATH_MAX, "%s%s%s", listing->root, needs_slash ? "/" : "", relative);
+    bool needs_slash = *listing->root && *relative && *relative != '/' && !cvy_ends_with(listing->root, "/");
+    snprintf(path, PATH_MAX, "%s%s%s", *relative == '/' ? "" : listing->root, needs_slash ? "/" : "",
+             relative);
     return path;
 }
 
@@ -84,8 +86,36 @@ bool cvy_ends_with(const char *text, const char *suffix) {
     return length >= suffix_length && strcasecmp(text + length - suffix_length, suffix) == 0;
 }
 
-const char *cvy_split_of_archive(const char *stem) {
-    if (strcmp(stem, "train") == 0 || strcmp(stem, "ILSVRC2012_img_train") == 0)
-        return "train";
-    return strcmp(stem, "val") == 0 || strcmp(stem, "ILSVRC2012_img_val") == 0 ? "val" : NULL;
+/* The length of the first of the NULL-terminated endings that the name has, or 0. */
+static size_t ending_bytes(const char *name, const char *const *endings) {
+    while (*endings && !cvy_ends_with(name, *endings))
+        endings++;
+    return *endings ? strlen(*endings) : 0;
+}
+
+size_t cvy_archive_stem_bytes(const char *name) {
+    static const char *const endings[] = {".tar",    ".tar.gz", ".tgz",     ".tar.bz2", ".tbz2",
+                                          ".tar.xz", ".txz",    ".tar.zst", ".tar.lz4", ".zip",
+                                          ".7z",     ".rar",    NULL};
+    size_t length = ending_bytes(name, endings);
+    return length ? strlen(name) - length : 0;
+}
+
+bool cvy_is_table(const char *name) {
+    static const char *const endings[] = {".csv",    ".tsv",  ".tab", ".txt", ".lst", ".csv.gz",
+                                          ".tsv.gz", ".xlsx", ".xls", ".ods", NULL};
+    return ending_bytes(name, endings) > 0;
+}
+
+bool cvy_is_run_file(const char *name) {
+    name = basename(name);
+    return strcmp(name, "checkpoint.safetensors") == 0 || strcmp(name, "model.safetensors") == 0 ||
+           strcmp(name, "metrics.jsonl") == 0;
+}
+
+bool cvy_lists_side_file(const char *name, int *listed) {
+    if (cvy_ends_with(name, "Thumbs.db") || cvy_ends_with(name, "desktop.ini"))
+        return false;
+    return cvy_archive_stem_bytes(name) || cvy_is_run_file(name) || cvy_ends_with(name, ".csv") ||
+           (*listed)++ < SIDE_FILES_PER_FOLDER;
 }

@@ -1,5 +1,6 @@
-/* Everything below a path that may be an image, and every folder, sorted by name. A listing knows nothing of
- * splits and classes, so one scan or one cached index serves both the training and the validation set. */
+/* Everything below a path that may be an image, every folder, and the side files that bear on its layout,
+ * sorted by name. A listing knows nothing of splits and classes, so one scan or one cached index serves both
+ * the training and the validation set. */
 #pragma once
 
 #include <limits.h>
@@ -9,14 +10,16 @@
 
 /* An entry's offset, where it has no contents. */
 enum { OFFSET_BROKEN_LINK = -1, OFFSET_SPARSE = -2, OFFSET_NO_LABEL = -3 };
-enum { LOOSE_FILE = -1, NO_LABEL = -1, MAX_CLASSES = 1 << 20 };
+/* An entry's label, where it has none. Only an entry of NO_LABEL or above is an image to use. */
+enum { NO_LABEL = -1, FOLDER_ENTRY = -2, SIDE_FILE = -3, OTHER_SPLIT = -4, LEFT_OUT = -5 };
+enum { LOOSE_FILE = -1, MAX_CLASSES = 1 << 20, SIDE_FILES_PER_FOLDER = 16 };
 
 typedef struct {
     int64_t offset;
     uint32_t size_bytes;
     uint32_t name;   /* in Listing.names. A folder's ends in a slash. */
     int32_t archive; /* its stamp, or LOOSE_FILE */
-    int32_t label;
+    int32_t label;   /* in a listing, its text's position in Listing.labels; in a set, its class */
 } Entry;
 typedef CVY_ARRAY(Entry) Entries;
 typedef CVY_ARRAY(char) Strings; /* one after another, each with its NUL */
@@ -31,10 +34,9 @@ typedef struct {
 typedef struct {
     char *root; /* names and paths are relative to it */
     Entries entries;
-    Strings names, paths;
+    Strings names, paths, labels;
     CVY_ARRAY(Stamp) stamps;
     bool in_archives;
-    bool numbered;  /* labels came with the images, as numbers */
     bool has_doubt; /* the scan gave a warning, which a cached copy would lose */
     struct {
         Bytes pixels; /* IDX only; offsets point into it */
@@ -60,7 +62,7 @@ static inline const char *cvy_name_in_pass(const Listing *listing, const Entry *
     return cvy_entry_name(listing, &entries[i]);
 }
 
-/* The root joined with `relative`; either may be empty. */
+/* The root joined with `relative`; either may be empty, and an absolute one stands alone. */
 const char *cvy_listing_path(const Listing *listing, const char *relative, char path[PATH_MAX]);
 
 /* For the scanners. */
@@ -76,5 +78,10 @@ void cvy_listing_sort(Listing *listing, int64_t first);
 /* Dot files and macOS's resource folders. */
 bool cvy_is_hidden(const char *component);
 bool cvy_ends_with(const char *text, const char *suffix); /* in either case */
-/* "train" or "val" for an archive whose name says that it is one of them, else NULL. */
-const char *cvy_split_of_archive(const char *stem);
+/* The length of an archive's name without its ending; 0 for any other file. */
+size_t cvy_archive_stem_bytes(const char *name);
+bool cvy_is_table(const char *name);
+/* One of those that mark a run's folder. */
+bool cvy_is_run_file(const char *name);
+/* Whether to list a file that is no image. `listed` counts those of its folder that bear on nothing else. */
+bool cvy_lists_side_file(const char *name, int *listed);

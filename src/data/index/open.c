@@ -1,12 +1,17 @@
 /* Opening data sets. */
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "data/index/arrange.h"
 #include "data/index/idx.h"
+#include "data/index/labels.h"
 #include "data/index/scan.h"
-#include "data/index/set.h"
+#include "data/index/splits.h"
+#include "data/index/table.h"
 
 /* The usual limit is 1024 open files for the whole process. */
 enum { MAX_OPEN_ARCHIVES = 128 };
@@ -58,25 +63,91 @@ static convoy_status drop_unused_names(convoy_dataset *dataset, convoy_error *er
     return status;
 }
 
-static convoy_status fill(convoy_dataset *dataset, const convoy_dataset_options *options, convoy_error *err) {
-    Listing *listing = &dataset->store->listing;
-    char images[PATH_MAX];
-    if (cvy_idx_locate(options->path, options->split, images, &dataset->has_val)) {
-        dataset->format = "idx";
-        CVY_TRY(cvy_idx_open(images, options->split == CONVOY_SPLIT_VAL ? options->val_labels : NULL, listing,
-                             err));
-    } else {
-        CVY_TRY(cvy_listing_open(options->path, options->write_index, &options->logger, listing, err));
-        dataset->format = listing->numbered ? "webdataset" : listing->in_archives ? "tar" : "folders";
+static convoy_status read_idx(Reading *reading, bool is_pair, convoy_error *err) {
+    convoy_dataset *dataset = reading->set;
+    const convoy_dataset_options *options = &reading->options;
+    const char *wanted = reading->choices.split;
+    convoy_split split = options->split;
+    if (wanted && !cvy_is_none(wanted)) {
+        SplitRole role = strcmp(wanted, "t10k") == 0 ? ROLE_TEST : cvy_exact_role(wanted, strlen(wanted));
+        if (!role || !is_pair)
+            return CVY_FAIL(err, CONVOY_ERROR_INPUT, "%s has no split '%.40s'; leave out `split`",
+                            options->path, wanted);
+        split = role == ROLE_TRAIN ? CONVOY_SPLIT_TRAIN : CONVOY_SPLIT_VAL;
     }
+    char images[PATH_MAX];
+    cvy_idx_locate(options->path, split, images, &dataset->has_val);
+    CVY_TRY(cvy_class_names_copy(&dataset->splits, (const char *[]){"train", "t10k"}, is_pair ? 2 : 0, false,
+                                 err));
+    dataset->split = is_pair && split == CONVOY_SPLIT_VAL;
+    dataset->format = "idx";
+    CVY_TRY(cvy_idx_open(images, split == CONVOY_SPLIT_VAL ? options->val_labels : NULL,
+                         &dataset->store->listing, err));
+    take_entries(dataset);
+    return cvy_label_by_index(dataset, err);
+}
+
+/* `table` has been read, or is NULL. */
+static convoy_status read_files(Reading *reading, TextTable *table, convoy_error *err) {
+    convoy_dataset *dataset = reading->set;
+    Listing *listing = &dataset->store->listing;
+    convoy_dataset_options where = reading->options;
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%.*s", (int)(basename(where.path) - where.path), where.path);
+    if (table)
+        where.path = reading->choices.images ? reading->choices.images : *folder ? folder : ".";
+    CVY_TRY(cvy_listing_open(
+        &where, table ? &(convoy_dataset_choices){.label_column = "none"} : &reading->choices, listing, err));
+    if (table)
+        CVY_TRY(cvy_table_add_outsiders(table, listing, err));
+    dataset->format = table ? "table" : listing->in_archives ? "tar" : "folders";
     take_entries(dataset);
     int64_t listed = dataset->samples.count;
-    CVY_TRY(cvy_dataset_arrange(dataset, options, err));
+    CVY_TRY(cvy_dataset_arrange(reading, table, err));
+    for (int i = 0; i < dataset->splits.count; i++)
+        dataset->has_val |=
+            cvy_split_role(dataset->splits.items[i], strlen(dataset->splits.items[i])) == ROLE_VAL &&
+            dataset->splits.count > 1 && (i != dataset->split || where.split == CONVOY_SPLIT_VAL);
+    for (int64_t i = 0; reading->choices.without_labels && i < dataset->samples.count; i++)
+        dataset->samples.items[i].label = 0;
     if (dataset->samples.count < listed / 4)
         CVY_TRY(drop_unused_names(dataset, err));
-    if (listing->in_archives)
-        CVY_TRY(open_archives(dataset, err));
-    return cvy_dataset_seal(dataset, err);
+    return listing->in_archives ? open_archives(dataset, err) : CONVOY_OK;
+}
+
+static void tell_findings(const Reading *reading) {
+    const convoy_dataset *dataset = reading->set;
+    char classes[256] = "", splits[400] = "";
+    if (dataset->classes.count > 0)
+        snprintf(classes, sizeof classes, " in %" PRId64 " class%s (%s)", dataset->classes.count,
+                 dataset->classes.count == 1 ? "" : "es", cvy_names_text(&dataset->classes).text);
+    if (dataset->splits.count > 0)
+        snprintf(splits, sizeof splits, " the split '%.80s' (of %s) has", convoy_dataset_split(dataset),
+                 cvy_names_text(&dataset->splits).text);
+    cvy_log(&dataset->logger, CONVOY_LOG_INFO, "%s:%s %" PRId64 " image%s%s%s%s", reading->options.path,
+            splits, dataset->samples.count, dataset->samples.count == 1 ? "" : "s", classes,
+            *reading->folder ? ", below " : "", reading->folder);
+}
+
+static convoy_status fill(Reading *reading, convoy_error *err) {
+    const char *path = reading->options.path;
+    char images[PATH_MAX];
+    bool is_pair;
+    struct stat file;
+    if (cvy_idx_locate(path, CONVOY_SPLIT_TRAIN, images, &is_pair)) {
+        CVY_TRY(read_idx(reading, is_pair, err));
+    } else if (cvy_is_table(path) && !(stat(path, &file) == 0 && S_ISDIR(file.st_mode))) {
+        TextTable table = {0};
+        convoy_status status = cvy_table_read(path, &table, err);
+        if (status == CONVOY_OK)
+            status = read_files(reading, &table, err);
+        cvy_text_release(&table);
+        CVY_TRY(status);
+    } else {
+        CVY_TRY(read_files(reading, NULL, err));
+    }
+    tell_findings(reading);
+    return cvy_dataset_seal(reading->set, err);
 }
 
 static convoy_status keep_if_ok(convoy_status status, convoy_dataset **out) {
@@ -89,14 +160,25 @@ static convoy_status keep_if_ok(convoy_status status, convoy_dataset **out) {
 
 convoy_status convoy_dataset_open(const convoy_dataset_options *options, convoy_dataset **out,
                                   convoy_error *err) {
+    return convoy_dataset_open_with(options, NULL, out, err);
+}
+
+convoy_status convoy_dataset_open_with(const convoy_dataset_options *options,
+                                       const convoy_dataset_choices *choices, convoy_dataset **out,
+                                       convoy_error *err) {
     *out = NULL;
+    if (choices && choices->struct_size != sizeof *choices)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "set the choices' struct_size, from this version's header");
     if (options->struct_size != sizeof *options)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
                         "call convoy_dataset_options_init first, from this version's header");
     if (!options->path || !*options->path)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "no data set was named; give --data PATH");
     CVY_TRY(cvy_dataset_create(NULL, &options->logger, out, err));
-    return keep_if_ok(fill(*out, options, err), out);
+    Reading reading = {*out, *options, choices ? *choices : (convoy_dataset_choices){0}};
+    if (reading.choices.validates_training && !cvy_is_none(reading.choices.split))
+        reading.choices.split = NULL; /* it names the split that is trained on */
+    return keep_if_ok(fill(&reading, err), out);
 }
 
 static convoy_status add_path(convoy_dataset *dataset, const char *path, convoy_error *err) {
@@ -109,12 +191,21 @@ static convoy_status add_path(convoy_dataset *dataset, const char *path, convoy_
     int64_t first = listing->entries.count, kept = first;
     CVY_TRY(cvy_scan_folder(listing, path, NULL, &dataset->logger, err));
     cvy_listing_sort(listing, first);
+    for (int64_t i = first; i < listing->entries.count; i++) {
+        const char *name = cvy_entry_name(listing, &listing->entries.items[i]);
+        if (listing->entries.items[i].label == SIDE_FILE && cvy_archive_stem_bytes(name))
+            cvy_log(&dataset->logger, CONVOY_LOG_WARNING,
+                    "%s is an archive, and is not read; unpack it to have its images", name);
+    }
     for (int64_t i = first; i < listing->entries.count; i++)
-        if (!cvy_ends_with(cvy_entry_name(listing, &listing->entries.items[i]), "/")) {
+        if (listing->entries.items[i].label == NO_LABEL) {
             listing->entries.items[i].label = 0;
             listing->entries.items[kept++] = listing->entries.items[i];
         }
     listing->entries.count = kept;
+    if (kept > first)
+        cvy_log(&dataset->logger, CONVOY_LOG_INFO, "%s: %" PRId64 " image%s", path, kept - first,
+                kept - first == 1 ? "" : "s");
     return kept > first ? CONVOY_OK : CVY_FAIL(err, CONVOY_ERROR_INPUT, "%s holds no images", path);
 }
 

@@ -7,8 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "base/random.h"
+#include "data/index/splits.h"
 
 enum { MAX_SHARDS = 1000000 };
 
@@ -37,88 +39,104 @@ static convoy_status expand_pattern(const char *pattern, Strings *paths, convoy_
     return status;
 }
 
-static bool has_images_in_folders(const Listing *listing) {
-    for (int64_t i = 0; i < listing->entries.count; i++) {
-        const char *slash = strrchr(cvy_entry_name(listing, &listing->entries.items[i]), '/');
-        if (slash && slash[1])
+static bool has_images(const Listing *listing, bool in_folders) {
+    for (const Entry *entry = listing->entries.items; entry < listing->entries.items + listing->entries.count;
+         entry++)
+        if (entry->label >= NO_LABEL && (!in_folders || strchr(cvy_entry_name(listing, entry), '/')))
             return true;
-    }
     return false;
 }
 
-/* Archives are the data only where no class folder holds an image: otherwise they are someone's backup. */
-static convoy_status scan_folder_or_shards(Listing *listing, Strings *archives, const convoy_logger *logger,
+#define EACH_PATH(path, strings)                                                                             \
+    for (const char *(path) = (strings)->items; (path) && (path) < (strings)->items + (strings)->count;      \
+         (path) += strlen(path) + 1)
+
+static bool has_plain_twin(const Listing *listing, const char *archive) {
+    char twin[PATH_MAX], path[PATH_MAX];
+    snprintf(twin, sizeof twin, "%.*s.tar", (int)cvy_archive_stem_bytes(archive), archive);
+    return access(cvy_listing_path(listing, twin, path), F_OK) == 0;
+}
+
+/* Archives are the data only where no folder holds an image. A compressed one among them is scanned for its
+ * refusal. */
+static convoy_status scan_folder_or_shards(const ArchiveScanner *scanner, Strings *archives,
                                            convoy_error *err) {
-    CVY_TRY(cvy_scan_folder(listing, "", archives, logger, err));
-    if (archives->count == 0)
-        return CONVOY_OK;
-    if (has_images_in_folders(listing)) {
-        cvy_log(logger, CONVOY_LOG_INFO,
-                "%s has folders of images, so archives in it, such as %s, are not read", listing->root,
-                archives->items);
-        return CONVOY_OK;
+    Listing *listing = scanner->listing;
+    CVY_TRY(cvy_scan_folder(listing, "", archives, scanner->logger, err));
+    bool has_tars = false;
+    EACH_PATH(path, archives)
+    has_tars |= cvy_ends_with(path, ".tar");
+    bool are_the_data = !has_images(listing, has_tars);
+    EACH_PATH(path, archives)
+    if (!are_the_data)
+        CVY_TRY(cvy_listing_add(listing, path, "", (Entry){.archive = LOOSE_FILE, .label = SIDE_FILE}, err));
+    else if (cvy_ends_with(path, ".tar") ||
+             !(strstr(basename(path), "devkit") || has_plain_twin(listing, path)))
+        CVY_TRY(cvy_scan_archive(scanner, path, path, err));
+    return CONVOY_OK;
+}
+
+/* A pattern's shards keep the name of their folder if that tells their split. */
+static convoy_status scan_shards(const ArchiveScanner *scanner, const Strings *shards, convoy_error *err) {
+    EACH_PATH(path, shards) {
+        const char *name = basename(path), *folder = name - (name > path);
+        while (folder > path && folder[-1] != '/')
+            folder--;
+        CVY_TRY(cvy_scan_archive(
+            scanner, path, cvy_exact_role(folder, (size_t)(name - folder) - (name > path)) ? folder : name,
+            err));
     }
-    int64_t folder_entries = listing->entries.count;
-    /* Compressed ones come last, and only for the message on how to convert them. */
-    for (int compressed = 0; compressed < 2 && listing->entries.count == folder_entries; compressed++)
-        for (const char *path = archives->items; path < archives->items + archives->count;
-             path += strlen(path) + 1)
-            if (cvy_ends_with(path, ".tar") != compressed)
-                CVY_TRY(cvy_scan_archive(listing, path, path, logger, err));
     return CONVOY_OK;
 }
 
-static convoy_status scan_shards(Listing *listing, const Strings *shards, const convoy_logger *logger,
-                                 convoy_error *err) {
-    for (const char *path = shards->items; path < shards->items + shards->count; path += strlen(path) + 1)
-        CVY_TRY(cvy_scan_archive(listing, path, basename(path), logger, err));
-    return CONVOY_OK;
+static uint64_t hash_text(uint64_t key, const char *text) {
+    return cvy_hash(key, text, text ? strlen(text) + 1 : 0);
 }
 
-static uint64_t cache_key(const char *root, const Strings *shards) {
+static uint64_t cache_key(const char *root, const Strings *shards, const convoy_dataset_choices *choices) {
     char *absolute = realpath(*root ? root : ".", NULL);
-    const char *name = absolute ? absolute : root;
-    uint64_t key = cvy_hash(0, name, strlen(name));
+    uint64_t key = hash_text(hash_text(hash_text(0, absolute ? absolute : root), choices->file_column),
+                             choices->label_column);
     free(absolute);
-    return shards->count ? cvy_hash(key, shards->items, (size_t)shards->count) : key;
+    return cvy_hash(key, shards->items, (size_t)shards->count);
 }
 
-static convoy_status open_listing(const char *path, bool write_index, Strings *shards,
-                                  const convoy_logger *logger, Listing *listing, convoy_error *err) {
+static convoy_status open_listing(const ArchiveScanner *scanner, const char *path, bool write_index,
+                                  Strings *shards, convoy_error *err) {
+    Listing *listing = scanner->listing;
     struct stat status;
     bool exists = stat(path, &status) == 0;
     int cause = errno;
     if (!exists && strpbrk(path, "*?[{"))
         CVY_TRY(expand_pattern(path, shards, err));
     if (!exists && shards->count == 0)
-        return CVY_FAIL(err, CONVOY_ERROR_IO,
-                        "cannot open %s: %s; give a folder of class folders, a tar or an IDX images file",
-                        path, strerror(cause));
+        return CVY_FAIL(
+            err, CONVOY_ERROR_IO,
+            "cannot open %s: %s; give a folder of class folders, a tar, a label table or an IDX images file",
+            path, strerror(cause));
     listing->root = strdup(exists ? path : "");
     if (!listing->root)
         return CVY_OUT_OF_MEMORY(err);
-    uint64_t key = cache_key(listing->root, shards);
+    uint64_t key = cache_key(listing->root, shards, scanner->choices);
     if (cvy_index_load(key, listing))
         return CONVOY_OK;
 
     struct timespec began;
     clock_gettime(CLOCK_REALTIME, &began);
-    if (!exists)
-        CVY_TRY(scan_shards(listing, shards, logger, err));
-    else if (S_ISDIR(status.st_mode))
-        CVY_TRY(scan_folder_or_shards(listing, shards, logger, err));
-    else
-        CVY_TRY(cvy_scan_archive(listing, "", NULL, logger, err));
+    CVY_TRY(!exists                   ? scan_shards(scanner, shards, err)
+            : S_ISDIR(status.st_mode) ? scan_folder_or_shards(scanner, shards, err)
+                                      : cvy_scan_archive(scanner, "", NULL, err));
     cvy_listing_sort(listing, 0);
     if (write_index)
-        cvy_index_store(key, listing, began.tv_sec * 1000000000 + began.tv_nsec, logger);
+        cvy_index_store(key, listing, began.tv_sec * 1000000000 + began.tv_nsec, scanner->logger);
     return CONVOY_OK;
 }
 
-convoy_status cvy_listing_open(const char *path, bool write_index, const convoy_logger *logger,
+convoy_status cvy_listing_open(const convoy_dataset_options *options, const convoy_dataset_choices *choices,
                                Listing *listing, convoy_error *err) {
     Strings shards = {0};
-    convoy_status status = open_listing(path, write_index, &shards, logger, listing, err);
+    convoy_status status = open_listing(&(ArchiveScanner){listing, choices, &options->logger}, options->path,
+                                        options->write_index, &shards, err);
     free(shards.items);
     return status;
 }

@@ -1,24 +1,32 @@
 /* Filling a listing from folders, archives or the cache. */
 #pragma once
 
+#include "convoy/data.h"
 #include "data/index/listing.h"
 #include "io/tar.h"
 
 /* Lists a folder, a tar or a pattern of tars, through the cache. Release the listing after a failure too. */
-convoy_status cvy_listing_open(const char *path, bool write_index, const convoy_logger *logger,
+convoy_status cvy_listing_open(const convoy_dataset_options *options, const convoy_dataset_choices *choices,
                                Listing *listing, convoy_error *err);
 
-/* Adds the images and folders below the root's subfolder `relative`. The paths of archives met go to
- * `archives`, if that is given. */
+/* Adds what is below the root's subfolder `relative`. The paths of archives met go to `archives`, if that is
+ * given. */
 convoy_status cvy_scan_folder(Listing *listing, const char *relative, Strings *archives,
                               const convoy_logger *logger, convoy_error *err);
-/* Adds a tar's members. Their names go below `shard_name`, less its extension, unless they bring class
- * folders of their own; NULL leaves them as they are. */
-convoy_status cvy_scan_archive(Listing *listing, const char *relative, const char *shard_name,
-                               const convoy_logger *logger, convoy_error *err);
+
+typedef struct {
+    Listing *listing;
+    const convoy_dataset_choices *choices;
+    const convoy_logger *logger;
+} ArchiveScanner;
+
+/* Adds a tar's members. Where the name of a shard tells their split, or their class, they go into a folder of
+ * that name. With a `shard_name` of NULL they stay as they are. */
+convoy_status cvy_scan_archive(const ArchiveScanner *scanner, const char *relative, const char *shard_name,
+                               convoy_error *err);
 /* The same for an open archive, whose stamp is the listing's last. */
-convoy_status cvy_scan_members(Listing *listing, TarReader *reader, const char *shard_name,
-                               const convoy_logger *logger, convoy_error *err);
+convoy_status cvy_scan_members(const ArchiveScanner *scanner, TarReader *reader, const char *shard_name,
+                               convoy_error *err);
 
 /* The index cache. Loading gives false, and adds nothing, unless a whole and current index is there. */
 bool cvy_index_load(uint64_t key, Listing *listing);

@@ -9,29 +9,31 @@
 
 #include "base/sizes.h"
 #include "data/index/scan.h"
+#include "data/index/splits.h"
+#include "data/index/webdataset.h"
 
-enum { MAX_LINK_HOPS = 8, MAX_LABEL_BYTES = 32 };
+enum { MAX_LINK_HOPS = 8 };
 
-/* While an archive is scanned, an entry's offset can also say that it is a link or a label. */
-enum { OFFSET_LINK = -100, OFFSET_LABEL_FILE = -101 };
+/* While an archive is scanned, an entry's offset can also say that it is a link. */
+enum { OFFSET_LINK = -100 };
 
 typedef struct {
+    const ArchiveScanner *scanner;
     Listing *listing;
     TarReader *reader;
-    const convoy_logger *logger;
     bool is_inner;
     int64_t first_entry;
-    char prefix[PATH_MAX]; /* "folder/stem/" or empty */
-    size_t stem_bytes;     /* the part of it that is "stem/" */
+    char prefix[PATH_MAX]; /* "folder/split/stem/", or less */
+    size_t split_bytes, stem_bytes;
     Entries inner_tars;
     Strings targets; /* of links, whose size_bytes is a position here */
-    bool has_labels;
+    bool has_side_files, has_labels;
     TarMember member;
     char name[2 * TAR_NAME_BYTES + 2], key[PATH_MAX + 2 * TAR_NAME_BYTES + 8];
 } Scan;
 
-static convoy_status scan_tar(Listing *listing, TarReader *reader, const char *shard_name, bool is_inner,
-                              const convoy_logger *logger, convoy_error *err);
+static convoy_status scan_tar(const ArchiveScanner *scanner, TarReader *reader, const char *shard_name,
+                              bool is_inner, convoy_error *err);
 
 /* Drops "./", leading and doubled slashes, and whatever ".." undoes. No name can then point upwards. */
 static void normalize(char *path) {
@@ -60,25 +62,6 @@ static bool has_hidden_part(const char *name) {
     return false;
 }
 
-static convoy_status read_label(Scan *scan, int32_t *label, convoy_error *err) {
-    const TarMember *member = &scan->member;
-    char text[MAX_LABEL_BYTES + 1] = "", *end;
-    const uint8_t *data;
-    if (member->size_bytes <= MAX_LABEL_BYTES) {
-        CVY_TRY(cvy_tar_peek(scan->reader, member->offset, member->size_bytes, &data, err));
-        /* Byte order marks and the zero halves of UTF-16 fall away. */
-        for (int i = 0, length = 0; i < member->size_bytes; i++)
-            if (data[i] > 0 && (data[i] < 0x80 || i >= 3))
-                text[length++] = (char)data[i];
-    }
-    long value = strtol(text, &end, 10);
-    if (end == text || end[strspn(end, " \t\r\n")] || value < 0 || value >= MAX_CLASSES)
-        return CVY_FAIL(err, CONVOY_ERROR_INPUT, "%s:%.300s must hold one class number from 0 to %d, as text",
-                        scan->reader->path, member->name, MAX_CLASSES - 1);
-    *label = (int32_t)value;
-    return CONVOY_OK;
-}
-
 static convoy_status note_link(Scan *scan, Entry *entry, convoy_error *err) {
     const TarMember *member = &scan->member;
     int folder_bytes = member->kind == MEMBER_SYMLINK ? (int)(basename(member->name) - member->name) : 0;
@@ -94,33 +77,31 @@ static convoy_status add_member(Scan *scan, convoy_error *err) {
     if (!member->name[0] || has_hidden_part(member->name) || member->kind == MEMBER_OTHER)
         return CONVOY_OK;
     Entry entry = {member->offset, (uint32_t)cvy_min(member->size_bytes, UINT32_MAX),
-                   .archive = (int32_t)scan->listing->stamps.count - 1, .label = NO_LABEL};
+                   .archive = (int32_t)scan->listing->stamps.count - 1, .label = FOLDER_ENTRY};
     if (member->kind == MEMBER_FOLDER) {
         snprintf(scan->name, sizeof scan->name, "%s/", member->name);
         return cvy_listing_add(scan->listing, scan->prefix, scan->name, entry, err);
     }
-    bool wanted = cvy_image_has_extension(member->name);
+    bool is_image = cvy_image_has_extension(member->name);
     if (member->kind == MEMBER_SPARSE) {
         entry.offset = OFFSET_SPARSE;
     } else if (member->kind != MEMBER_FILE) {
-        wanted |= cvy_ends_with(member->name, ".cls");
         CVY_TRY(note_link(scan, &entry, err));
-    } else if (cvy_ends_with(member->name, ".cls")) {
-        CVY_TRY(read_label(scan, &entry.label, err));
-        entry.offset = OFFSET_LABEL_FILE;
-        wanted = scan->has_labels = true;
     } else if (cvy_ends_with(member->name, ".tar") && !scan->is_inner) {
         /* Sizes of 4 GiB and more do not fit an entry, so they are kept in blocks. */
-        entry.size_bytes = (uint32_t)cvy_min(member->size_bytes / TAR_BLOCK_BYTES, UINT32_MAX);
-        CVY_TRY(cvy_strings_add(&scan->targets, member->name, "", &entry.name, err));
-        return CVY_PUSH(scan->inner_tars, entry) ? CONVOY_OK : CVY_OUT_OF_MEMORY(err);
-    } else if (!wanted) {
+        Entry inner = {entry.offset, (uint32_t)cvy_min(member->size_bytes / TAR_BLOCK_BYTES, UINT32_MAX)};
+        CVY_TRY(cvy_strings_add(&scan->targets, member->name, "", &inner.name, err));
+        if (!CVY_PUSH(scan->inner_tars, inner))
+            return CVY_OUT_OF_MEMORY(err);
+    } else if (!is_image) {
         const uint8_t *start;
         int64_t size_bytes = cvy_min(member->size_bytes, IMAGE_SIGNATURE_BYTES);
         CVY_TRY(cvy_tar_peek(scan->reader, member->offset, size_bytes, &start, err));
-        wanted = cvy_image_has_signature(start, size_bytes);
+        is_image = cvy_image_has_signature(start, size_bytes);
     }
-    return wanted ? cvy_listing_add(scan->listing, scan->prefix, member->name, entry, err) : CONVOY_OK;
+    entry.label = is_image ? NO_LABEL : SIDE_FILE;
+    scan->has_side_files |= !is_image;
+    return cvy_listing_add(scan->listing, scan->prefix, member->name, entry, err);
 }
 
 static const Entry *find(const Scan *scan, const char *name) {
@@ -138,87 +119,118 @@ static const Entry *find(const Scan *scan, const char *name) {
     return NULL;
 }
 
-static void follow_link(const Scan *scan, Entry *link) {
+/* A link to a folder would be a class, or part of one, that is lost. */
+static convoy_status follow_link(Scan *scan, Entry *link, convoy_error *err) {
+    const char *name = cvy_entry_name(scan->listing, link) + strlen(scan->prefix),
+               *dot = strrchr(basename(name), '.');
+    snprintf(scan->key, sizeof scan->key, "%s/", scan->targets.items + link->size_bytes);
     const Entry *target = find(scan, scan->targets.items + link->size_bytes);
     for (int hop = 0; hop < MAX_LINK_HOPS && target && target->offset == OFFSET_LINK; hop++)
         target = find(scan, scan->targets.items + target->size_bytes);
     if (target && target->offset != OFFSET_LINK)
-        *link = (Entry){target->offset, target->size_bytes, link->name, link->archive, target->label};
+        *link = (Entry){target->offset, target->size_bytes, link->name, link->archive,
+                        (int32_t)cvy_max(link->label, target->label)};
+    else if (find(scan, scan->key) ||
+             (link->label == SIDE_FILE && (!dot || strlen(dot) > 6 || strchr(dot, ' '))))
+        return CVY_FAIL(
+            err, CONVOY_ERROR_INPUT,
+            "%s:%.300s is a link to a folder, or to something outside the archive; pack it with tar -h",
+            scan->reader->path, name);
     else
         link->offset = OFFSET_BROKEN_LINK;
+    return CONVOY_OK;
 }
 
-static void find_label(Scan *scan, Entry *image) {
-    const char *name = cvy_entry_name(scan->listing, image), *dot = strrchr(basename(name), '.');
-    snprintf(scan->key, sizeof scan->key, "%.*s.cls", dot ? (int)(dot - name) : (int)strlen(name), name);
-    const Entry *label_file = find(scan, scan->key);
-    if (label_file && label_file->offset == OFFSET_LABEL_FILE)
-        image->label = label_file->label;
-    else
-        image->offset = OFFSET_NO_LABEL;
-}
-
-/* Leaves one entry for each image and folder. Of members that share a name the last holds, as on unpacking.
- */
-static void settle_entries(Scan *scan) {
+/* Of members that share a name the last holds, as on unpacking. Gives how many images that drops. */
+static int64_t drop_replaced(Scan *scan) {
     Listing *listing = scan->listing;
     Entry *entries = listing->entries.items;
-    cvy_listing_sort(listing, scan->first_entry);
-    int64_t kept = scan->first_entry, count = listing->entries.count;
+    int64_t kept = scan->first_entry, count = listing->entries.count, images = 0;
     for (int64_t i = scan->first_entry; i < count; i++)
         if (i + 1 == count || strcmp(cvy_name_in_pass(listing, entries, count, i),
                                      cvy_entry_name(listing, &entries[i + 1])) != 0)
             entries[kept++] = entries[i];
-    count = listing->entries.count = kept;
-    for (int64_t i = scan->first_entry; i < count; i++)
-        if (entries[i].offset == OFFSET_LINK)
-            follow_link(scan, &entries[i]);
-    if (!scan->has_labels)
-        return;
-    listing->numbered = true;
-    for (int64_t i = scan->first_entry; i < count; i++)
-        if (entries[i].offset != OFFSET_LABEL_FILE)
-            find_label(scan, &entries[i]);
-    kept = scan->first_entry;
-    for (int64_t i = scan->first_entry; i < count; i++)
-        if (entries[i].offset != OFFSET_LABEL_FILE)
-            entries[kept++] = entries[i];
+        else
+            images += entries[i].label == NO_LABEL;
     listing->entries.count = kept;
+    return images;
+}
+
+/* Inner tars that will be read are no side files. */
+static void thin_side_files(Scan *scan, bool reads_inner_tars) {
+    Listing *listing = scan->listing;
+    int64_t kept = scan->first_entry;
+    const char *last = "";
+    int listed = 0;
+    for (int64_t i = scan->first_entry; i < listing->entries.count; i++) {
+        const char *name = cvy_entry_name(listing, &listing->entries.items[i]);
+        if (listing->entries.items[i].label == SIDE_FILE) {
+            listed = strncmp(name, last, (size_t)(basename(name) - name)) == 0 ? listed : 0;
+            last = name;
+            if ((reads_inner_tars && cvy_ends_with(name, ".tar")) || !cvy_lists_side_file(name, &listed))
+                continue;
+        }
+        listing->entries.items[kept++] = listing->entries.items[i];
+    }
+    listing->entries.count = kept;
+}
+
+static convoy_status settle_entries(Scan *scan, convoy_error *err) {
+    Listing *listing = scan->listing;
+    cvy_listing_sort(listing, scan->first_entry);
+    int64_t replaced = drop_replaced(scan);
+    for (int64_t i = scan->first_entry; i < listing->entries.count; i++)
+        if (listing->entries.items[i].offset == OFFSET_LINK)
+            CVY_TRY(follow_link(scan, &listing->entries.items[i], err));
+    if (scan->has_side_files)
+        CVY_TRY(cvy_webdataset_label(listing, scan->first_entry, strlen(scan->prefix), scan->reader,
+                                     scan->scanner->choices, &scan->has_labels, err));
+    if (scan->has_labels && replaced > 0)
+        return CVY_FAIL(
+            err, CONVOY_ERROR_INPUT,
+            "%s has %" PRId64
+            " samples whose keys come again in it, as when shards are joined; keep the shards apart",
+            scan->reader->path, replaced);
+    return CONVOY_OK;
 }
 
 static bool has_images(const Scan *scan, bool in_folders) {
     for (int64_t i = scan->first_entry; i < scan->listing->entries.count; i++) {
-        const char *name =
-            cvy_entry_name(scan->listing, &scan->listing->entries.items[i]) + strlen(scan->prefix);
-        if (!cvy_ends_with(name, "/") && (!in_folders || strchr(name, '/')))
+        const Entry *entry = &scan->listing->entries.items[i];
+        if (entry->label >= NO_LABEL &&
+            (!in_folders || strchr(cvy_entry_name(scan->listing, entry) + strlen(scan->prefix), '/')))
             return true;
     }
     return false;
 }
 
-/* The stem is the class of an archive of bare images, and the split of train.tar. Otherwise it means nothing.
- */
-static void drop_needless_stem(Scan *scan) {
-    size_t folder_bytes = strlen(scan->prefix) - scan->stem_bytes;
-    const char *stem = scan->prefix + folder_bytes;
-    bool names_split = strcmp(stem, "train/") == 0 || strcmp(stem, "val/") == 0;
-    if (!scan->stem_bytes || scan->has_labels || names_split ||
-        (has_images(scan, false) && !has_images(scan, true)))
+/* A shard's name keeps WebDataset's keys apart, and is the class of bare images unless it only numbers them.
+ * Otherwise it tells no more than the split. */
+static void trim_prefix(Scan *scan) {
+    size_t end = strlen(scan->prefix), stem_at = end - scan->stem_bytes;
+    const char *stem = scan->prefix + stem_at;
+    bool only_numbers = (scan->split_bytes || strcasestr(stem, "shard")) && strpbrk(stem, "0123456789");
+    bool is_class = !only_numbers && has_images(scan, false) && !has_images(scan, true);
+    size_t at = is_class ? stem_at - scan->split_bytes : stem_at,
+           length = is_class ? scan->split_bytes : scan->stem_bytes;
+    if (scan->has_labels || length == 0)
         return;
     for (int64_t i = scan->first_entry; i < scan->listing->entries.count; i++) {
-        char *rest = scan->listing->names.items + scan->listing->entries.items[i].name + folder_bytes;
-        memmove(rest, rest + scan->stem_bytes, strlen(rest + scan->stem_bytes) + 1);
+        char *rest = scan->listing->names.items + scan->listing->entries.items[i].name + at;
+        memmove(rest, rest + length, strlen(rest + length) + 1);
     }
-    scan->prefix[folder_bytes] = 0;
+    memmove(scan->prefix + at, scan->prefix + at + length, end - at - length + 1);
 }
 
 static void set_prefix(Scan *scan, const char *shard_name) {
     const char *base = basename(shard_name), *dot = strrchr(base, '.');
-    snprintf(scan->name, sizeof scan->name, "%.*s", dot ? (int)(dot - base) : (int)strlen(base), base);
-    const char *split = cvy_split_of_archive(scan->name), *stem = split ? split : scan->name;
-    int folder_bytes = (int)cvy_min(base - shard_name, PATH_MAX / 2);
-    snprintf(scan->prefix, sizeof scan->prefix, "%.*s%.255s/", folder_bytes, shard_name, stem);
-    scan->stem_bytes = strlen(scan->prefix) - (size_t)folder_bytes;
+    int stem_bytes = (int)cvy_min(dot ? dot - base : (int64_t)strlen(base), NAME_MAX);
+    const char *split = cvy_role_names[cvy_split_role(base, (size_t)stem_bytes)];
+    snprintf(scan->prefix, sizeof scan->prefix, "%.*s%s%s%.*s/",
+             (int)cvy_min(base - shard_name, PATH_MAX / 2), shard_name, split, *split ? "/" : "", stem_bytes,
+             base);
+    scan->split_bytes = strlen(split) + (*split != '\0');
+    scan->stem_bytes = (size_t)stem_bytes + 1;
 }
 
 static convoy_status scan_inner_tars(Scan *scan, convoy_error *err) {
@@ -229,7 +241,7 @@ static convoy_status scan_inner_tars(Scan *scan, convoy_error *err) {
         snprintf(scan->name, sizeof scan->name, "%s:%s", scan->reader->path, name);
         TarReader reader = {scan->name, scan->reader->memory, scan->reader->descriptor, inner->offset,
                             inner->offset + (int64_t)inner->size_bytes * TAR_BLOCK_BYTES};
-        convoy_status status = scan_tar(scan->listing, &reader, scan->key, true, scan->logger, err);
+        convoy_status status = scan_tar(scan->scanner, &reader, scan->key, true, err);
         free(reader.buffer.items);
         CVY_TRY(status);
     }
@@ -243,15 +255,21 @@ static convoy_status run_scan(Scan *scan, convoy_error *err) {
             break;
         CVY_TRY(add_member(scan, err));
     }
-    if (!scan->reader->saw_end_marker) {
-        scan->listing->has_doubt = true;
-        cvy_log(scan->logger, CONVOY_LOG_WARNING,
-                "%s ends at offset %" PRId64 " without an end marker, so it may be truncated",
-                scan->reader->path, scan->reader->end);
-    }
-    settle_entries(scan);
+    const TarReader *reader = scan->reader;
+    scan->listing->has_doubt |= !reader->saw_end_marker || reader->trailing_bytes > 0;
+    if (!reader->saw_end_marker)
+        cvy_log(scan->scanner->logger, CONVOY_LOG_WARNING,
+                "%s ends at offset %" PRId64 " without an end marker, so it may be truncated", reader->path,
+                reader->end);
+    if (reader->trailing_bytes > 0)
+        cvy_log(scan->scanner->logger, CONVOY_LOG_WARNING,
+                "%s has %" PRId64 " bytes after its end, which are not read", reader->path,
+                reader->trailing_bytes);
+    CVY_TRY(settle_entries(scan, err));
     bool holds_images = has_images(scan, false);
-    drop_needless_stem(scan);
+    if (scan->has_side_files)
+        thin_side_files(scan, !holds_images && !scan->is_inner);
+    trim_prefix(scan);
     if (scan->is_inner)
         return CONVOY_OK;
     scan->listing->stamps.items[scan->listing->stamps.count - 1].prefix_bytes =
@@ -259,16 +277,16 @@ static convoy_status run_scan(Scan *scan, convoy_error *err) {
     return holds_images ? CONVOY_OK : scan_inner_tars(scan, err);
 }
 
-static convoy_status scan_tar(Listing *listing, TarReader *reader, const char *shard_name, bool is_inner,
-                              const convoy_logger *logger, convoy_error *err) {
+static convoy_status scan_tar(const ArchiveScanner *scanner, TarReader *reader, const char *shard_name,
+                              bool is_inner, convoy_error *err) {
     Scan *scan = calloc(1, sizeof *scan);
     if (!scan)
         return CVY_OUT_OF_MEMORY(err);
-    scan->listing = listing;
+    scan->scanner = scanner;
+    scan->listing = scanner->listing;
     scan->reader = reader;
-    scan->logger = logger;
     scan->is_inner = is_inner;
-    scan->first_entry = listing->entries.count;
+    scan->first_entry = scan->listing->entries.count;
     if (shard_name)
         set_prefix(scan, shard_name);
     convoy_status status = run_scan(scan, err);
@@ -278,10 +296,10 @@ static convoy_status scan_tar(Listing *listing, TarReader *reader, const char *s
     return status;
 }
 
-convoy_status cvy_scan_members(Listing *listing, TarReader *reader, const char *shard_name,
-                               const convoy_logger *logger, convoy_error *err) {
-    listing->in_archives = true;
-    return scan_tar(listing, reader, shard_name, false, logger, err);
+convoy_status cvy_scan_members(const ArchiveScanner *scanner, TarReader *reader, const char *shard_name,
+                               convoy_error *err) {
+    scanner->listing->in_archives = true;
+    return scan_tar(scanner, reader, shard_name, false, err);
 }
 
 static convoy_status require_plain_tar(TarReader *reader, convoy_error *err) {
@@ -310,20 +328,27 @@ static convoy_status require_plain_tar(TarReader *reader, convoy_error *err) {
         if (memcmp(start, compressors[i].signature, strlen(compressors[i].signature)) == 0)
             return CVY_FAIL(
                 err, CONVOY_ERROR_INPUT,
-                "%s is compressed, which rules out random access; convert it with: %s '%s' > plain.tar", path,
-                compressors[i].command, path);
+                "%s is compressed, which rules out random access; convert it with: %s '%s' > '%.*s.tar'",
+                path, compressors[i].command, path,
+                cvy_ends_with(path, ".tar") || !cvy_archive_stem_bytes(path)
+                    ? (int)strlen(path)
+                    : (int)cvy_archive_stem_bytes(path),
+                path);
     if (memcmp(start, "PK\3\4", 4) == 0)
         return CVY_FAIL(err, CONVOY_ERROR_INPUT, "%s is a zip archive; unpack it with: unzip '%s'", path,
                         path);
     return CVY_FAIL(err, CONVOY_ERROR_INPUT,
-                    "%s is %s; give a folder of class folders, a tar or an IDX images file", path,
+                    "%s is %s; give a folder of class folders, a tar, a label table or an IDX images file",
+                    path,
                     size_bytes == 0                              ? "empty, or not a regular file"
                     : cvy_image_has_signature(start, size_bytes) ? "a single image"
+                    : cvy_archive_stem_bytes(path)               ? "no plain tar, and must be unpacked"
                                                                  : "not a data set");
 }
 
-convoy_status cvy_scan_archive(Listing *listing, const char *relative, const char *shard_name,
-                               const convoy_logger *logger, convoy_error *err) {
+convoy_status cvy_scan_archive(const ArchiveScanner *scanner, const char *relative, const char *shard_name,
+                               convoy_error *err) {
+    Listing *listing = scanner->listing;
     char path[PATH_MAX];
     TarReader reader = {.path = cvy_listing_path(listing, relative, path)};
     reader.descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -336,7 +361,7 @@ convoy_status cvy_scan_archive(Listing *listing, const char *relative, const cha
     if (status == CONVOY_OK)
         status = cvy_listing_stamp(listing, relative, &file, err);
     if (status == CONVOY_OK)
-        status = cvy_scan_members(listing, &reader, shard_name, logger, err);
+        status = cvy_scan_members(scanner, &reader, shard_name, err);
     free(reader.buffer.items);
     close(reader.descriptor);
     return status;

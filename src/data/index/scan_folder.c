@@ -23,15 +23,6 @@ typedef struct {
     } ancestors[MAX_DEPTH];
 } Walk;
 
-static bool is_archive(const char *name) {
-    static const char *const endings[] = {".tar",    ".tar.gz",  ".tgz", ".tar.bz2",
-                                          ".tar.xz", ".tar.zst", ".zip"};
-    for (int i = 0; i < CVY_COUNT_OF(endings); i++)
-        if (cvy_ends_with(name, endings[i]))
-            return true;
-    return false;
-}
-
 static bool begins_like_image(int folder, const char *name) {
     int file = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file < 0)
@@ -56,7 +47,8 @@ static convoy_status enter(Walk *walk, const char *name, int depth, convoy_error
     return status;
 }
 
-static convoy_status visit(Walk *walk, int folder, const struct dirent *item, int depth, convoy_error *err) {
+static convoy_status visit(Walk *walk, int folder, const struct dirent *item, int depth, int *side_files,
+                           convoy_error *err) {
     const char *name = item->d_name;
     bool is_folder = item->d_type == DT_DIR, is_file = item->d_type == DT_REG;
     if (item->d_type == DT_LNK || item->d_type == DT_UNKNOWN) {
@@ -73,11 +65,12 @@ static convoy_status visit(Walk *walk, int folder, const struct dirent *item, in
     /* The file system's own folder, at the top of a disk that holds nothing but the data set. */
     if (is_folder && strcmp(name, "lost+found") != 0)
         return enter(walk, name, depth + 1, err);
-    if (is_file && walk->archives && is_archive(name))
+    if (is_file && walk->archives && cvy_archive_stem_bytes(name))
         return cvy_strings_add(walk->archives, walk->relative, name, NULL, err);
-    if (is_file && (cvy_image_has_extension(name) || begins_like_image(folder, name)))
+    bool is_image = is_file && (cvy_image_has_extension(name) || begins_like_image(folder, name));
+    if (is_image || (is_file && cvy_lists_side_file(name, side_files)))
         return cvy_listing_add(walk->listing, walk->relative, name,
-                               (Entry){.archive = LOOSE_FILE, .label = NO_LABEL}, err);
+                               (Entry){.archive = LOOSE_FILE, .label = is_image ? NO_LABEL : SIDE_FILE}, err);
     return CONVOY_OK;
 }
 
@@ -99,14 +92,14 @@ static convoy_status read_folder(Walk *walk, DIR *folder, int depth, convoy_erro
     CVY_TRY(cvy_listing_stamp(walk->listing, walk->relative, &status, err));
     if (*walk->relative)
         CVY_TRY(cvy_listing_add(walk->listing, walk->relative, "",
-                                (Entry){.archive = LOOSE_FILE, .label = NO_LABEL}, err));
-    for (;;) {
+                                (Entry){.archive = LOOSE_FILE, .label = FOLDER_ENTRY}, err));
+    for (int side_files = 0;;) {
         errno = 0;
         const struct dirent *item = readdir(folder);
         if (!item)
             return errno ? unreadable(walk, err) : CONVOY_OK;
         if (!cvy_is_hidden(item->d_name))
-            CVY_TRY(visit(walk, dirfd(folder), item, depth, err));
+            CVY_TRY(visit(walk, dirfd(folder), item, depth, &side_files, err));
     }
 }
 

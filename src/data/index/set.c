@@ -44,7 +44,10 @@ void convoy_dataset_destroy(convoy_dataset *dataset) {
         free(dataset->failures[i]);
     free(dataset->failures);
     free(dataset->samples.items);
+    free(dataset->unread_file);
+    free(dataset->digests);
     cvy_class_names_release(&dataset->classes);
+    cvy_class_names_release(&dataset->splits);
     release_store(dataset->store);
     free(dataset);
 }
@@ -78,6 +81,14 @@ convoy_dataset_info convoy_dataset_describe(const convoy_dataset *dataset) {
                                  .has_val = dataset->has_val,
                                  .fingerprint = dataset->fingerprint,
                                  .format = dataset->format};
+}
+
+const char *convoy_dataset_split(const convoy_dataset *dataset) {
+    return convoy_dataset_split_at(dataset, dataset->split);
+}
+
+const char *convoy_dataset_split_at(const convoy_dataset *dataset, int index) {
+    return index >= 0 && index < dataset->splits.count ? dataset->splits.items[index] : NULL;
 }
 
 int convoy_dataset_label(const convoy_dataset *dataset, int64_t sample) {

@@ -113,10 +113,14 @@ static convoy_status describe_job(Preparation *preparation, convoy_error *err) {
         if (set->store->listing.raw.channels)
             return CVY_FAIL(err, CONVOY_ERROR_INPUT,
                             "%s is an IDX file, which needs no preparing; give it to --data", path);
-        if (set->missing_images > 0)
+        if (set->images_without_row > 0)
+            return CVY_FAIL(err, CONVOY_ERROR_INPUT,
+                            "%s has no label for %" PRId64 " of its images; check `val-labels`", path,
+                            set->images_without_row);
+        if (set->rows_without_image > 0)
             return CVY_FAIL(err, CONVOY_ERROR_INPUT,
                             "%s lacks %" PRId64 " of the images that have labels; fetch it again", path,
-                            set->missing_images);
+                            set->rows_without_image);
         if (set->classes.count == ILSVRC_CLASSES && set->samples.count != official[split])
             cvy_log(preparation->logger, CONVOY_LOG_WARNING,
                     "%s has %" PRId64 " images, where ILSVRC2012 has %" PRId64, path, set->samples.count,
