@@ -15,6 +15,8 @@ dependencies:
   - giflib
   - libutf8proc
   - zlib
+  - libzip
+  - libprotobuf-c
   - zeromq
   - msgpack-c
   - libmatio

@@ -10,7 +10,7 @@ tests="test_cpu_ops test_threads_team test_threads_conv"
 cmake -S . -B $build --log-level=WARNING -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
     -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_C_FLAGS="-I$PWD/tests/cross" -DCMOCKA_LIBRARY:STRING=-lm \
     -DCONVOY_TESTS=ON -DCONVOY_WERROR=ON \
-    $(printf -- '-DCONVOY_%s=OFF ' JPEG PNG WEBP TIFF GIF UTF8PROC ZLIB GSTTAG CSV MATIO MSGPACK ZMQ ONEDNN OPENMP MPI CUDA)
+    $(printf -- '-DCONVOY_%s=OFF ' JPEG PNG WEBP TIFF GIF UTF8PROC ZLIB GSTTAG ZIP PROTOBUF CSV MATIO MSGPACK ZMQ ONEDNN OPENMP MPI CUDA)
 cmake --build $build --parallel "$(nproc)" --target convoy $tests
 
 export QEMU_LD_PREFIX=/usr/aarch64-linux-gnu

@@ -7,9 +7,10 @@ set -euo pipefail
 declare -A groups=(
     [build]="gcc=cc g++=c++ libc6-dev make=make cmake=cmake ninja-build=ninja python3=python3 libdnnl-dev
              libjpeg-dev libpng-dev libwebp-dev zlib1g-dev libzmq3-dev libmsgpack-dev libcsv-dev
-             libtiff-dev libgif-dev libutf8proc-dev libmatio-dev libgstreamer-plugins-base1.0-0 libopenmpi-dev=mpicc openmpi-bin=mpirun"
+             libtiff-dev libgif-dev libutf8proc-dev libmatio-dev libgstreamer-plugins-base1.0-0
+             libzip-dev libprotobuf-c-dev protobuf-c-compiler=protoc-c libopenmpi-dev=mpicc openmpi-bin=mpirun"
     [test]="libcmocka-dev python3-venv dataset-fashion-mnist qemu-user=qemu-x86_64 pkg-config=pkg-config
-            dpkg-dev shellcheck=shellcheck"
+            dpkg-dev shellcheck=shellcheck libonnx-testdata"
     [deb]="dpkg-dev"
     [fuzz]="clang=clang libclang-rt-dev"
     [ci]="git=git clang-format=clang-format clang-tidy=clang-tidy gcc-aarch64-linux-gnu=aarch64-linux-gnu-gcc

@@ -65,7 +65,7 @@ const Command cvy_command_predict = {
     .summary = "Print the likeliest classes of images",
     .details =
         "Weights that convoy wrote bring their model, class names and preprocessing with them. For others,\n"
-        "give --model and --labels. A file that is no usable image is named and skipped.",
+        "give --labels. A file that is no usable image is named and skipped.",
     .example = "convoy predict --weights run/model.safetensors cat.jpg more-photos",
     .tasks = CONVOY_TASK_PREDICT,
     .flags = (const Flag[]){{"top", "N", "How many classes to print for each image [5]"}, {NULL}},

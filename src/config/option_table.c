@@ -39,7 +39,7 @@ static const OptionRow rows[] = {
         "Classes: in train the data's; elsewhere the weights', else the data's, else 1000"),
     ROW(INTEGER, "image-size", image_size, "PIXELS", NULL, 1, 16384, ALL, RUN,
         "Side of the input: the weights', an IDX file's, or the model's usual one"),
-    TEXT("weights", weights, "FILE", NULL, JOBS, PATH, "A safetensors file with torchvision's names to start from"),
+    TEXT("weights", weights, "FILE", NULL, JOBS, PATH, "Safetensors, .pth, .pt or .ckpt, or a timm or transformers folder"),
     FLAG("freeze", freeze, STEPS, RUN, "Train only the head; the body and its statistics stay as they are"),
     FLAG("zero-init-residual", zero_init_residual, STEPS, 0, "Start the last scale of each residual branch at zero"),
     ROW(NUMBER, "head-init-std", head_init_std, "X", NULL, 0, 100, STEPS, 0,

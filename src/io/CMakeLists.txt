@@ -1,6 +1,7 @@
 convoy_add_sources(.)
 convoy_optional_library(ZLIB zlib.h z inflateReset)
 convoy_optional_library(CSV csv.h csv csv_parse)
+convoy_optional_library(ZIP zip.h zip zip_fdopen)
 
 # One function of GStreamer's stable interface, which text.c declares: its headers would bring those of OpenGL,
 # X and Wayland.

@@ -4,54 +4,15 @@
 
 #include "io/file.h"
 #include "io/json.h"
-
-enum { SAFETENSORS_MAX_RANK = 8 };
-
-typedef enum {
-    STORED_F32,
-    STORED_F16,
-    STORED_BF16,
-    STORED_F64,
-    STORED_I64,
-    STORED_I32,
-    STORED_U32,
-    STORED_OTHER /* listed, but not readable */
-} StoredType;
-
-typedef struct {
-    const char *name;
-    StoredType type;
-    int rank;
-    int64_t shape[SAFETENSORS_MAX_RANK];
-    int64_t count, offset; /* the reader's; the offset is from the start of the file */
-} StoredTensor;
-
-typedef struct {
-    char *path;
-    int descriptor;
-    int64_t size_bytes;
-    JsonValue *header;
-    StoredTensor *tensors; /* sorted by name */
-    int64_t tensor_count;
-} TensorFile;
+#include "io/tensor_file.h"
 
 /* Checks the header against the file's size, and reads no tensor. */
 convoy_status cvy_safetensors_open(const char *path, TensorFile **out, convoy_error *err);
-void cvy_safetensors_close(TensorFile *file);
-/* Both give NULL where there is none. */
-const StoredTensor *cvy_safetensors_find(const TensorFile *file, const char *name);
-const char *cvy_safetensors_metadata(const TensorFile *file, const char *key);
-/* Converts the tensor's `count` values to fp32. */
-convoy_status cvy_safetensors_read(const TensorFile *file, const StoredTensor *tensor, float *values,
-                                   convoy_error *err);
+TensorIndexer cvy_safetensors_index;
 
 /* A sealed file ends in a tensor of this name, which holds the CRC-32C of all the bytes before it. */
 #define SAFETENSORS_SEAL "checksum.crc32c"
 convoy_status cvy_safetensors_check_seal(const TensorFile *file, convoy_error *err);
-
-typedef struct {
-    const char *key, *value; /* an entry without a value is left out */
-} MetadataEntry;
 
 typedef struct {
     AtomicFile file;

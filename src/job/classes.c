@@ -3,6 +3,8 @@
 #include <stdlib.h>
 
 #include "io/text.h"
+#include "job/network.h"
+#include "weights/fit.h"
 #include "weights/weights_file.h"
 
 /* The classes of the weights. Either part may be missing. */
@@ -28,14 +30,14 @@ static convoy_status read_labels(const char *path, ClassNames *names, convoy_err
     return status;
 }
 
-static convoy_status read_head(const JobSetup *job, const convoy_model *model, StoredHead *head,
-                               convoy_error *err) {
+static convoy_status read_head(const JobSetup *job, const convoy_model *model, const convoy_dataset *dataset,
+                               StoredHead *head, convoy_error *err) {
     convoy_model *sample = NULL;
     if (!model)
-        CVY_TRY(convoy_model_create_named(job->config.model, 0, 1000, &sample, err));
-    head->count = cvy_weights_count_classes(job->weights, model ? model : sample);
+        CVY_TRY(cvy_network_build(job, 0, 0, &sample, err));
+    convoy_status status = cvy_weights_count_classes(job->weights, model ? model : sample, &head->count, err);
     convoy_model_destroy(sample);
-    return cvy_weights_class_names(job->weights, &head->names, err);
+    return status ? status : cvy_weights_class_names(job->weights, dataset, &head->names, err);
 }
 
 /* From the first of these that is there: a file of labels, the weights' names, a data set. */
@@ -140,7 +142,8 @@ convoy_status cvy_classes_settle(JobClasses *classes, JobSetup *job, const convo
     if (model)
         job->config.classes = convoy_model_classes(model);
     StoredHead head = {0};
-    convoy_status status = job->weights ? read_head(job, model, &head, err) : CONVOY_OK;
+    convoy_status status =
+        job->weights ? read_head(job, model, training ? training : validation, &head, err) : CONVOY_OK;
     if (status == CONVOY_OK)
         status = settle(classes, job, &head, training, validation, err);
     cvy_json_destroy(head.names);

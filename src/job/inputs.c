@@ -1,7 +1,7 @@
 #include "job/inputs.h"
 
 #include "base/sizes.h"
-#include "weights/weights_file.h"
+#include "weights/fit.h"
 
 /* Prediction is mostly asked of a few files, and a batch is run whole however few it holds. */
 enum { PREDICTION_BATCH = 4 };
@@ -79,8 +79,9 @@ convoy_status cvy_inputs_open(Inputs *inputs, JobSetup *job, const convoy_model 
     fit_to_data(inputs, job);
     CVY_TRY(cvy_classes_settle(&inputs->classes, job, model, inputs->training, inputs->validation, err));
     CVY_TRY(cvy_job_set_model(job, model, err));
-    return job->weights ? cvy_weights_check(job->weights, job->model, inputs->classes.replaces_head, err)
-                        : CONVOY_OK;
+    return job->weights
+               ? cvy_weights_check(job->weights, job->model, inputs->classes.replaces_head, &job->notes, err)
+               : CONVOY_OK;
 }
 
 void cvy_inputs_release(Inputs *inputs) {

@@ -5,16 +5,12 @@
 
 #include "base/sizes.h"
 #include "ir/model.h"
-#include "weights/weights_file.h"
+#include "job/network.h"
 
 enum { MOST_WORKERS = 1 << 20 };
 
 convoy_status cvy_job_configure(JobSetup *job, bool chooses_model, convoy_error *err) {
-    const char *path = convoy_options_text(job->options, "weights");
-    if (path) {
-        CVY_TRY(cvy_weights_open(path, &job->weights, err));
-        CVY_TRY(cvy_weights_suggest_options(job->weights, job->options, chooses_model, &job->notes, err));
-    }
+    CVY_TRY(cvy_network_choose(job, chooses_model, err));
     cvy_config_parse(job->options, &job->config);
     job->asked = malloc(sizeof *job->asked);
     if (!job->asked)
@@ -63,8 +59,7 @@ convoy_status cvy_job_set_model(JobSetup *job, const convoy_model *model, convoy
     Config *config = &job->config;
     if (!model) {
         convoy_model *made;
-        CVY_TRY(convoy_model_create_named(config->model, config->image_size,
-                                          config->classes ? config->classes : 1000, &made, err));
+        CVY_TRY(cvy_network_build(job, config->image_size, config->classes, &made, err));
         convoy_model_destroy(job->own_model);
         model = job->own_model = made;
     }
@@ -72,7 +67,8 @@ convoy_status cvy_job_set_model(JobSetup *job, const convoy_model *model, convoy
     job->layout.layer_count = cvy_model_layer_count(model);
     config->classes = job->layout.classes = convoy_model_classes(model);
     config->image_size = job->layout.image_size = convoy_model_image_size(model);
-    config->model = job->layout.model = convoy_model_name(model);
+    job->layout.model = convoy_model_name(model);
+    config->model = job->keeps_model_path ? config->model : job->layout.model;
     return CONVOY_OK;
 }
 
@@ -205,7 +201,8 @@ void cvy_job_release(JobSetup *job) {
         job->backend->close(job->planner);
     convoy_model_destroy(job->own_model);
     convoy_options_destroy(job->options);
-    cvy_safetensors_close(job->weights);
+    cvy_tensor_file_close(job->weights);
+    free(job->graph);
     free((void *)job->asked);
     free(job->stages);
     free(job->parts);

@@ -6,7 +6,7 @@
 #include "comm/world.h"
 #include "config/config.h"
 #include "convoy/plan.h"
-#include "io/safetensors.h"
+#include "io/tensor_file.h"
 #include "plan/plan.h"
 
 typedef struct {
@@ -18,6 +18,8 @@ typedef struct {
     convoy_logger logger;    /* for what concerns this rank */
     convoy_logger notes;     /* for what concerns the whole job; silent on all ranks but the first */
 
+    char *graph;           /* the stored form of a network that is not built in */
+    bool keeps_model_path; /* the graph is from an ONNX file that is not the weights */
     const convoy_model *model;
     convoy_model *own_model;
     const BackendOps *backend;

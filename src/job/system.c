@@ -27,6 +27,8 @@ static const convoy_feature features[] = {
     {"encodings", IS_DEFINED(CVY_HAVE_GSTTAG) && IS_DEFINED(CVY_HAVE_UTF8PROC),
      "text must be UTF-8, and names spell their accents alike",
      "libgstreamer-plugins-base1.0-0 libutf8proc-dev"},
+    {"zip", IS_DEFINED(CVY_HAVE_ZIP), ".pth, .pt and .ckpt files since PyTorch 1.6 cannot be read",
+     "libzip-dev"},
     {"csv", IS_DEFINED(CVY_HAVE_CSV), "label tables cannot be read", "libcsv-dev"},
     {"matio", IS_DEFINED(CVY_HAVE_MATIO), "the ILSVRC devkit cannot be read", "libmatio-dev"},
     {"msgpack", IS_DEFINED(CVY_HAVE_MSGPACK), "streams must be in the zmq_ops format", "libmsgpack-dev"},

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "comm/ranks.h"
 #include "convoy/system.h"
+#include "io/file.h"
 #include "train/trainer.h"
 
 convoy_status convoy_trainer_reset_times(convoy_trainer *trainer, convoy_error *err) {

@@ -10,8 +10,8 @@
 #include "base/clock.h"
 #include "comm/ranks.h"
 #include "job/placement.h"
+#include "weights/fit.h"
 #include "weights/tensors.h"
-#include "weights/weights_file.h"
 
 void convoy_trainer_config_init(convoy_trainer_config *config, convoy_task task,
                                 const convoy_options *options) {
@@ -131,7 +131,7 @@ static convoy_status load_variables(convoy_trainer *trainer, const TensorFile *c
                         .zeroes_residuals = job->config.zero_init_residual,
                         .head_std = cvy_number_or(job->config.head_init_std, -1)};
     if (file)
-        trainer->state.first_batches = cvy_weights_count_batches(file, job->model);
+        trainer->state.first_batches = cvy_weights_count_batches(file);
     CVY_TRY(cvy_tensors_start(&live, file, trainer->inputs.classes.replaces_head, &rule, err));
     return job->layout.replicas > 1 ? cvy_engine_broadcast(trainer->engine, err) : CONVOY_OK;
 }
@@ -147,8 +147,8 @@ static convoy_status allocate_and_load(convoy_trainer *trainer, convoy_error *er
         status = create_engine(trainer, err);
     if (status == CONVOY_OK)
         status = load_variables(trainer, checkpoint, err);
-    cvy_safetensors_close(checkpoint);
-    cvy_safetensors_close(job->weights);
+    cvy_tensor_file_close(checkpoint);
+    cvy_tensor_file_close(job->weights);
     job->weights = NULL;
     return status;
 }
@@ -169,7 +169,7 @@ static void report_choices(const convoy_trainer *trainer) {
         cvy_log(&job->notes, CONVOY_LOG_INFO, "resuming after step %" PRId64, trainer->state.step);
     else if (trainer->inputs.classes.replaces_head)
         cvy_log(&job->notes, CONVOY_LOG_INFO,
-                "%s has other classes, so its head is replaced by a new one for %d", job->config.weights,
+                "%s is not of these %d classes, so its head is replaced by a new one", job->config.weights,
                 job->layout.classes);
 }
 

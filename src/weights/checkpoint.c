@@ -6,7 +6,7 @@
 #include "base/sizes.h"
 #include "comm/ranks.h"
 #include "config/options.h"
-#include "weights/weights_file.h"
+#include "weights/fit.h"
 
 #define CHECKPOINT_VERSION "1"
 #define KEY_VERSION "convoy.checkpoint_version"
@@ -16,7 +16,7 @@
 #define KEY_VALIDATION "convoy.validation"
 
 static const char *stored_text(const TensorFile *checkpoint, const char *key) {
-    const char *text = cvy_safetensors_metadata(checkpoint, key);
+    const char *text = cvy_tensor_file_metadata(checkpoint, key);
     return text ? text : "";
 }
 
@@ -93,7 +93,7 @@ convoy_status cvy_checkpoint_open(const char *path, const Snapshot *now, const D
                 "the validation set has changed since the checkpoint, so its earlier scores no longer count");
         state->best_epoch = state->closed_step = 0;
     }
-    return cvy_weights_check(checkpoint, now->live.model, false, err);
+    return cvy_weights_check(checkpoint, now->live.model, false, NULL, err);
 }
 
 convoy_status cvy_checkpoint_save(const Snapshot *snapshot, const RunState *state, const DataIdentity *data,

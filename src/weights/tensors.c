@@ -6,6 +6,8 @@
 #include "base/sizes.h"
 #include "comm/ranks.h"
 #include "ir/model.h"
+#include "models/stored_graph.h"
+#include "weights/fit.h"
 #include "weights/weights_file.h"
 
 static TensorName slot_name(const Variable *variable, int slot) {
@@ -31,18 +33,19 @@ convoy_status cvy_tensors_start(const LiveModel *live, const TensorFile *file, b
                                 const InitialRule *rule, convoy_error *err) {
     float *values;
     CVY_TRY(create_buffer(live, &values, err));
-    convoy_status status = CONVOY_OK;
+    WeightsMatch match = {0};
+    convoy_status status = file ? cvy_weights_match(file, live->model, &match, err) : CONVOY_OK;
     for (int i = 0; status == CONVOY_OK && i < cvy_model_variable_count(live->model); i++) {
-        const Variable *variable = cvy_model_variable(live->model, i);
         if (!cvy_engine_holds(live->engine, i))
             continue;
-        if (file && !(variable->is_head && replaces_head))
-            status = cvy_weights_read(file, variable, values, err);
+        if (file && cvy_weights_give(&match, live->model, i, replaces_head))
+            status = cvy_weights_read(file, &match, live->model, i, values, err);
         else
             cvy_initialize_variable(live->model, i, rule, values);
         if (status == CONVOY_OK)
             status = cvy_engine_write(live->engine, i, SLOT_VALUE, values, err);
     }
+    cvy_weights_match_release(&match);
     free(values);
     return cvy_ranks_share_status(live->world, status, err);
 }
@@ -50,12 +53,12 @@ convoy_status cvy_tensors_start(const LiveModel *live, const TensorFile *file, b
 static convoy_status read_slot(const TensorFile *checkpoint, const Variable *variable, int slot,
                                float *values, convoy_error *err) {
     TensorName name = slot_name(variable, slot);
-    const StoredTensor *tensor = cvy_safetensors_find(checkpoint, name.text);
+    const StoredTensor *tensor = cvy_tensor_file_find(checkpoint, name.text);
     if (!tensor || tensor->count != variable->count)
         return CVY_FAIL(err, CONVOY_ERROR_INPUT,
                         "%s lacks tensor %s; resume with the run's own `momentum` and `freeze`",
                         checkpoint->path, name.text);
-    return cvy_safetensors_read(checkpoint, tensor, values, err);
+    return cvy_tensor_file_read(checkpoint, tensor, values, err);
 }
 
 convoy_status cvy_tensors_restore(const LiveModel *live, const TensorFile *checkpoint, convoy_error *err) {
@@ -79,17 +82,6 @@ convoy_status cvy_tensors_restore(const LiveModel *live, const TensorFile *check
     return exchange == CONVOY_OK ? cvy_ranks_share_status(live->world, status, err) : exchange;
 }
 
-static convoy_status format_class_names(const Snapshot *snapshot, char **text, convoy_error *err) {
-    if (!snapshot->class_count)
-        return CONVOY_OK;
-    JsonWriter json = {0};
-    cvy_json_begin_array(&json, NULL);
-    for (int i = 0; i < snapshot->class_count; i++)
-        cvy_json_put_string(&json, NULL, snapshot->class_names[i]);
-    cvy_json_end_array(&json);
-    return cvy_json_finish(&json, text, err);
-}
-
 /* Lists the tensors in the order of PyTorch's state_dict, and returns their number. */
 static int64_t list_tensors(const LiveModel *live, int last_slot, StoredTensor *tensors, TensorName *names) {
     int64_t count = 0;
@@ -101,8 +93,8 @@ static int64_t list_tensors(const LiveModel *live, int last_slot, StoredTensor *
             names[count] = slot_name(variable, slot);
             tensors[count] = (StoredTensor){.name = names[count].text, .rank = variable->rank};
             memcpy(tensors[count++].shape, variable->shape, sizeof variable->shape);
-            if (variable->kind == VARIABLE_RUNNING_VARIANCE) {
-                names[count] = cvy_weights_counter_name(variable);
+            names[count] = cvy_weights_counter_name(variable->name);
+            if (variable->kind == VARIABLE_RUNNING_VARIANCE && names[count].text[0]) {
                 tensors[count] = (StoredTensor){.name = names[count].text, .type = STORED_I64};
                 count++;
             }
@@ -116,21 +108,28 @@ enum { MOST_ENTRIES = 32 };
 static convoy_status begin_file(const Snapshot *snapshot, const char *path, const MetadataEntry *run,
                                 TensorWriter *writer, convoy_error *err) {
     const LiveModel *live = &snapshot->live;
-    char *class_names = NULL;
-    CVY_TRY(format_class_names(snapshot, &class_names, err));
-    MetadataEntry metadata[MOST_ENTRIES] = {
-        {"format", "pt"}, {METADATA_VERSION, WEIGHTS_VERSION}, {METADATA_CLASSES, class_names}};
-    int entries = 3;
+    char *class_names, *graph = NULL;
+    CVY_TRY(cvy_weights_format_names((const char *const *)snapshot->class_names, snapshot->class_count,
+                                     &class_names, err));
+    convoy_status status = cvy_stored_graph_format(live->model, &graph, err);
+    MetadataEntry metadata[MOST_ENTRIES] = {{"format", "pt"},
+                                            {METADATA_VERSION, WEIGHTS_VERSION},
+                                            {METADATA_CLASSES, class_names},
+                                            {METADATA_GRAPH, graph},
+                                            {METADATA_BUILTIN, live->model->is_builtin ? "true" : NULL},
+                                            {METADATA_MODEL, convoy_model_name(live->model)}};
+    int entries = 6;
     for (const StoredOption *stored = cvy_stored_options; stored->key; stored++)
         metadata[entries++] =
             (MetadataEntry){stored->key, convoy_options_text(snapshot->options, stored->option)};
     for (int i = 0; run && run[i].key; i++)
         metadata[entries++] = run[i];
 
-    size_t capacity = 3 * (size_t)cvy_model_variable_count(live->model);
+    size_t capacity = 3 * (size_t)cvy_model_variable_count(live->model) + 1;
     StoredTensor *tensors = calloc(capacity, sizeof *tensors);
     TensorName *names = calloc(capacity, sizeof *names);
-    convoy_status status = tensors && names ? CONVOY_OK : CVY_OUT_OF_MEMORY(err);
+    if (!tensors || !names)
+        status = CVY_OUT_OF_MEMORY(err);
     int64_t count = 0;
     if (status == CONVOY_OK) {
         count = list_tensors(live, run ? SLOT_OPTIMIZER1 : SLOT_VALUE, tensors, names);
@@ -141,6 +140,7 @@ static convoy_status begin_file(const Snapshot *snapshot, const char *path, cons
             status = cvy_safetensors_append(writer, &snapshot->batches, sizeof snapshot->batches, err);
     free(names);
     free(tensors);
+    free(graph);
     free(class_names);
     return status;
 }

@@ -1,19 +1,23 @@
-/* Reading a weights file: what it says about itself, whether it suits a model, and its values. */
+/* Opening weights of any format, and what they say about themselves. */
 #pragma once
 
+#include "convoy/data.h"
 #include "convoy/model.h"
 #include "convoy/options.h"
-#include "io/safetensors.h"
-#include "ir/variable.h"
+#include "io/json.h"
+#include "io/tensor_file.h"
 
 #define METADATA_VERSION "convoy.version"
+#define METADATA_MODEL "convoy.model"
+#define METADATA_IMAGE_SIZE "convoy.image_size"
 #define METADATA_CLASSES "convoy.class_names" /* a JSON list */
+#define METADATA_GRAPH "convoy.graph"         /* models/stored_graph.h */
+#define METADATA_BUILTIN "convoy.builtin"     /* present where the graph is what the model's name builds */
 #define WEIGHTS_VERSION "1"
 /* Checkpoints hold these beside the weights, followed by the variable's name. */
 #define OPTIMIZER_PREFIX "optimizer."
-#define BATCH_COUNTER "num_batches_tracked"
 
-/* An option that travels in the metadata. */
+/* An option of the preprocessing, which travels in the metadata. */
 typedef struct {
     const char *option, *key;
 } StoredOption;
@@ -21,28 +25,14 @@ typedef struct {
 /* Ends with a row of NULL. */
 extern const StoredOption cvy_stored_options[];
 
-typedef struct {
-    char text[NAME_CAPACITY + 32];
-} TensorName;
-
-/* PyTorch's count of the batches that a batch norm has seen, which follows its running variance. */
-TensorName cvy_weights_counter_name(const Variable *variance);
-
-/* Checks the version and the seal. Close it with cvy_safetensors_close, also after a failure. */
-convoy_status cvy_weights_open(const char *path, TensorFile **out, convoy_error *err);
-/* Passes the file's model and preprocessing on to `options`, where they yield to the user's. With
- * `chooses_model`, a file that names no model is recognized by its tensors. */
-convoy_status cvy_weights_suggest_options(const TensorFile *file, convoy_options *options, bool chooses_model,
-                                          const convoy_logger *logger, convoy_error *err);
-/* A list of strings, or NULL where the file has no names. The caller destroys it, also after a failure. */
-convoy_status cvy_weights_class_names(const TensorFile *file, JsonValue **list, convoy_error *err);
-/* The rows of the file's head, or 0 where it has none. The classes of `model` do not matter. */
-int cvy_weights_count_classes(const TensorFile *file, const convoy_model *model);
-/* Names the first tensor that is missing, misshapen or unknown to the model. */
-convoy_status cvy_weights_check(const TensorFile *file, const convoy_model *model, bool ignores_head,
-                                convoy_error *err);
-/* Of a file that has passed that check. Values that are not finite are an error. */
-convoy_status cvy_weights_read(const TensorFile *file, const Variable *variable, float *values,
-                               convoy_error *err);
-/* The batches that the file's batch norms have seen; 0 where it does not say. */
-int64_t cvy_weights_count_batches(const TensorFile *file, const convoy_model *model);
+/* Safetensors, PyTorch's formats, ONNX, or a folder of one. Whatever the format says of the network and its
+ * preprocessing becomes metadata under convoy's keys. `image_size` is for an ONNX input of free size, and may
+ * be 0. Close the file also after a failure. */
+convoy_status cvy_weights_open(const char *path, int image_size, const convoy_logger *logger,
+                               TensorFile **out, convoy_error *err);
+/* A list of strings, or NULL where the file has no names, or only descriptions that the classes of `dataset`
+ * (which may be NULL) are not among. The caller destroys it, also after a failure. */
+convoy_status cvy_weights_class_names(const TensorFile *file, const convoy_dataset *dataset, JsonValue **list,
+                                      convoy_error *err);
+/* The text of METADATA_CLASSES, which the caller frees; NULL for no names. */
+convoy_status cvy_weights_format_names(const char *const *names, int count, char **text, convoy_error *err);

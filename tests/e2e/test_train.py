@@ -214,7 +214,7 @@ CHANGES = {
         {"layer4.0.conv1.weight": np.ones(1)}
     ),
     "tensor fc.bias holds nan": lambda tensors: tensors["fc.bias"].fill(np.nan),
-    "bn1.weight has type U8": lambda tensors: tensors.update({"bn1.weight": np.ones(16, np.uint8)}),
+    "bn1.weight has a type": lambda tensors: tensors.update({"bn1.weight": np.ones(16, np.uint8)}),
 }
 
 
@@ -230,8 +230,9 @@ def test_files_that_are_no_weights_are_explained(convoy, weights, photos):
     contents = {
         "cut short": weights.read_bytes()[:-100],
         "inside its header": weights.read_bytes()[:100],
-        "no valid header": b"",
-        "torch.load": b"PK\3\4" + bytes(100),
+        "it is empty": b"",
+        "no valid header": b"some notes on a model",
+        "torch.save did not write": b"\x80\x04}.",
         "Git LFS": b"version https://git-lfs.github.com/spec/v1\n",
         "web page": b"<!DOCTYPE html>",
     }

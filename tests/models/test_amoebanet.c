@@ -15,13 +15,13 @@ static Values read_tensor(const TensorFile *file, const char *prefix, const char
     convoy_error err;
     char full_name[2 * NAME_CAPACITY];
     snprintf(full_name, sizeof full_name, "%s%s", prefix, name);
-    const StoredTensor *tensor = cvy_safetensors_find(file, full_name);
+    const StoredTensor *tensor = cvy_tensor_file_find(file, full_name);
     if (!tensor) {
         fail_msg("the fixture has no %s", full_name);
         abort();
     }
     Values values = {malloc((size_t)tensor->count * sizeof(float)), tensor->count};
-    ASSERT_OK(cvy_safetensors_read(file, tensor, values.values, &err));
+    ASSERT_OK(cvy_tensor_file_read(file, tensor, values.values, &err));
     return values;
 }
 
@@ -96,7 +96,7 @@ static void check_fixture_step(const char *backend, int stages, RecomputeMode re
     free(loss.values);
     rig_destroy(&rig);
     convoy_model_destroy(model);
-    cvy_safetensors_close(file);
+    cvy_tensor_file_close(file);
 }
 
 static void gradients_are_torchgpipes(void **state) {

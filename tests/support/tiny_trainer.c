@@ -79,9 +79,9 @@ int64_t tiny_parameters(Tiny *tiny, float *values, int64_t capacity) {
             continue;
         assert_true(count + variable->count <= capacity);
         ASSERT_OK(
-            cvy_safetensors_read(file, cvy_safetensors_find(file, variable->name), values + count, &err));
+            cvy_tensor_file_read(file, cvy_tensor_file_find(file, variable->name), values + count, &err));
         count += variable->count;
     }
-    cvy_safetensors_close(file);
+    cvy_tensor_file_close(file);
     return count;
 }

@@ -26,9 +26,9 @@ static void read_tensor(const TensorFile *file, int index, const char *what, flo
     convoy_error err;
     char name[32];
     snprintf(name, sizeof name, "%d.%s", index, what);
-    const StoredTensor *tensor = cvy_safetensors_find(file, index < 0 ? what : name);
+    const StoredTensor *tensor = cvy_tensor_file_find(file, index < 0 ? what : name);
     assert_non_null(tensor);
-    ASSERT_OK(cvy_safetensors_read(file, tensor, values, &err));
+    ASSERT_OK(cvy_tensor_file_read(file, tensor, values, &err));
 }
 
 static void check_case(const TensorFile *file, int index, const char *layout) {
@@ -40,7 +40,7 @@ static void check_case(const TensorFile *file, int index, const char *layout) {
     read_tensor(file, index, "rates", rates);
     read_tensor(file, index, "losses", losses);
     read_tensor(file, index, "weights", expected);
-    const char *settings = cvy_safetensors_metadata(file, (char[]){(char)('0' + index), 0});
+    const char *settings = cvy_tensor_file_metadata(file, (char[]){(char)('0' + index), 0});
 
     Tiny tiny = tiny_create();
     ASSERT_OK(
@@ -80,7 +80,7 @@ static void every_rule_follows_pytorch_in_every_layout(void **state) {
     for (int index = 0; index < CASES; index++)
         for (int i = 0; i < CVY_COUNT_OF(layouts); i++)
             check_case(file, index, layouts[i]);
-    cvy_safetensors_close(file);
+    cvy_tensor_file_close(file);
 }
 
 int main(void) {

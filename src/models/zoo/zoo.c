@@ -56,6 +56,7 @@ convoy_status convoy_model_create_named(const char *name, int image_size, int cl
         return refuse_name(name, err);
     convoy_model *model;
     CVY_TRY(convoy_model_create(name, image_size ? image_size : entry->image_size, &model, err));
+    model->is_builtin = true;
     convoy_status status = convoy_model_finish(model, entry->build(model, entry->design, classes), err);
     if (status == CONVOY_OK)
         *out = model;
