@@ -4,6 +4,7 @@
 
 #include "frame/arguments.h"
 #include "frame/words.h"
+#include "jobscript/acceptance.h"
 #include "jobscript/batch.h"
 #include "verdict/requirements.h"
 
@@ -11,6 +12,7 @@ enum {
     MAX_DEVICES = 1024,
     MAX_SECONDS = 366 * 24 * 3600,
     DEFAULT_SECONDS = 1800,
+    SUITE_SECONDS_PER_GPU = 300,
     LEAST_SECONDS_BESIDE_BURN_IN = 300
 };
 
@@ -28,7 +30,8 @@ static const Flag job_flags[] = {
     {"directive", "LINE", "One more line for the scheduler, such as --qos=high; may be repeated"},
     {"account", "NAME", "The account, project or group to charge"},
     {"queue", "NAME", "The queue or partition, or one of ABCI's resource types"},
-    {"time", "HH:MM:SS", "The time limit, which by default grows with --duration [00:30:00]"},
+    {"time", "HH:MM:SS",
+     "The time limit, which for `suite node` grows with --duration, GPUs and nodes [00:30:00]"},
     {"module", "NAME", "An environment module to load; may be repeated"},
     {"sif", "FILE", "Run in this Apptainer or Singularity image"},
     {"bind", "PATHS", "Folders for the image to see; may be repeated"},
@@ -118,17 +121,8 @@ static convoy_status read_resources(const Invocation *call, BatchJob *job, convo
 }
 
 /* What the job needs to know of a `suite node`: its length, and the flags of its verdict. */
-static convoy_status read_node_suite(const Invocation *call, const Invocation *suite, BatchJob *job,
-                                     convoy_error *err) {
-    double duration = 0;
-    CVY_TRY(cvy_flag_duration(suite, "duration", &duration, err));
-    if (!cvy_flag_text(call, "time"))
-        job->seconds += (int64_t)(1.1 * duration) + job->nodes - 1;
-    else if (duration > 0 && (double)job->seconds < duration + LEAST_SECONDS_BESIDE_BURN_IN + job->nodes - 1)
-        return CVY_FAIL(
-            err, CONVOY_ERROR_USAGE,
-            "--time %s does not cover --duration %s and the rest of the suite; raise it, or leave it out",
-            cvy_flag_text(call, "time"), cvy_flag_text(suite, "duration"));
+static convoy_status read_node_suite(const Invocation *suite, BatchJob *job, convoy_error *err) {
+    CVY_TRY(cvy_flag_duration(suite, "duration", &job->burn_in_seconds, err));
     RequirementList checked = {0};
     convoy_status status = CONVOY_OK;
     for (int64_t i = 0; status == CONVOY_OK && i < suite->flags.count; i++) {
@@ -153,7 +147,7 @@ static convoy_status check_command(Invocation *call, BatchJob *job, const Comman
     cvy_console_init(&trial.console);
     convoy_status status = cvy_arguments_parse(&trial, count - taken, words + taken, err);
     if (status == CONVOY_OK && strcmp((*command)->name, "suite node") == 0)
-        status = read_node_suite(call, &trial, job, err);
+        status = read_node_suite(&trial, job, err);
     free(trial.flags.items);
     free(trial.operands.items);
     return status;
@@ -217,6 +211,20 @@ static convoy_status reconcile(Invocation *call, BatchJob *job, convoy_error *er
     return CONVOY_OK;
 }
 
+static convoy_status cover_node_suite(const Invocation *call, BatchJob *job, convoy_error *err) {
+    const char *given = cvy_flag_text(call, "time");
+    if (!given)
+        job->seconds += (int64_t)(1.1 * job->burn_in_seconds) + cvy_acceptance_network_seconds(job) +
+                        (job->uses_gpus ? SUITE_SECONDS_PER_GPU * job->devices : 0);
+    else if (job->burn_in_seconds > 0 &&
+             (double)cvy_acceptance_nodes_end(job) < job->burn_in_seconds + LEAST_SECONDS_BESIDE_BURN_IN)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                        "--time %s does not cover --duration %s and the rest of the suite; raise it, or "
+                        "leave it out",
+                        given, cvy_batch_flag_value(job, "duration"));
+    return CONVOY_OK;
+}
+
 static convoy_status write_script(Invocation *call, BatchJob *job, convoy_error *err) {
     char own_path[PATH_MAX], *script = NULL;
     size_t length;
@@ -226,6 +234,8 @@ static convoy_status write_script(Invocation *call, BatchJob *job, convoy_error 
     CVY_TRY(read_resources(call, job, err));
     CVY_TRY(read_command(call, job, realpath("/proc/self/exe", own_path) ? own_path : "convoy", err));
     CVY_TRY(reconcile(call, job, err));
+    if (job->runs_node_suite)
+        CVY_TRY(cover_node_suite(call, job, err));
 
     FILE *out = open_memstream(&script, &length);
     if (out)

@@ -27,6 +27,7 @@ struct BatchJob {
     const char *account, *queue;
     HostList nodelist;
     int64_t seconds, memory_bytes; /* of a node; 0 for the scheduler's default */
+    double burn_in_seconds;
     Words modules, binds, directives;
     Words verdict_flags; /* of the command: names and values in turn */
     const char *image, *local_folder;
@@ -37,6 +38,11 @@ struct BatchJob {
     bool runs_ranks, trains; /* one process for each device; saves when it is signalled */
     bool runs_node_suite, takes_device;
 };
+
+/* A node that is being accepted is examined whole, unless --cores says otherwise. */
+static inline bool cvy_batch_counts_cores(const BatchJob *job) {
+    return job->cores || (job->uses_gpus && !job->each_node);
+}
 
 /* NULL for an unknown name. */
 const Scheduler *cvy_scheduler_find(const char *name);

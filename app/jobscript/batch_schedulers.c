@@ -110,7 +110,7 @@ static void print_pbs(FILE *out, const BatchJob *job) {
 static void print_slurm(FILE *out, const BatchJob *job) {
     fprintf(out, "#SBATCH --job-name=convoy\n#SBATCH --nodes=%d\n#SBATCH --ntasks-per-node=%d\n", job->nodes,
             job->devices);
-    if (job->uses_gpus || job->cores)
+    if (cvy_batch_counts_cores(job))
         fprintf(out, "#SBATCH --cpus-per-task=%d\n", cores_per_device(job));
     if (takes_whole_nodes(job))
         fputs("#SBATCH --exclusive\n", out);

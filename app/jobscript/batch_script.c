@@ -2,10 +2,11 @@
 #include <string.h>
 
 #include "base/sizes.h"
+#include "jobscript/acceptance.h"
 #include "jobscript/batch.h"
 #include "jobscript/shell.h"
 
-enum { SAVE_MARGIN_SECONDS = 300, REPORT_SECONDS = 30, FABRIC_SECONDS = 120, FABRIC_SILENCE_SECONDS = 60 };
+enum { SAVE_MARGIN_SECONDS = 300 };
 
 static const char *const staged_flags[] = {"data", "val"};
 
@@ -65,77 +66,74 @@ static void print_setup(FILE *out, const BatchJob *job) {
                 job->nodes, job->nodes);
 }
 
-/* Defines `launcher PER_NODE`, which sets the array `launch`. */
-static void print_launcher(FILE *out, const BatchJob *job) {
-    fputs("\nfirst_host=${hosts[0]}\n\n# Sets `launch` to what starts $1 processes on every node. They are "
-          "left unbound, because "
-          "convoy divides\n"
-          "# a node's cores among its ranks, by NUMA node, and pins its threads itself.\n"
-          "launcher() {\n    if ((${#hosts[@]} * $1 == 1)) && [[ ${hosts[0]} == \"$first_host\" ]]; then\n   "
-          "     launch=(env)\n",
+static void print_srun(FILE *out, const BatchJob *job) {
+    fputs("        launch=(srun \"--mpi=${SLURM_MPI_TYPE:-pmix}\" --cpu-bind=none \"--nodes=${#hosts[@]}\"\n"
+          "            \"--ntasks=$((${#hosts[@]} * $1))\" \"--ntasks-per-node=$1\")\n"
+          "        launch+=(\"--nodelist=$(IFS=, && echo \"${hosts[*]}\")\")\n",
           out);
-    if (uses_srun(job)) {
-        fputs("    else\n"
-              "        launch=(srun \"--mpi=${SLURM_MPI_TYPE:-pmix}\" --cpu-bind=none "
-              "\"--nodes=${#hosts[@]}\"\n"
-              "            \"--ntasks=$((${#hosts[@]} * $1))\" \"--ntasks-per-node=$1\")\n"
-              "        launch+=(\"--nodelist=$(IFS=, && echo \"${hosts[*]}\")\")\n",
+    if (cvy_batch_counts_cores(job))
+        fprintf(out, "        launch+=(\"--cpus-per-task=$((SLURM_CPUS_PER_TASK * %d / $1))\")\n",
+                job->devices);
+    if (job->each_node)
+        fputs("        export SLURM_OVERLAP=1\n", out);
+}
+
+/* Defines `launcher PER_NODE`, which sets the array `launch`, and `on_each_node COMMAND`. */
+static void print_launcher(FILE *out, const BatchJob *job) {
+    fputs("\n# Sets `launch` to what starts $1 processes on every node. They are left unbound, because\n"
+          "# convoy divides a node's cores among its ranks, by NUMA node, and pins its threads itself.\n"
+          "launcher() {\n    if ((${#hosts[@]} * $1 == 1))",
+          out);
+    /* A step of srun may get other cores than the script has, so it starts on all nodes or on none. */
+    if (job->each_node && job->nodes > 1)
+        fputs(uses_srun(job) ? " && ((${#all_hosts[@]} == 1))"
+                             : " && [[ ${hosts[0]} == \"${all_hosts[0]}\" ]]",
               out);
-        if (job->uses_gpus || job->cores)
-            fprintf(out, "        launch+=(\"--cpus-per-task=$((SLURM_CPUS_PER_TASK * %d / $1))\")\n",
-                    job->devices);
+    fputs("; then\n        launch=(env)\n", out);
+    if (uses_srun(job)) {
+        fputs("    else\n", out);
+        print_srun(out, job);
     } else {
         fputs("    elif [[ $(mpirun --version 2>&1) == *Open*MPI* ]]; then\n"
-              "        launch=(mpirun -np $((${#hosts[@]} * $1)) --host \"$(IFS=, && echo "
-              "\"${hosts[*]/%/:$1}\")\"\n"
-              "            --map-by \"ppr:$1:node\" --bind-to none -x PATH ${LD_LIBRARY_PATH:+-x "
-              "LD_LIBRARY_PATH})\n"
+              "        launch=(mpirun -np $((${#hosts[@]} * $1))"
+              " --host \"$(IFS=, && echo \"${hosts[*]/%/:$1}\")\"\n"
+              "            --map-by \"ppr:$1:node\" --bind-to none"
+              " -x PATH ${LD_LIBRARY_PATH:+-x LD_LIBRARY_PATH})\n"
               "    else\n"
-              "        launch=(mpirun -n $((${#hosts[@]} * $1)) -hosts \"$(IFS=, && echo \"${hosts[*]}\")\" "
-              "-ppn \"$1\")\n",
+              "        launch=(mpirun -n $((${#hosts[@]} * $1))"
+              " -hosts \"$(IFS=, && echo \"${hosts[*]}\")\" -ppn \"$1\")\n",
               out);
     }
     fputs("    fi\n}\n", out);
-    if (job->each_node)
-        fputs("# A launcher for each node, so that one that is dead or hangs costs only its own record.\n"
-              "on_each_node() {\n    local host\n    for host in \"${hosts[@]}\"; do\n"
-              "        (hosts=(\"$host\") && launcher 1 && limited \"$nodes_end\" \"${launch[@]}\" env "
-              "CONVOY_MPI=none \"$@\") &\n    done\n    wait\n}\n"
-              "# Runs a command until the script is $1 seconds old.\n"
-              "limited() {\n    timeout --kill-after=5 $(($1 > SECONDS + 5 ? $1 - SECONDS : 5)) \"${@:2}\" "
-              "</dev/null\n}\n",
-              out);
-    else if (stages_data(job))
-        fputs("on_each_node() {\n    launcher 1\n    \"${launch[@]}\" env CONVOY_MPI=none \"$@\"\n}\n", out);
-    if (job->each_node) {
-        int64_t fabric_end = job->seconds - cvy_min(REPORT_SECONDS, job->seconds / 5);
-        int64_t fabric_seconds = job->nodes > 1 ? cvy_min(FABRIC_SECONDS + job->nodes, job->seconds / 5) : 0;
-        fprintf(out, "nodes_end=%lld\n", (long long)(fabric_end - fabric_seconds));
-        if (job->nodes > 1)
-            fprintf(out, "fabric_end=%lld\n", (long long)fabric_end);
-    }
+    if (job->each_node || stages_data(job))
+        fprintf(out,
+                "on_each_node() {\n    launcher 1\n    %s\"${launch[@]}\" env CONVOY_MPI=none \"$@\"\n}\n",
+                job->each_node ? "limited \"$nodes_end\" " : "");
 }
 
-/* convoy reads a tar in place, so it is copied and not unpacked. */
-static void print_staging(FILE *out, const BatchJob *job) {
+static void print_staging_folder(FILE *out, const BatchJob *job) {
     fputs("\nlocal_disk=(", out);
     if (job->local_folder)
         cvy_shell_word(out, job->local_folder);
     else
         fprintf(out, " \"%s\"", job->scheduler->local_folder);
     fprintf(out, " )\nstaged=${local_disk[0]}/convoy-%s\n", job->scheduler->job_id);
-    fputs("trap 'on_each_node rm -rf -- \"$staged\" || true' EXIT\nstage_start=$SECONDS\n"
-          "on_each_node mkdir -p -- \"$staged\"\n",
+}
+
+/* Defines `stage_in`. convoy reads a tar in place, so it is copied and not unpacked. */
+static void print_staging(FILE *out, const BatchJob *job) {
+    fputs("stage_in() {\n    trap 'on_each_node rm -rf -- \"$staged\" || true' EXIT\n"
+          "    local start=$SECONDS\n    on_each_node mkdir -p -- \"$staged\"\n",
           out);
     for (int i = 0; i < CVY_COUNT_OF(staged_flags); i++) {
         if (!cvy_batch_staged_tar(job, staged_flags[i]))
             continue;
         /* With its time kept, the copy is the same data set to a resumed run. */
-        fputs("on_each_node cp -p --", out);
+        fputs("    on_each_node cp -p --", out);
         cvy_shell_word(out, cvy_batch_staged_tar(job, staged_flags[i]));
         fprintf(out, " \"$staged/%s.tar\"\n", staged_flags[i]);
     }
-    fputs("echo \"Time for stage-in: $((SECONDS - stage_start))\"\n", out);
+    fputs("    echo \"Time for stage-in: $((SECONDS - start))\"\n}\n", out);
 }
 
 static void print_program(FILE *out, const BatchJob *job) {
@@ -183,52 +181,9 @@ static void print_arguments(FILE *out, const BatchJob *job) {
     fputs(" )\n", out);
 }
 
-static void print_fabric(FILE *out) {
-    fprintf(
-        out,
-        "\n# The network is tested among the nodes that left a "
-        "record.\nall_hosts=(\"${hosts[@]}\")\nhosts=()\n"
-        "for host in \"${all_hosts[@]}\"; do\n    for record in \"$records/node-${host%%%%.*}\".*json; do\n"
-        "        [[ -e $record ]] && hosts+=(\"$host\") && break\n    done\ndone\n"
-        "if ((${#hosts[@]} > 1)); then\n    launcher 1\n"
-        "    limited \"$fabric_end\" \"${launch[@]}\" \"${program[@]}\" suite fabric --timeout %d --out "
-        "\"$records\" >\"$records/fabric.log\" 2>&1 || true\nfi\n"
-        "hosts=(\"${all_hosts[@]}\")\n",
-        FABRIC_SILENCE_SECONDS);
-}
-
-static void print_each_node(FILE *out, const BatchJob *job) {
-    fputs("\n# A new folder, so that no record of an earlier job can stand in for a missing one.\nresults=(",
-          out);
-    if (cvy_batch_flag_value(job, "out"))
-        cvy_shell_word(out, cvy_batch_flag_value(job, "out"));
-    else
-        fprintf(out, " \"convoy-%s\"", job->scheduler->job_id);
-    fprintf(out,
-            " )\nmkdir -p -- \"${results[0]}\"\nrecords=$(mktemp -d -- \"${results[0]}/job-%s-XXXX\")\nchmod "
-            "\"$(umask -S)\" -- \"$records\"\n",
-            job->scheduler->job_id);
-    fputs("on_each_node sh -c '\"$@\" >\"$0/$(uname -n).log\" 2>&1 || true' \"$records\" \"${program[@]}\" "
-          "\"${arguments[@]}\" --out \"$records\"\n",
-          out);
-    if (job->nodes > 1)
-        print_fabric(out);
-    fputs("\nreport=(report --expect-hosts \"$(IFS=, && echo \"${hosts[*]}\")", out);
-    for (int64_t i = 0; i < job->nodelist.count; i++)
-        fprintf(out, ",%s", job->nodelist.items[i].text);
-    fprintf(out, "\" --expect-nodes %d%s", job->nodes, job->nodes > 1 ? " --expect-fabric" : "");
-    for (int64_t i = 0; i < job->verdict_flags.count; i += 2) {
-        fprintf(out, " --%s", job->verdict_flags.items[i]);
-        cvy_shell_word(out, job->verdict_flags.items[i + 1]);
-    }
-    fputs(")\n\"${program[@]}\" \"${report[@]}\" --out \"$records/report.html\" -- \"$records\" 2>/dev/null "
-          "|| true\n"
-          "echo \"The records, the logs and report.html are in $records\"\n\"${program[@]}\" "
-          "\"${report[@]}\" -- \"$records\"\n",
-          out);
-}
-
 static void print_run(FILE *out, const BatchJob *job) {
+    if (stages_data(job))
+        fputs("stage_in\n", out);
     if (job->runs_ranks)
         fprintf(out, "\nlauncher %d\n", job->devices);
     if (!job->trains) {
@@ -253,12 +208,14 @@ void cvy_batch_print(FILE *out, const BatchJob *job) {
     print_setup(out, job);
     if (job->runs_ranks || job->each_node || stages_data(job))
         print_launcher(out, job);
-    if (stages_data(job))
+    if (stages_data(job)) {
+        print_staging_folder(out, job);
         print_staging(out, job);
+    }
     print_program(out, job);
     print_arguments(out, job);
     if (job->each_node)
-        print_each_node(out, job);
+        cvy_print_acceptance(out, job, cvy_batch_flag_value(job, "out"), stages_data(job));
     else
         print_run(out, job);
 }

@@ -9,7 +9,8 @@
 #include "records/statistics.h"
 #include "suites/runs.h"
 
-enum { FIRST_BYTES = 1 << 10, SIZE_FACTOR = 4 };
+enum { FIRST_BYTES = 1 << 10, SIZE_FACTOR = 4, REPLAYS = 3, MOST_HEATS = 4 };
+#define SUSPECT_SHARE 0.8
 
 typedef struct {
     char host[96];
@@ -22,6 +23,7 @@ typedef struct {
     FabricRank *ends; /* one rank of each node */
     int count, own;   /* `own` is -1 on a node's other ranks */
     double *gathered; /* a value for each rank */
+    double *best;     /* this rank's rate in each round */
     double *links;    /* count x count, on rank 0 */
 } Tournament;
 
@@ -75,23 +77,82 @@ static int partner_in_round(int node, int count, int round) {
     return node == odd ? left_over : node != left_over ? (round - node + odd) % odd : count > odd ? odd : -1;
 }
 
-/* Other traffic only ever slows a link, so its best exchange counts. */
-static convoy_status play_round(const Tournament *tournament, int round, convoy_error *err) {
+/* From the gathered rates. */
+static double pair_rate(const Tournament *tournament, int node, int partner) {
+    return fmin(tournament->gathered[tournament->ends[node].rank],
+                tournament->gathered[tournament->ends[partner].rank]);
+}
+
+/* Other traffic only ever slows a link, so its best exchange counts. Collective, even for a rank that does
+ * not play. */
+static convoy_status play(const Tournament *tournament, int round, bool plays, convoy_error *err) {
     const FabricSuite *suite = tournament->suite;
-    int count = tournament->count,
-        partner = tournament->own < 0 ? -1 : partner_in_round(tournament->own, count, round);
-    double best = 0, rate;
+    int count = tournament->count, partner = plays ? partner_in_round(tournament->own, count, round) : -1;
+    double *best = &tournament->best[round], rate;
     for (int i = 0; partner >= 0 && i < suite->repeats; i++) {
         CVY_TRY(convoy_cluster_measure_exchange(suite->cluster, tournament->ends[partner].rank,
                                                 suite->link_bytes, &rate, err));
-        best = fmax(best, rate);
+        *best = fmax(*best, rate);
     }
-    CVY_TRY(convoy_cluster_all_gather(suite->cluster, &best, sizeof best, tournament->gathered, err));
+    CVY_TRY(convoy_cluster_all_gather(suite->cluster, best, sizeof *best, tournament->gathered, err));
     for (int node = 0; tournament->links && node < count; node++)
         if ((partner = partner_in_round(node, count, round)) >= 0)
-            tournament->links[node * count + partner] =
-                fmin(tournament->gathered[tournament->ends[node].rank],
-                     tournament->gathered[tournament->ends[partner].rank]);
+            tournament->links[node * count + partner] = pair_rate(tournament, node, partner);
+    return CONVOY_OK;
+}
+
+/* Pairs whose routes cross slow each other, though their links are sound. So a round's slow pairs play again
+ * in a few heats, while the others rest. */
+static convoy_status replay_round(const Tournament *tournament, int round, double floor, convoy_error *err) {
+    for (int replay = 0, suspects_before = 0; replay < REPLAYS; replay++) {
+        CVY_TRY(play(tournament, round, false, err));
+        int suspects = 0, own_turn = -1;
+        for (int node = 0; node < tournament->count; node++) {
+            int partner = partner_in_round(node, tournament->count, round);
+            if (partner < node || pair_rate(tournament, node, partner) >= floor)
+                continue;
+            own_turn = node == tournament->own || partner == tournament->own ? suspects : own_turn;
+            suspects++;
+        }
+        if (suspects == suspects_before)
+            break;
+        suspects_before = suspects;
+        for (int heat = 0; heat < cvy_min(suspects, MOST_HEATS); heat++)
+            CVY_TRY(play(tournament, round, own_turn % MOST_HEATS == heat, err));
+    }
+    return CONVOY_OK;
+}
+
+/* The median, over the nodes, of each one's best link. */
+static convoy_status find_sound_rate(const Tournament *tournament, int rounds, double *rate,
+                                     convoy_error *err) {
+    double best = 0, *gathered = tournament->gathered;
+    for (int round = 0; round < rounds; round++)
+        best = fmax(best, tournament->best[round]);
+    CVY_TRY(convoy_cluster_all_gather(tournament->suite->cluster, &best, sizeof best, gathered, err));
+    for (int node = 0; node < tournament->count; node++)
+        gathered[node] = gathered[tournament->ends[node].rank];
+    *rate = cvy_median(gathered, tournament->count);
+    return CONVOY_OK;
+}
+
+static convoy_status time_pairs(const Tournament *tournament, int rounds, convoy_error *err) {
+    Console *console = tournament->suite->console;
+    int pairs = tournament->count / 2;
+    Progress progress = cvy_progress_start(console, "round", 0, rounds);
+    for (int round = 0; round < rounds; round++) {
+        CVY_TRY(play(tournament, round, tournament->own >= 0, err));
+        cvy_progress_update(&progress, round + 1, "%d pair%s at once", pairs, pairs == 1 ? "" : "s");
+    }
+    cvy_progress_end(&progress);
+    double sound_rate;
+    CVY_TRY(find_sound_rate(tournament, rounds, &sound_rate, err));
+    progress = cvy_progress_start(console, "round", 0, rounds);
+    for (int round = 0; round < rounds; round++) {
+        CVY_TRY(replay_round(tournament, round, SUSPECT_SHARE * sound_rate, err));
+        cvy_progress_update(&progress, round + 1, "%s", "any slow pairs again, apart");
+    }
+    cvy_progress_end(&progress);
     return CONVOY_OK;
 }
 
@@ -125,12 +186,8 @@ static convoy_status run_tournament(Tournament *tournament, JsonWriter *record, 
     cvy_json_begin_array(record, "all_reduce");
     convoy_status status = time_all_reduces(suite, record, err);
     cvy_json_end_array(record);
-    Progress progress = cvy_progress_start(suite->console, "round", 0, rounds);
-    for (int round = 0; status == CONVOY_OK && round < rounds; round++) {
-        status = play_round(tournament, round, err);
-        cvy_progress_update(&progress, round + 1, "%d pair%s at once", count / 2, count < 4 ? "" : "s");
-    }
-    cvy_progress_end(&progress);
+    if (status == CONVOY_OK)
+        status = time_pairs(tournament, rounds, err);
     cvy_json_put_integer(record, "rounds", rounds);
     record_links(tournament, record);
     return status;
@@ -140,13 +197,14 @@ convoy_status cvy_fabric_suite_run(const FabricSuite *suite, JsonWriter *record,
                                    convoy_error *err) {
     size_t ranks = (size_t)convoy_cluster_describe(suite->cluster)->size;
     Tournament tournament = {suite, calloc(ranks, sizeof(FabricRank)), .own = -1,
-                             calloc(ranks, sizeof(double))};
+                             calloc(ranks, sizeof(double)), calloc(ranks, sizeof(double))};
     *has_hosts = false;
-    convoy_status status = tournament.ends && tournament.gathered
+    convoy_status status = tournament.ends && tournament.gathered && tournament.best
                                ? run_tournament(&tournament, record, has_hosts, err)
                                : CVY_OUT_OF_MEMORY(err);
     free(tournament.ends);
     free(tournament.gathered);
+    free(tournament.best);
     free(tournament.links);
     return status;
 }

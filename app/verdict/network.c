@@ -121,16 +121,13 @@ static NetworkSurvey survey_baseline(const RecordSet *baseline) {
 }
 
 /* The failure's message names the rank's host: "rank 3 on g04 has been silent". */
-static void judge_interruption(Judge *judge, const char *error) {
+static bool is_blamed(const char *error, const char *host) {
     char blamed[HOST_NAME_BYTES] = "";
     const char *rank = strstr(error, "rank ");
-    bool is_blamed = rank && sscanf(rank, "rank %*d on %127s", blamed) == 1 &&
-                     cvy_host_order(blamed, judge->host->name) == 0;
-    cvy_find(judge, is_blamed ? FINDING_FAIL : FINDING_INCONCLUSIVE, "the node, or its network port",
-             "the network test was cut short: %s", error);
+    return rank && sscanf(rank, "rank %*d on %127s", blamed) == 1 && cvy_host_order(blamed, host) == 0;
 }
 
-void cvy_judge_network(const VerdictRules *rules, Verdict *verdict, const Record *record) {
+static void judge_test(const VerdictRules *rules, Verdict *verdict, const Record *record) {
     NetworkSurvey network = survey(record), baseline = survey_baseline(rules->baseline);
     verdict->out_of_memory |= !network.ends;
     if (!network.ends)
@@ -148,6 +145,8 @@ void cvy_judge_network(const VerdictRules *rules, Verdict *verdict, const Record
     for (int64_t node = 0; node < network.count; node++) {
         Judge judge = cvy_judge_begin(rules, verdict, record, host_name(&network, node));
         Figure link = cvy_figure_make("link_bandwidth", "", 1e-9 * network.ends[node].typical);
+        if (error && judge.host->is_in_fabric && !is_blamed(error, judge.host->name))
+            continue;
         judge.host->is_in_fabric = true;
         bool is_required = isfinite(link.value) && cvy_judge_requirements(&judge, &link);
         /* One slow link slows everyone's all-reduce, which then says nothing of a sound node. */
@@ -158,7 +157,8 @@ void cvy_judge_network(const VerdictRules *rules, Verdict *verdict, const Record
                              (Expectation){1e-9 * baseline.bus_bandwidth, .source = "the baseline"});
         judge_links(&judge, &network, node, expected);
         if (error)
-            judge_interruption(&judge, error);
+            cvy_find(&judge, is_blamed(error, judge.host->name) ? FINDING_FAIL : FINDING_INCONCLUSIVE,
+                     "the node, or its network port", "the network test was cut short: %s", error);
         else if (!isfinite(link.value))
             cvy_find(&judge, FINDING_INCONCLUSIVE, NULL, "none of its links was measured");
         else if (network.count < 3 && !has_baseline && !is_required)
@@ -169,4 +169,17 @@ void cvy_judge_network(const VerdictRules *rules, Verdict *verdict, const Record
             cvy_find_of_figure(&judge, FINDING_PASS, &link, expected.value, "and no link of its own is slow");
     }
     free(network.ends);
+}
+
+/* A test that was cut short casts no doubt on the bystanders of one that was completed. */
+bool cvy_judge_network(const VerdictRules *rules, Verdict *verdict, const RecordSet *set) {
+    bool has_whole_test = false;
+    for (int is_cut_short = 0; is_cut_short < 2; is_cut_short++)
+        for (const Record *record = NULL; cvy_records_next(set, &record);)
+            if (record->kind == RECORD_FABRIC &&
+                !cvy_json_get(record->json, "interrupted") == !is_cut_short) {
+                judge_test(rules, verdict, record);
+                has_whole_test |= !is_cut_short;
+            }
+    return has_whole_test;
 }

@@ -53,7 +53,8 @@ static void judge_subject(const Hearing *hearing, const Subject *subject) {
                  "node to judge its speed by");
 }
 
-static void judge_attendance(const VerdictRules *rules, Verdict *verdict, bool has_timed_records) {
+static void judge_attendance(const VerdictRules *rules, Verdict *verdict, bool has_timed_records,
+                             bool has_network_test) {
     static const char part[] = "the node, which hung, died or never started";
     for (int64_t i = 0; i < rules->expected_hosts.count; i++)
         cvy_judge_begin(rules, verdict, NULL, rules->expected_hosts.items[i].text);
@@ -66,6 +67,9 @@ static void judge_attendance(const VerdictRules *rules, Verdict *verdict, bool h
         present += has_record;
         if (!has_record)
             cvy_find(&judge, FINDING_FAIL, part, "it left no usable record");
+        else if (rules->expects_fabric && !judge.host->is_in_fabric && has_network_test)
+            cvy_find(&judge, FINDING_FAIL, "its network port, or the node, which hung or died",
+                     "it is missing from the network test, which the other nodes completed");
         else if (rules->expects_fabric && !judge.host->is_in_fabric)
             cvy_find(&judge, FINDING_INCONCLUSIVE, NULL, "no record of `suite fabric` has its links");
         for (int64_t n = 0; judge.host->outcome < FINDING_FAIL && n < rules->requirements.count; n++)
@@ -148,10 +152,8 @@ static convoy_status hear(Hearing *hearing, const RecordSet *set, convoy_error *
         CVY_TRY(check_place(&rules->requirements.items[i], &hearing->fleet, err));
     for (int64_t i = 0; i < hearing->fleet.subjects.count; i++)
         judge_subject(hearing, &hearing->fleet.subjects.items[i]);
-    for (const Record *record = NULL; cvy_records_next(set, &record);)
-        if (record->kind == RECORD_FABRIC)
-            cvy_judge_network(rules, hearing->verdict, record);
-    judge_attendance(rules, hearing->verdict, hearing->fleet.subjects.count > 0);
+    bool has_network_test = cvy_judge_network(rules, hearing->verdict, set);
+    judge_attendance(rules, hearing->verdict, hearing->fleet.subjects.count > 0, has_network_test);
     if (hearing->verdict->out_of_memory)
         return CVY_OUT_OF_MEMORY(err);
     conclude(rules, hearing->verdict);

@@ -72,13 +72,16 @@ convoy_status convoy_cluster_measure_all_reduce(convoy_cluster *cluster, int64_t
     return status;
 }
 
-/* The byte before brings the two into step, and the byte after shows that the peer has all that was sent. */
+/* The untimed exchange connects the two and lets an RDMA card register the buffer. The byte after each shows
+ * that the peer has all that was sent. */
 static convoy_status time_exchange(World *world, int peer, char *buffer, int64_t size_bytes,
                                    double *bytes_per_second, convoy_error *err) {
-    CVY_TRY(cvy_world_exchange(world, peer, buffer, buffer + size_bytes, 1, err));
-    int64_t start_ns = cvy_now_ns();
-    CVY_TRY(cvy_world_exchange(world, peer, buffer, buffer + size_bytes, size_bytes, err));
-    CVY_TRY(cvy_world_exchange(world, peer, buffer, buffer + size_bytes, 1, err));
+    int64_t start_ns = 0;
+    for (int turn = 0; turn < 2; turn++) {
+        start_ns = cvy_now_ns();
+        CVY_TRY(cvy_world_exchange(world, peer, buffer, buffer + size_bytes, size_bytes, err));
+        CVY_TRY(cvy_world_exchange(world, peer, buffer, buffer + size_bytes, 1, err));
+    }
     *bytes_per_second = (double)size_bytes / cvy_seconds_since(start_ns);
     return CONVOY_OK;
 }

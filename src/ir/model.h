@@ -32,7 +32,7 @@ typedef struct {
 struct convoy_model {
     char name[NAME_CAPACITY];
     int image_size;
-    bool is_builtin; /* its name builds it */
+    bool is_builtin;      /* its name builds it */
     double norm_momentum; /* of its batch norms; 0 leaves it to the option */
     double drop_path;     /* the rate that a built-in network's stochastic depth rises to */
     InitialSpreads spreads;

@@ -258,8 +258,8 @@ static void scratch_stays_small_beside_huge_filters(void **state) {
 #define VARIANT_TESTS(isa)                                                                                   \
     VARIANT_TEST(random_nodes_agree, isa)                                                                    \
     VARIANT_TEST(random_winograd_nodes_agree, isa)                                                           \
-    VARIANT_TEST(blocked_nodes_agree, isa) VARIANT_TEST(random_grouped_and_dilated_nodes_agree, isa)         \
-        VARIANT_TEST(blocked_grouped_nodes_agree, isa)
+    VARIANT_TEST(blocked_nodes_agree, isa)                                                                   \
+    VARIANT_TEST(random_grouped_and_dilated_nodes_agree, isa) VARIANT_TEST(blocked_grouped_nodes_agree, isa)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
