@@ -1,20 +1,25 @@
-"""Records 20 steps of each optimizer and schedule in PyTorch, for tests/train/test_optimizer_rules.c.
+"""Records 20 steps of each optimizer, schedule and loss in PyTorch, for tests/train/test_optimizer_rules.c.
 
-    $CONVOY_TORCH_ENV/bin/python bench/optimizer_fixture.py
+    $CONVOY_TORCH_ENV/bin/python bench/optimizer_fixture.py    # after building test_mixing
 
 The network is the one in tests/support/tiny_trainer.c. A step is two micro-batches of four images, and an
 epoch is four steps. PyTorch has no LARS, so that case spells out the rule of MLPerf's reference.
+For mixup and CutMix, torchvision is handed the shares and boxes that convoy draws.
 """
 
+import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
+from peer import PROGRAM
 from safetensors.torch import save_file
 from torch import nn, optim
 from torch.optim import lr_scheduler as schedules
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch_models import named
+from torchvision.transforms import v2
 
 FIXTURES = Path(__file__).resolve().parents[1] / "tests" / "fixtures"
 STEPS, BATCH, BATCHES, SIDE, CLASSES = 20, 8, 3, 6, 3
@@ -99,7 +104,29 @@ CASES: list[tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = [
         lambda p: Lars(p, 0.5, 0.9, weight_decay=0.05),
         lambda o: warmed(o, schedules.PolynomialLR(o, STEPS - 4, 2)),
     ),
+    ("class-weights=0.2,1,3 label-smoothing=0.1", lambda p: optim.SGD(p, 0.1, 0.9), constant),
+    ("mixup=0.4 optimizer=adamw lr=0.02 ema=0.8", lambda p: optim.AdamW(p, 0.02, weight_decay=0), constant),
+    ("cutmix=1 label-smoothing=0.1", lambda p: optim.SGD(p, 0.1, 0.9), constant),
+    (
+        "mixup=1 cutmix=0.5 class-weights=2,0,0.5 label-smoothing=0.1 ema=0.9",
+        lambda p: optim.SGD(p, 0.1, 0.9),
+        constant,
+    ),
 ]
+
+
+def mix(images: Any, labels: Any, settings: dict[str, str], step: int) -> tuple[Any, Any]:
+    arguments = [settings.get("mixup", 0), settings.get("cutmix", 0), SIDE, step, BATCH]
+    draws = subprocess.check_output([PROGRAM.parent / "test_mixing", *map(str, arguments)], text=True)
+    mixed = []
+    for draw, pair, pair_labels in zip(draws.splitlines(), images.split(2), labels.split(2)):
+        cuts, share, left, top, right, bottom = map(float, draw.split())
+        parameters = {"labels": pair_labels, "batch_size": 2, "lam": 1 - share}
+        parameters["box"] = tuple(map(int, (left, top, right, bottom)))
+        parameters["lam_adjusted"] = 1 - (right - left) * (bottom - top) / SIDE**2
+        mixer = (v2.CutMix if cuts else v2.MixUp)(num_classes=CLASSES)
+        mixed.append((mixer.transform(pair, parameters), mixer.transform(pair_labels, parameters)))
+    return torch.cat([x for x, _ in mixed]), torch.cat([y for _, y in mixed]).double()
 
 
 def main() -> None:
@@ -111,13 +138,18 @@ def main() -> None:
         model = network().double()
         optimizer = make_optimizer(list(model.parameters()))
         schedule = make_schedule(optimizer)
+        average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(float(values.get("ema", 0))))
+        class_weights = [float(weight) for weight in values.get("class-weights", "1,1,1").split(",")]
         rates, losses = [], []
         for step in range(STEPS):
             optimizer.zero_grad()
-            halves = images[step % BATCHES].permute(0, 3, 1, 2).double().chunk(2)
+            batch, targets = images[step % BATCHES].permute(0, 3, 1, 2).double(), labels[step % BATCHES]
+            if "mixup" in values or "cutmix" in values:
+                batch, targets = mix(batch, targets, values, step)
             loss = nn.functional.cross_entropy(
-                torch.cat([model(half) for half in halves]),
-                labels[step % BATCHES],
+                torch.cat([model(half) for half in batch.chunk(2)]),
+                targets,
+                torch.tensor(class_weights).double(),
                 label_smoothing=float(values.get("label-smoothing", 0)),
             )
             loss.backward()
@@ -126,9 +158,10 @@ def main() -> None:
             losses.append(loss.item())
             optimizer.step()
             schedule.step()
+            average.update_parameters(model)
         metadata[str(index)] = settings
         tensors[f"{index}.rates"], tensors[f"{index}.losses"] = torch.tensor(rates), torch.tensor(losses)
-        tensors[f"{index}.weights"] = torch.cat([p.detach().flatten() for p in model.parameters()]).float()
+        tensors[f"{index}.weights"] = torch.cat([p.detach().flatten() for p in average.parameters()]).float()
     save_file(tensors, FIXTURES / "optimizer_rules.safetensors", metadata)
 
 

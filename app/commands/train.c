@@ -66,7 +66,8 @@ static void record_result(JsonWriter *json, const convoy_train_result *result, b
         cvy_json_put_number(json, "seconds_to_target", result->seconds_to_target);
 }
 
-static void print_result(Invocation *call, const convoy_train_result *result, bool stopped) {
+static void print_result(Invocation *call, const convoy_options *options, const convoy_train_result *result,
+                         bool stopped) {
     Console *console = &call->console;
     cvy_print(console, "%s step %" PRId64 ": %s images in %s, %.2f images per second\n",
               stopped ? "Stopped after" : "Trained to", result->steps, cvy_count_text(result->images).text,
@@ -79,6 +80,9 @@ static void print_result(Invocation *call, const convoy_train_result *result, bo
                   "\n",
                   result->validation_loss, 100 * result->top1, 100 * result->top5, 100 * result->best_top1,
                   result->best_epoch);
+    double target = convoy_options_number(options, "target-top1");
+    if (target > 0 && !result->reached_target && !stopped)
+        cvy_print(console, "  target:      missed; top-1 never reached %.2f%%\n", 100 * target);
     if (result->reached_target)
         cvy_print(console, "  target:      reached after %s\n",
                   cvy_duration_text(result->seconds_to_target).text);
@@ -113,8 +117,20 @@ static convoy_status run_train(Invocation *call, convoy_error *err) {
     convoy_status status = convoy_trainer_train(trainer, &callbacks, &result, err);
     cvy_progress_end(&display.steps);
     if (status == CONVOY_OK || status == CONVOY_STOPPED) {
-        print_result(call, &result, status == CONVOY_STOPPED);
+        const convoy_options *options = convoy_trainer_options(trainer);
+        print_result(call, options, &result, status == CONVOY_STOPPED);
         record_result(&call->result, &result, status == CONVOY_STOPPED);
+        if (convoy_options_text(options, "target-top1"))
+            cvy_json_put_bool(&call->result, "reached_target", result.reached_target);
+        if (convoy_options_text(options, "patience"))
+            cvy_json_put_bool(&call->result, "stopped_early",
+                              status == CONVOY_OK && !result.reached_target &&
+                                  result.steps < info->total_steps);
+        convoy_evaluation_details details;
+        if (convoy_trainer_evaluation_details(trainer, 0, &details, NULL) == CONVOY_OK) {
+            cvy_json_put_number(&call->result, "balanced_accuracy", details.balanced_accuracy);
+            cvy_json_put_number(&call->result, "macro_f1", details.macro_f1);
+        }
         cvy_record_job(&call->result, trainer, CONVOY_TASK_TRAIN, call->cluster);
     }
     convoy_trainer_destroy(trainer);

@@ -121,7 +121,7 @@ void cvy_write_markdown(FILE *stream, const Document *document) {
 }
 
 /* An apostrophe keeps a spreadsheet from running text as a formula. */
-static void write_csv_text(FILE *stream, const char *text) {
+void cvy_write_csv_text(FILE *stream, const char *text) {
     char first = text[strspn(text, " ")];
     fputs(first && strchr("=+-@", first) ? "\"'" : "\"", stream);
     for (; *text; text++)
@@ -139,7 +139,7 @@ static int find_column(const ReportTable *table, const char *name) {
 /* Writes a row of `table` under the columns of all tables, or their names if it is NULL. */
 static void write_csv_row(FILE *stream, const Document *document, const ReportTable *table, int64_t first) {
     const ReportTable *tables = document->tables.items;
-    write_csv_text(stream, table ? table->title : "table");
+    cvy_write_csv_text(stream, table ? table->title : "table");
     for (int64_t owner = 0; owner < document->tables.count; owner++)
         for (int owned = 0; owned < tables[owner].column_count; owned++) {
             const char *name = cvy_column_name(&tables[owner], owned);
@@ -153,7 +153,7 @@ static void write_csv_row(FILE *stream, const Document *document, const ReportTa
             if (column >= 0 && cvy_column_is_numeric(table, column))
                 fputs(table->cells.items[first + column], stream);
             else if (column >= 0 || !table)
-                write_csv_text(stream, table ? table->cells.items[first + column] : name);
+                cvy_write_csv_text(stream, table ? table->cells.items[first + column] : name);
         }
     fputc('\n', stream);
 }

@@ -41,6 +41,8 @@ void cvy_document_fill(Document *document, const RecordSet *set, const Verdict *
 
 void cvy_write_text(FILE *stream, const Document *document);
 void cvy_write_markdown(FILE *stream, const Document *document);
+/* A quoted field, which no spreadsheet runs as a formula. */
+void cvy_write_csv_text(FILE *stream, const char *text);
 /* One table: the columns of all, after one that names the table of each row. */
 void cvy_write_csv(FILE *stream, const Document *document);
 /* One page that loads nothing else, with plots of the records. */

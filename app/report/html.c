@@ -5,6 +5,7 @@
 
 #include "report/document.h"
 #include "report/fleet.h"
+#include "report/mistakes.h"
 #include "report/pipelines.h"
 #include "report/svg.h"
 
@@ -207,6 +208,7 @@ void cvy_write_html(FILE *stream, const Document *document, const RecordSet *set
     plot_memory(stream, set);
     plot_learning(stream, set);
     fputs("</div>\n", stream);
+    cvy_write_mistakes(stream, set);
     for (int64_t i = 1; i < document->tables.count; i++)
         write_table(stream, &document->tables.items[i]);
     fputs("</body></html>\n", stream);

@@ -230,7 +230,8 @@ static void add_training(Document *document, const RecordSet *set) {
 }
 
 static void add_classes(Document *document, const RecordSet *set) {
-    static const char *const columns[] = {"record", "class", "#images", "#top-1 %", NULL};
+    static const char *const columns[] = {"record",       "class", "#images", "#top-1 %",
+                                          "#precision %", "#F1",   NULL};
     cvy_table_begin(document, "Accuracy by class", NULL, columns);
     for (const Record *record = NULL; cvy_records_next(set, &record);) {
         const JsonValue *classes = cvy_record_list(record->json, "classes");
@@ -238,9 +239,11 @@ static void add_classes(Document *document, const RecordSet *set) {
             double images = cvy_json_get_number(&classes->items[i], "images", 0);
             if (images == 0)
                 continue;
-            cvy_table_row(document, "%s %s %.0f %.2f", record->path,
+            cvy_table_row(document, "%s %s %.0f %.2f %.2f %.4f", record->path,
                           cvy_json_get_string(&classes->items[i], "name", "?"), images,
-                          100 * cvy_json_get_number(&classes->items[i], "correct", NAN) / images);
+                          100 * cvy_json_get_number(&classes->items[i], "correct", NAN) / images,
+                          100 * cvy_json_get_number(&classes->items[i], "precision", NAN),
+                          cvy_json_get_number(&classes->items[i], "f1", NAN));
         }
     }
 }

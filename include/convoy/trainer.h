@@ -88,7 +88,8 @@ CONVOY_API void convoy_trainer_request_stop(convoy_trainer *trainer);
  * counts of ranks may differ. It replaces a batch that was fed. */
 CONVOY_API convoy_status convoy_trainer_score(convoy_trainer *trainer, const void *images, int64_t count,
                                               float *scores, convoy_error *err);
-/* Writes a safetensors file with torchvision's names, from rank 0. */
+/* Writes a safetensors file with torchvision's names, from rank 0. With --ema, saving, scoring, evaluation
+ * and prediction all take the moving average. */
 CONVOY_API convoy_status convoy_trainer_save(convoy_trainer *trainer, const char *path, convoy_error *err);
 
 /* Whole runs. */
@@ -150,6 +151,33 @@ CONVOY_API convoy_status convoy_trainer_train(convoy_trainer *trainer, const con
 /* Scores every image of the validation set once: --data for CONVOY_TASK_EVAL. */
 CONVOY_API convoy_status convoy_trainer_evaluate(convoy_trainer *trainer, const convoy_callbacks *callbacks,
                                                  convoy_evaluation *result, convoy_error *err);
+
+/* As scikit-learn has them: a ratio without a divisor is 0. */
+typedef struct convoy_class_score {
+    int64_t predicted; /* the images that were taken for this class */
+    double precision, recall, f1;
+} convoy_class_score;
+
+typedef struct convoy_mistake {
+    const char *file;
+    int label, predicted;
+    double label_probability, predicted_probability;
+    const char *thumbnail; /* a data: URL of what the model saw, or NULL */
+} convoy_mistake;
+
+typedef struct convoy_evaluation_details {
+    double balanced_accuracy; /* the mean recall of the classes that have images */
+    double macro_f1;          /* over the classes that have images or were predicted */
+    const convoy_class_score *classes;
+    int mistake_count;
+    const convoy_mistake *mistakes; /* those with the highest loss, worst first */
+} convoy_evaluation_details;
+
+/* More about the last evaluation, with up to `mistakes` of its worst mistakes, and at most 64. What it points
+ * to holds until the next evaluation. Not collective. */
+CONVOY_API convoy_status convoy_trainer_evaluation_details(convoy_trainer *trainer, int mistakes,
+                                                           convoy_evaluation_details *details,
+                                                           convoy_error *err);
 
 typedef struct convoy_guess {
     int index;

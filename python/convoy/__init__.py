@@ -1,6 +1,22 @@
-"""Train convolutional networks with libconvoy, from NumPy arrays, a queue or any iterable."""
+"""Train, evaluate and use convolutional networks with libconvoy, from files, arrays or any iterable."""
 
 from convoy._native import ConvoyError, library_version
-from convoy._trainer import Step, Trainer
+from convoy._results import ClassScore, Epoch, Evaluation, Guess, Mistake, Prediction, Run, Step
+from convoy._trainer import Trainer, evaluate, predict, train
 
-__all__ = ["ConvoyError", "Step", "Trainer", "library_version"]
+__all__ = [
+    "ClassScore",
+    "ConvoyError",
+    "Epoch",
+    "Evaluation",
+    "Guess",
+    "Mistake",
+    "Prediction",
+    "Run",
+    "Step",
+    "Trainer",
+    "evaluate",
+    "library_version",
+    "predict",
+    "train",
+]

@@ -20,6 +20,14 @@ class BatchQueue(Protocol):
 Batches = Union[Iterable[Sequence[ArrayLike]], BatchQueue]
 
 
+def count_batches(batches: Any) -> int:
+    """0 where it is unknown. A DataLoader over an iterable data set has __len__, but it raises."""
+    try:
+        return len(batches)
+    except TypeError:
+        return 0
+
+
 def iterate(batches: Batches, timeout_seconds: float) -> Iterator[Sequence[ArrayLike]]:
     """A queue ends at None, and an exception that is put into it is raised here."""
     if isinstance(batches, Iterable):

@@ -6,32 +6,22 @@ import ctypes
 import os
 import warnings
 import weakref
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Union
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from convoy._batches import Batches, as_images, as_labels, iterate
+from convoy import _native as native
+from convoy._batches import Batches, as_images, as_labels, count_batches, iterate
 from convoy._native import LOG_TO_PYTHON, TASK_TRAIN, StepResult, TrainerConfig, call, library
+from convoy._results import ClassScore, Epoch, Evaluation, Guess, Mistake, Prediction, Run, Step, copy_of
 
 Option = Union[str, bool, float, os.PathLike[str], Sequence[float], None]
+Paths = Union[str, os.PathLike[str], Iterable[Union[str, os.PathLike[str]]]]
 Arrays = tuple[NDArray[Any], NDArray[np.int32]]
 
-
-@dataclass(frozen=True)
-class Step:
-    """What one training step did."""
-
-    number: int
-    """From 1."""
-    loss: float
-    correct: int
-    rate: float
-    gradient_norm: float
-    skipped: bool
-    """The loss or a gradient was not finite, so nothing moved."""
+LISTED_MISTAKES = 16
 
 
 def _option_text(value: Option) -> bytes | None:
@@ -39,6 +29,8 @@ def _option_text(value: Option) -> bytes | None:
         return None
     if isinstance(value, (str, os.PathLike)):
         return os.fsencode(value)
+    if hasattr(value, "tolist"):  # an array or a tensor
+        value = value.tolist()
     return (",".join(map(str, value)) if isinstance(value, Sequence) else str(value).lower()).encode()
 
 
@@ -50,18 +42,18 @@ def _release(trainer: ctypes.c_void_p, options: ctypes.c_void_p) -> None:
 class Trainer:
     """A model on its devices. The keywords are the options of `convoy train`, with _ for -.
 
+    With `data=`, `train` runs it. Otherwise feed it through `step`, `steps` or `fit`.
+
     The model is built on first use. The first images give `input_type`, `image_size` and `batch`, where those
     were not set. Use a trainer from one thread at a time.
     """
+
+    _task = TASK_TRAIN
 
     def __init__(self, **options: Option) -> None:
         self._trainer, self._options = ctypes.c_void_p(), ctypes.c_void_p()
         call("convoy_options_create", ctypes.byref(self._options))
         self._finalizer = weakref.finalize(self, _release, self._trainer, self._options)
-        if options.get("data") is not None:
-            raise ValueError(
-                "a Trainer is fed from Python; to read a data set, run: convoy train --data PATH"
-            )
         for name, value in options.items():
             call("convoy_options_set", self._options, name.encode(), _option_text(value))
 
@@ -81,6 +73,63 @@ class Trainer:
         options = library().convoy_trainer_options(self._trainer) if self._trainer else self._options
         text = library().convoy_options_text(options, name.encode())
         return None if text is None else os.fsdecode(text)
+
+    @property
+    def class_names(self) -> list[str]:
+        """In the order of the scores; numbers where no names are known."""
+        self._build()
+        names = (
+            library().convoy_trainer_class_name(self._trainer, i) for i in range(self._number("classes"))
+        )
+        return [os.fsdecode(name) for name in names]
+
+    def train(self, on_epoch: Callable[[Epoch], object] | None = None) -> Run:
+        """Trains on `data=` as `convoy train` does, with validation, checkpoints and `out=`."""
+        self._build()
+        history: list[Epoch] = []
+
+        def watch(progress: native.Progress) -> None:
+            if progress.event == native.EVENT_EPOCH:
+                scored = self._evaluation(progress.validation.contents, 0) if progress.validation else None
+                history.append(
+                    Epoch(progress.epoch, progress.epoch_loss, progress.epoch_top1, scored, progress.is_best)
+                )
+                if on_epoch:
+                    on_epoch(history[-1])
+
+        result = native.RunResult()
+        native.run("convoy_trainer_train", self._trainer, result, watch)
+        unknown = {} if result.validated else dict.fromkeys(["top1", "best_top1", "best_epoch"])
+        return copy_of(Run, result, history=history, **unknown)
+
+    def evaluate(self) -> Evaluation:
+        """Scores the validation set: `val=`, `val_split=`, or the one that `data=` holds."""
+        self._build()
+        result = native.EvaluationResult()
+        native.run("convoy_trainer_evaluate", self._trainer, result, None)
+        return self._evaluation(result, LISTED_MISTAKES)
+
+    def predict(self, paths: Paths, top: int = 5) -> list[Prediction]:
+        """The likeliest classes of image files, in the order given. A folder stands for the images under it."""
+        names = [os.fsencode(path) for path in ([paths] if isinstance(paths, (str, os.PathLike)) else paths)]
+        self._build()
+        predictions: list[Prediction] = []
+
+        def report(_user: int, file: bytes, guesses: Any, count: int, problem: bytes | None) -> None:
+            best = [copy_of(Guess, guess, name=os.fsdecode(guess.name)) for guess in guesses[:count]]
+            predictions.append(Prediction(os.fsdecode(file), best, os.fsdecode(problem) if problem else None))
+
+        files = (ctypes.c_char_p * len(names))(*names)
+        call(
+            "convoy_trainer_predict",
+            self._trainer,
+            files,
+            len(names),
+            top,
+            native.PredictionFunction(report),
+            None,
+        )
+        return predictions
 
     def step(self, images: ArrayLike, labels: ArrayLike) -> Step:
         """Trains on one batch."""
@@ -108,6 +157,8 @@ class Trainer:
         """Runs `steps` to its end, `epochs` times."""
         if epochs > 1 and (isinstance(batches, Iterator) or hasattr(batches, "get")):
             raise ValueError("an iterator or a queue lasts one epoch; give a list or a DataLoader")
+        if epochs > 1 and count_batches(batches) and not self.option("steps"):
+            self._suggest("epochs", epochs)
         return [step for _ in range(epochs) for step in self.steps(batches)]
 
     def score(self, images: ArrayLike) -> NDArray[np.float32]:
@@ -138,7 +189,7 @@ class Trainer:
     def _build(self) -> None:
         self._check_open()
         if not self._trainer:
-            config = TrainerConfig(ctypes.sizeof(TrainerConfig), TASK_TRAIN, self._options, log=LOG_TO_PYTHON)
+            config = TrainerConfig(ctypes.sizeof(TrainerConfig), self._task, self._options, log=LOG_TO_PYTHON)
             call("convoy_trainer_create", ctypes.byref(config), ctypes.byref(self._trainer))
 
     def _build_for(self, images: NDArray[Any]) -> None:
@@ -149,15 +200,46 @@ class Trainer:
         if (images.dtype.name, images.shape[1]) != (kind, size):
             raise ValueError(f"images are {images.dtype} of {images.shape[1]} pixels; give {kind} of {size}")
 
-    def _prepare(self, images: ArrayLike, labels: ArrayLike) -> Arrays:
+    def _evaluation(self, result: native.EvaluationResult, mistakes: int) -> Evaluation:
+        details, names = native.EvaluationDetails(), self.class_names
+        call("convoy_trainer_evaluation_details", self._trainer, mistakes, ctypes.byref(details))
+        shape = (len(names), len(names))
+        return copy_of(
+            Evaluation,
+            result,
+            balanced_accuracy=details.balanced_accuracy,
+            macro_f1=details.macro_f1,
+            classes=[
+                copy_of(ClassScore, details.classes[i], name=name, images=result.class_images[i])
+                for i, name in enumerate(names)
+            ],
+            confusion=np.ctypeslib.as_array(result.confusion, shape).copy() if result.confusion else None,
+            mistakes=[
+                copy_of(
+                    Mistake,
+                    one,
+                    file=os.fsdecode(one.file),
+                    label=names[one.label],
+                    predicted=names[one.predicted],
+                )
+                for one in details.mistakes[: details.mistake_count]
+            ],
+        )
+
+    def _prepare(self, images: ArrayLike, labels: ArrayLike, epoch_steps: int = 0) -> Arrays:
+        if self.option("data"):
+            raise ValueError("this trainer reads its own batches; call train(), or leave data= out")
         array = as_images(images)
+        if epoch_steps:
+            self._suggest("epoch-size", epoch_steps * len(array))
         self._suggest("batch", max(1, len(array) // self._number("replicas")))
         self._build_for(array)
         return array, as_labels(labels, len(array), self._number("classes"))
 
     def _full_batches(self, batches: Batches) -> Iterator[Arrays]:
+        epoch_steps = count_batches(batches)
         for images, labels in iterate(batches, float(self.option("timeout") or 0)):
-            batch = self._prepare(images, labels)
+            batch = self._prepare(images, labels, epoch_steps)
             needed = self._number("batch") * self._number("replicas")
             if len(batch[0]) >= needed:
                 yield batch
@@ -180,4 +262,30 @@ class Trainer:
         self._check_open()
         result = StepResult()
         call("convoy_trainer_finish_step", self._trainer, ctypes.byref(result))
-        return Step(**{field.name: getattr(result, field.name) for field in fields(Step)})
+        return copy_of(Step, result)
+
+
+class _Evaluator(Trainer):
+    _task = native.TASK_EVAL
+
+
+class _Predictor(Trainer):
+    _task = native.TASK_PREDICT
+
+
+def train(on_epoch: Callable[[Epoch], object] | None = None, **options: Option) -> Run:
+    """`convoy train`, with its options as keywords."""
+    with Trainer(**options) as trainer:
+        return trainer.train(on_epoch)
+
+
+def evaluate(**options: Option) -> Evaluation:
+    """`convoy eval`: scores `weights=` on `data=`."""
+    with _Evaluator(**options) as evaluator:
+        return evaluator.evaluate()
+
+
+def predict(paths: Paths, top: int = 5, **options: Option) -> list[Prediction]:
+    """`convoy predict`: the likeliest classes of image files, by `weights=`."""
+    with _Predictor(**options) as predictor:
+        return predictor.predict(paths, top)

@@ -7,18 +7,17 @@
 
 static void parse_field(const convoy_options *options, const OptionRow *row, void *field) {
     const char *name = row->option.name, *text = convoy_options_text(options, name);
+    int64_t integer = text ? convoy_options_integer(options, name) : -(row->least <= 0);
     NumberList *list = field;
     switch (row->field) {
     case FIELD_FLAG:
         *(bool *)field = convoy_options_flag(options, name);
         break;
     case FIELD_INT:
-        *(int *)field = text || row->option.type != CONVOY_OPTION_CHOICE
-                            ? (int)convoy_options_integer(options, name)
-                            : -1;
+        *(int *)field = (int)integer;
         break;
     case FIELD_INT64:
-        *(int64_t *)field = convoy_options_integer(options, name);
+        *(int64_t *)field = integer;
         break;
     case FIELD_NUMBER:
         *(double *)field = text ? convoy_options_number(options, name) : NAN;

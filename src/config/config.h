@@ -1,7 +1,7 @@
 /* Options as typed values: a field for each row of option_table.c, which says what they mean.
  *
- * Where an option has no value, a number is NAN, a text NULL, a choice -1, a list empty and the rest 0. Texts
- * belong to the options that were parsed. */
+ * Where an option has no value, a number is NAN, a text NULL and a list empty; an integer or a choice is
+ * 0, or -1 where 0 would be a value. Texts belong to the options that were parsed. */
 #pragma once
 
 #include <math.h>
@@ -18,6 +18,7 @@ typedef struct {
 
 typedef enum { PRECISION_FP32, PRECISION_TF32, PRECISION_BF16, PRECISION_FP16 } Precision;
 typedef enum { COMPRESSION_NONE, COMPRESSION_FP16, COMPRESSION_BF16 } GradientCompression;
+typedef enum { SPLIT_BY_NAME, SPLIT_BY_COUNT } SplitRule;
 typedef enum { RATE_CONSTANT, RATE_STEP, RATE_COSINE, RATE_ONECYCLE, RATE_POLY } RateKind;
 
 typedef struct {
@@ -62,23 +63,26 @@ typedef struct {
     double val_split, random_erasing, crop_fraction;
     convoy_augment augment;
     convoy_interpolation interpolation;
+    double mixup, cutmix;
+    int64_t split_seed;
+    SplitRule split_rule;
     convoy_pixel_type input_type;
     NumberList mean, std;
     int workers, prefetch;
     bool no_shuffle, exif_orient, zmq_connect, bgr;
 
     /* Optimizer */
-    const char *recipe;
+    const char *recipe, *class_weights;
     OptimizerKind optimizer;
     RateKind lr_schedule;
     int lr_batch;
     double lr, head_lr_factor, lr_gamma, lr_power, lr_end, warmup_epochs, warmup_lr;
     NumberList lr_milestones;
-    double momentum, alpha, eps, weight_decay, label_smoothing, clip_norm;
+    double momentum, alpha, eps, weight_decay, label_smoothing, clip_norm, ema;
     bool nesterov, no_decay_norm_bias;
 
     /* Length and output */
-    int64_t epochs, epoch_size, steps, warmup, checkpoint_every;
+    int64_t epochs, epoch_size, steps, warmup, checkpoint_every, patience;
     double target_top1;
     const char *out, *settings, *trace;
     bool resume, profile;
@@ -95,6 +99,10 @@ Origin cvy_config_origin(const Config *config, size_t offset);
 #define CVY_ORIGIN(config, field) cvy_config_origin(config, offsetof(Config, field))
 /* Whether the value is the user's own, or their weights', rather than a recipe's or a default. */
 #define CVY_GIVEN(config, field) (CVY_ORIGIN(config, field) < ORIGIN_RECIPE)
+
+static inline bool cvy_config_mixes(const Config *config) {
+    return config->mixup > 0 || config->cutmix > 0;
+}
 
 static inline double cvy_number_or(double number, double fallback) {
     return isnan(number) ? fallback : number;

@@ -280,7 +280,10 @@ convoy_status cvy_settings_format(const convoy_options *options, convoy_task tas
             continue;
         if (strcmp(group, row->option.group) != 0)
             fprintf(stream, "\n# %s\n", group = row->option.group);
-        char *absolute = row->traits & OPTION_IS_PATH ? realpath(value, NULL) : NULL;
+        /* A word that the option knows stays a word, even beside a folder of that name. */
+        size_t length = strlen(value);
+        bool is_word = strncmp(row->option.values, value, length) == 0 && row->option.values[length] == '|';
+        char *absolute = row->traits & OPTION_IS_PATH && !is_word ? realpath(value, NULL) : NULL;
         value = absolute ? absolute : value;
         const char *quote = strpbrk(value, " \t\"") ? "\"" : "";
         fprintf(stream, "%s = %s%s%s\n", row->option.name, quote, value, quote);

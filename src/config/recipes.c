@@ -27,6 +27,24 @@ static const convoy_recipe recipes[] = {
      "lr-schedule = step\n"
      "lr-milestones = 30,60\n"
      "weight-decay = 1e-4\n"},
+    {"torchvision-v2", "ResNet-50 on ImageNet, as torchvision's IMAGENET1K_V2 weights were trained",
+     "epochs = 600\n"
+     "batch = 128\n"
+     "image-size = 176\n"
+     "crop-fraction = 0.9655\n"
+     "lr = 0.5\n"
+     "lr-batch = 1024\n"
+     "lr-schedule = cosine\n"
+     "warmup-epochs = 5\n"
+     "warmup-lr = 0.005\n"
+     "weight-decay = 2e-5\n"
+     "no-decay-norm-bias = true\n"
+     "label-smoothing = 0.1\n"
+     "augment = trivial\n"
+     "random-erasing = 0.1\n"
+     "mixup = 0.2\n"
+     "cutmix = 1\n"
+     "ema = 0.999966\n"},
     {"mlperf", "ResNet-50 on ImageNet with LARS, after MLPerf's reference at batch 3264",
      "epochs = 37\n"
      "optimizer = lars\n"

@@ -48,6 +48,7 @@ typedef struct {
     float head_rate_factor; /* what the head multiplies the rate by; 0 for 1 */
     uint64_t seed;          /* with the step, gives the samples' keys */
     int64_t step;
+    double loss_divisor; /* 0 for the global batch */
 } StepControl;
 
 /* The same on all ranks. */

@@ -82,16 +82,15 @@ static convoy_status train(Worker *worker, convoy_error *err) {
     return CONVOY_OK;
 }
 
-static double global_batch(const Engine *engine) {
-    return (double)engine->request->batch * engine->request->replicas;
-}
-
 void cvy_engine_start_step(Engine *engine, const StepControl *control) {
     const OptimizerRule *rule = &engine->request->optimizer;
     double updates = (double)control->update_number,
            scale = control->loss_scale != 0 ? control->loss_scale : 1;
+    engine->loss_divisor = control->loss_divisor > 0
+                               ? control->loss_divisor
+                               : (double)engine->request->batch * engine->request->replicas;
     float values[CONTROL_REGION_COUNT] = {[CONTROL_RATE] = control->rate,
-                                          [CONTROL_LOSS_WEIGHT] = (float)(scale / global_batch(engine)),
+                                          [CONTROL_LOSS_WEIGHT] = (float)(scale / engine->loss_divisor),
                                           [CONTROL_UNSCALE] = (float)(1 / scale),
                                           [CONTROL_BIAS1] = (float)(1 - pow(rule->momentum, updates)),
                                           [CONTROL_BIAS2] = (float)(1 - pow(rule->alpha, updates))};
@@ -115,7 +114,7 @@ void cvy_engine_start_step(Engine *engine, const StepControl *control) {
 convoy_status cvy_engine_finish_step(Engine *engine, StepOutcome *outcome, convoy_error *err) {
     CVY_TRY(cvy_workers_join(engine, err));
     const float *summary = engine->workers[0].mailbox->outcome;
-    *outcome = (StepOutcome){summary[SUMMARY_LOSS] / global_batch(engine), (int64_t)summary[SUMMARY_CORRECT],
+    *outcome = (StepOutcome){summary[SUMMARY_LOSS] / engine->loss_divisor, (int64_t)summary[SUMMARY_CORRECT],
                              sqrt((double)summary[SUMMARY_GRAD_SQUARES]),
                              !isfinite(summary[SUMMARY_LOSS]) || !isfinite(summary[SUMMARY_GRAD_SQUARES]),
                              summary[SUMMARY_STOP] > 0};

@@ -27,11 +27,13 @@ static Location locate(const Engine *engine, int index, VariableSlot slot) {
     const Placement *placement = &station->state.placements[index];
     int64_t begin = placement->offset +
                     (variable->kind == VARIABLE_RUNNING_VARIANCE ? station->state.statistic_channels : 0);
+    bool is_parameter = cvy_variable_is_parameter(variable);
+    Region of_statistic = slot == SLOT_AVERAGE ? REGION_RUNNING_AVERAGE : REGION_RUNNING;
     return (Location){variable,
                       station,
                       placement->filter_block,
-                      cvy_variable_is_parameter(variable) ? REGION_WEIGHTS + slot : REGION_RUNNING,
-                      cvy_slot_is_divided(slot),
+                      is_parameter ? REGION_WEIGHTS + slot : of_statistic,
+                      is_parameter && cvy_slot_is_divided(slot),
                       {begin, begin + variable->count},
                       variable->shape[0]};
 }
@@ -39,8 +41,11 @@ static Location locate(const Engine *engine, int index, VariableSlot slot) {
 bool cvy_engine_has_slot(const Engine *engine, int variable, VariableSlot slot) {
     if (slot == SLOT_VALUE)
         return true;
-    return locate(engine, variable, slot).station->state.placements[variable].is_trained &&
-           cvy_slot_is_kept(engine->request, slot);
+    Location at = locate(engine, variable, slot);
+    const StateTable *state = &at.station->state;
+    bool moves = at.region == REGION_RUNNING_AVERAGE ? state->tracks_statistics
+                                                     : state->placements[variable].is_trained;
+    return moves && cvy_slot_is_kept(engine->request, slot);
 }
 
 bool cvy_engine_holds(const Engine *engine, int variable) {
@@ -145,7 +150,7 @@ static convoy_status read_piece(Engine *engine, const Location *at, int replica,
 
 static convoy_status read_slab(Engine *engine, const Location *slab, int64_t offset, float *stored,
                                const void *values_pointer, convoy_error *err) {
-    bool is_value = slab->region == REGION_WEIGHTS || slab->region == REGION_RUNNING;
+    bool is_value = slab->region == REGION_WEIGHTS || !cvy_variable_is_parameter(slab->variable);
     bool is_divided = !is_value && cvy_strategy(engine->request->strategy)->updates_own_share;
     for (int replica = 0; replica < (is_divided ? engine->request->replicas : 1); replica++) {
         Interval held = is_divided ? cvy_state_share(&slab->station->state, replica) : slab->range;

@@ -85,6 +85,11 @@ convoy_status cvy_worker_open(Worker *worker, convoy_error *err) {
         CVY_TRY(link_program(worker, side, &worker->plan->updates[side], err));
         CVY_TRY(equip(&worker->machines[side], worker->plan->arenas[side].size_bytes, err));
     }
+    const PlanRequest *request = worker->engine->request;
+    if (request->class_weights)
+        CVY_TRY(cvy_worker_copy(
+            worker, SIDE_DEVICE, cvy_worker_region(worker, SIDE_DEVICE, REGION_CLASS_WEIGHTS, 0),
+            request->class_weights, convoy_model_classes(request->model) * (int64_t)sizeof(float), err));
     return allocate_host_parts(worker, err);
 }
 

@@ -109,6 +109,7 @@ struct Engine {
 
     DeviceFigure measured_figure;
     bool has_staged_input;
+    double loss_divisor; /* of the running step */
     int64_t trace_origin_ns;
 };
 

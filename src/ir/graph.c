@@ -32,7 +32,10 @@ TensorId cvy_graph_add_tensor(Graph *graph, Tensor tensor) {
 }
 
 TensorId cvy_graph_add_sample_input(Graph *graph, SampleInput input, int64_t images) {
-    static const DType types[SAMPLE_INPUT_COUNT] = {[SAMPLE_LABEL] = DTYPE_I32, [SAMPLE_KEY] = DTYPE_I32};
+    static const DType types[SAMPLE_INPUT_COUNT] = {[SAMPLE_LABEL] = DTYPE_I32,
+                                                    [SAMPLE_OTHER_LABEL] = DTYPE_I32,
+                                                    [SAMPLE_OTHER_SHARE] = DTYPE_F32,
+                                                    [SAMPLE_KEY] = DTYPE_I32};
     return cvy_graph_add_tensor(graph, (Tensor){types[input], images, 1, 1, 1, .is_batched = true,
                                                 .region = REGION_SAMPLES, .variable = input});
 }

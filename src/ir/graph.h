@@ -28,9 +28,11 @@ typedef enum {
     REGION_GRADIENTS = REGION_WEIGHTS + SLOT_GRADIENT,
     REGION_COMPRESSED = REGION_WEIGHTS + SLOT_COUNT,
     REGION_FILTERS, /* the weights in the feature maps' type, made once a step */
-    REGION_RUNNING, /* batch norm: [2, all channels] running statistics */
-    REGION_TRACKED, /* [3, all channels] moments of this step's chunks */
-    REGION_POOLED,  /* [2, all channels] this step's statistics */
+    REGION_RUNNING,         /* batch norm: [2, all channels] running statistics */
+    REGION_TRACKED,         /* [3, all channels] moments of this step's chunks */
+    REGION_POOLED,          /* [2, all channels] this step's statistics */
+    REGION_RUNNING_AVERAGE, /* the moving average of the running statistics */
+    REGION_CLASS_WEIGHTS,
     REGION_CONTROL,
     REGION_SUMMARY,
     REGION_STAGING, /* the next step's images and fed sample inputs */
@@ -43,7 +45,13 @@ enum { PORT_COUNT = 4, BUFFER_ALIGNMENT = 256 };
 /* What a sample has beside its image: a column of 4-byte values in REGION_SAMPLES. Those before the key are
  * fed with the images, and reach the last stage. The key, from which a sample's random masks follow, is a
  * hash of the seed, the step and the sample's position in the global batch; every stage has it. */
-typedef enum { SAMPLE_LABEL, SAMPLE_KEY, SAMPLE_INPUT_COUNT } SampleInput;
+typedef enum {
+    SAMPLE_LABEL,
+    SAMPLE_OTHER_LABEL,
+    SAMPLE_OTHER_SHARE,
+    SAMPLE_KEY,
+    SAMPLE_INPUT_COUNT
+} SampleInput;
 
 enum { SAMPLE_FED_COUNT = SAMPLE_KEY, SAMPLE_VALUE_BYTES = 4 };
 

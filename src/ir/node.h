@@ -86,7 +86,10 @@ typedef enum {
     ROLE_TARGET,
     ROLE_TARGET2,
     ROLE_TARGET3,
-    ROLE_COUNT
+    ROLE_COUNT,
+    /* The loss's names for two of these. */
+    ROLE_OTHER_INDICES = ROLE_TAIL,
+    ROLE_OTHER_SHARES = ROLE_BETA
 } Role;
 
 enum { ROLE_FIRST_WRITTEN = ROLE_RESULT, ROLE_FIRST_STATE = ROLE_TARGET };

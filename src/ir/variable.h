@@ -31,7 +31,14 @@ typedef struct {
 } Variable;
 
 /* What is kept for each value of a parameter. plan/lower/slots.c has a row for each. */
-typedef enum { SLOT_VALUE, SLOT_OPTIMIZER0, SLOT_OPTIMIZER1, SLOT_GRADIENT, SLOT_COUNT } VariableSlot;
+typedef enum {
+    SLOT_VALUE,
+    SLOT_OPTIMIZER0,
+    SLOT_OPTIMIZER1,
+    SLOT_AVERAGE,
+    SLOT_GRADIENT,
+    SLOT_COUNT
+} VariableSlot;
 
 static inline bool cvy_variable_is_parameter(const Variable *variable) {
     return variable->kind < VARIABLE_RUNNING_MEAN;

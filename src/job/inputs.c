@@ -1,6 +1,7 @@
 #include "job/inputs.h"
 
 #include "base/sizes.h"
+#include "job/split.h"
 #include "weights/fit.h"
 
 /* Prediction is mostly asked of a few files, and a batch is run whole however few it holds. */
@@ -29,16 +30,15 @@ static convoy_status open_dataset(const JobSetup *job, const char *path, convoy_
     return convoy_dataset_open_with(&options, &choices, out, err);
 }
 
-static convoy_status split_dataset(Inputs *inputs, const JobSetup *job, convoy_error *err) {
+static convoy_status split_dataset(Inputs *inputs, JobSetup *job, convoy_error *err) {
     const Config *config = &job->config;
     if (!config->data || cvy_zmq_endpoint(config->data) || (job->task == CONVOY_TASK_TRAIN && config->val))
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "`val-split` needs a data set in `data`, and no `val`");
     CVY_TRY(open_dataset(job, config->data, CONVOY_SPLIT_TRAIN, &inputs->training, err));
-    return convoy_dataset_hold_out(inputs->training, config->val_split, (uint64_t)config->seed,
-                                   &inputs->validation, err);
+    return cvy_split_hold_out(job, inputs->training, &inputs->validation, err);
 }
 
-static convoy_status open_datasets(Inputs *inputs, const JobSetup *job, convoy_error *err) {
+static convoy_status open_datasets(Inputs *inputs, JobSetup *job, convoy_error *err) {
     const Config *config = &job->config;
     bool trains = job->task == CONVOY_TASK_TRAIN, scores = job->task == CONVOY_TASK_EVAL;
     if (scores && !config->data)

@@ -179,6 +179,9 @@ convoy_status cvy_job_prepare(JobSetup *job, int usable_cores, convoy_error *err
         .no_fuse = config->no_fuse,
         .freeze_body = config->freeze,
         .label_smoothing = (float)config->label_smoothing,
+        .mixes_samples = cvy_job_trains(job) && cvy_config_mixes(config),
+        .class_weights = job->class_weights,
+        .average_momentum = cvy_job_trains(job) && config->ema > 0 ? (float)(1 - config->ema) : 0,
         .bn_momentum = (float)config->bn_momentum,
         .decay_spares_norm_and_bias = config->no_decay_norm_bias,
     };
@@ -190,6 +193,9 @@ convoy_status cvy_job_prepare(JobSetup *job, int usable_cores, convoy_error *err
                 "`compression` and `bucket-size` do nothing without `variable-update=horovod`");
         request->compression = DTYPE_NONE;
     }
+    if (request->mixes_samples && config->batch < 2)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                        "`mixup` and `cutmix` pair the images of a replica; give `batch=2` or more");
     CVY_TRY(read_colour("mean", &config->mean, request->mean, err));
     CVY_TRY(read_colour("std", &config->std, request->std, err));
     return request->trains ? choose_optimizer(job, err) : CONVOY_OK;
@@ -206,6 +212,7 @@ void cvy_job_release(JobSetup *job) {
     free((void *)job->asked);
     free(job->stages);
     free(job->parts);
+    free(job->class_weights);
     free(job->cores);
     free(job->gpus);
     *job = (JobSetup){0};

@@ -28,7 +28,8 @@ typedef struct {
     World *world;      /* NULL for a plan, which is not placed on a machine */
     int *cores, *gpus; /* for the engine; either may be NULL */
 
-    Backend *planner; /* answers the plan's questions, and runs nothing */
+    float *class_weights; /* or NULL */
+    Backend *planner;     /* answers the plan's questions, and runs nothing */
     PlanRequest request;
     int balance[OPTION_LIST_CAPACITY];
     Plan *plan;
@@ -45,6 +46,10 @@ static inline bool cvy_job_trains(const JobSetup *job) {
 /* What follows "zmq:" in the name of the data, or NULL. */
 static inline const char *cvy_zmq_endpoint(const char *data) {
     return data && strncmp(data, "zmq:", 4) == 0 ? data + 4 : NULL;
+}
+
+static inline bool cvy_job_fine_tunes(const JobSetup *job) {
+    return job->asked->recipe && strcmp(job->asked->recipe, "finetune") == 0;
 }
 
 static inline int cvy_job_local_workers(const JobSetup *job) {

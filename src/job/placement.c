@@ -94,6 +94,7 @@ static convoy_status share_gpus(JobSetup *job, int64_t *limit_bytes, convoy_erro
 static int64_t unplanned_bytes(const JobSetup *job, const Inputs *inputs) {
     int64_t batches = job->config.prefetch ? job->config.prefetch + 1 : 3;
     batches *= (inputs->training != NULL) + (inputs->validation != NULL);
+    batches += job->request.mixes_samples;
     double batch_bytes = (double)cvy_job_image_bytes(job) * job->layout.batch * job->layout.local_replicas;
     double total = (double)HOST_RESERVE_BYTES + (double)cvy_max(batches, 1) * batch_bytes;
     return total < 1e18 ? (int64_t)total : (int64_t)1e18;
@@ -169,8 +170,7 @@ convoy_status cvy_placement_plan(JobSetup *job, const Inputs *inputs, convoy_err
     int64_t usable_cores = cores.usable, limit_bytes = INT64_MAX;
     CVY_TRY(cvy_ranks_least(world, &usable_cores, err));
     convoy_status status = cvy_job_prepare(job, (int)usable_cores, err);
-    if (job->task == CONVOY_TASK_TRAIN)
-        job->request.evaluates = inputs->validation || !job->asked->data;
+    job->request.evaluates |= job->task == CONVOY_TASK_TRAIN;
     if (status == CONVOY_OK)
         status = assign_cores(job, &cores, err);
     CVY_TRY(cvy_ranks_share_status(world, status, err));

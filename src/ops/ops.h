@@ -59,11 +59,14 @@
  *                        means, the second plus norm.factor times the variance of the first. With a factor
  *                        of 1 that joins moments.
  *   OP_BN_POOL           from a tracked X [3, C]: RESULT [2, C] = (mean, unbiased variance) * norm.factor
- *   OP_BN_COMMIT         TARGET += norm.momentum * (X - TARGET), both [2, C]; gated
+ *   OP_BN_COMMIT         TARGET += norm.momentum * (X - TARGET), both [2, C]; gated. Any moving average.
  *   OP_LOSS              from fp32 scores X (n, 1, 1, classes) and i32 labels INDICES:
- *                        TARGET[SUMMARY_LOSS] += the summed cross-entropy with label_smoothing;
+ *                        TARGET[SUMMARY_LOSS] += the summed cross-entropy, -sum of target * log softmax(X);
  *                        TARGET[SUMMARY_CORRECT] += the rows whose first maximum is their label
- *   OP_LOSS_GRAD         RESULT = (softmax(X) - target) * CONTROL[CONTROL_LOSS_WEIGHT]
+ *                        With e = label_smoothing, s = OTHER_SHARES[n] or 0, and w = WEIGHT[c] or 1:
+ *                        target[c] = w * (e / classes + (1 - e) * share[c]), where the share is 1 - s for
+ *                        the label, and s for OTHER_INDICES[n]
+ *   OP_LOSS_GRAD         RESULT = (softmax(X) * sum of target - target) * CONTROL[CONTROL_LOSS_WEIGHT]
  *   OP_DROPOUT           RESULT = (X, or 1 without it) * cvy_dropout_factor, from the images' keys INDICES
  *   OP_ZERO              RESULT = 0 (dense)
  *   OP_SUM_SQUARES       TARGET[0] += sum of (X * u)^2, with u = CONTROL[CONTROL_UNSCALE], or 1 without it
@@ -142,6 +145,8 @@ typedef uint64_t Features;
 #define FEATURE_COUNTS_PADDING ROLE_BIT(46)
 #define FEATURE_ADAPTIVE ROLE_BIT(47)
 #define ACTIVATION_BIT(activation) ROLE_BIT(48 + (activation)) /* in whichever stage */
+
+#define LOSS_TARGETS (HAS(INDICES) | HAS(OTHER_INDICES) | HAS(OTHER_SHARES) | HAS(WEIGHT))
 
 static inline bool cvy_op_has_window(int32_t op) {
     return op >= OP_CONV && op <= OP_AVG_POOL_GRAD;

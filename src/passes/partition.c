@@ -52,6 +52,16 @@ static void add_ending(const convoy_model *model, const StageCut *cut, Graph *gr
     loss.attributes.label_smoothing = cut->label_smoothing;
     loss.operands[ROLE_TARGET] = cvy_graph_add_tensor(graph, summary);
     loss.operands[ROLE_INDICES] = cvy_graph_add_sample_input(graph, SAMPLE_LABEL, cut->chunk_size);
+    if (cut->mixes_samples) {
+        loss.operands[ROLE_OTHER_INDICES] =
+            cvy_graph_add_sample_input(graph, SAMPLE_OTHER_LABEL, cut->chunk_size);
+        loss.operands[ROLE_OTHER_SHARES] =
+            cvy_graph_add_sample_input(graph, SAMPLE_OTHER_SHARE, cut->chunk_size);
+    }
+    Tensor weights = cvy_tensor_table(1, cvy_graph_tensor(graph, scores)->c);
+    weights.region = REGION_CLASS_WEIGHTS;
+    if (cut->weighs_classes)
+        loss.operands[ROLE_WEIGHT] = cvy_graph_add_tensor(graph, weights);
     cvy_graph_add_node(graph, loss);
 }
 

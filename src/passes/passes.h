@@ -14,6 +14,7 @@ typedef struct {
     DType image_dtype;
     float mean[3], std[3];
     float label_smoothing;
+    bool mixes_samples, weighs_classes;
 } StageCut;
 
 /* Copies some layers of the model into the empty `graph`. Tensors that cross its two cuts join the ports. */

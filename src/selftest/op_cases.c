@@ -270,23 +270,26 @@ static void add_images(OpCaseList *list, DType dtype, DType source) {
                   {[ROLE_X] = tensor(source, 2, 9, 7, 3, 0), [ROLE_RESULT] = tensor(dtype, 2, 9, 7, 3, 0)}}});
 }
 
-static void add_losses(OpCaseList *list, int64_t rows, int64_t classes, float smoothing, unsigned features) {
+/* `extras` are the optional operands to add. */
+static void add_losses(OpCaseList *list, int64_t rows, int64_t classes, float smoothing, Features extras,
+                       unsigned features) {
     TensorSpec scores = table(rows, classes, 0), labels = tensor(DTYPE_I32, rows, 1, 1, 1, 0);
-    Attributes attributes = {.label_smoothing = smoothing};
-    add(list,
-        (OpCase){{OP_LOSS,
-                  {0},
-                  attributes,
-                  {[ROLE_X] = scores, [ROLE_INDICES] = labels, [ROLE_TARGET] = table(1, SUMMARY_COUNT, 0)}},
-                 features});
-    add(list, (OpCase){{OP_LOSS_GRAD,
-                        {0},
-                        attributes,
-                        {[ROLE_X] = scores,
-                         [ROLE_INDICES] = labels,
-                         [ROLE_CONTROL] = table(1, CONTROL_COUNT, 0),
-                         [ROLE_RESULT] = scores}},
-                       features});
+    OpCase loss = {
+        {OP_LOSS, {0}, {.label_smoothing = smoothing}, {[ROLE_X] = scores, [ROLE_INDICES] = labels}},
+        features};
+    if (extras & HAS(OTHER_SHARES)) {
+        loss.spec.operands[ROLE_OTHER_INDICES] = labels;
+        loss.spec.operands[ROLE_OTHER_SHARES] = tensor(DTYPE_F32, rows, 1, 1, 1, 0);
+    }
+    if (extras & HAS(WEIGHT))
+        loss.spec.operands[ROLE_WEIGHT] = table(1, classes, 0);
+    OpCase gradient = loss;
+    loss.spec.operands[ROLE_TARGET] = table(1, SUMMARY_COUNT, 0);
+    add(list, loss);
+    gradient.spec.op = OP_LOSS_GRAD;
+    gradient.spec.operands[ROLE_CONTROL] = table(1, CONTROL_COUNT, 0);
+    gradient.spec.operands[ROLE_RESULT] = scores;
+    add(list, gradient);
 }
 
 static void add_updates(OpCaseList *list, int64_t count, int32_t alignment_bytes) {
@@ -336,10 +339,13 @@ void op_cases_add_others(OpCaseList *list, DType dtype) {
     add(list, (OpCase){{OP_ZERO, .operands = {[ROLE_RESULT] = tensor(dtype, 3, 1, 5, 7, 0)}}});
     if (dtype != DTYPE_F32)
         return;
-    add_losses(list, 5, 1000, 0, 0);
-    add_losses(list, 37, 3, 0.1f, 0);
-    add_losses(list, 2, 19, 0.1f, WITH_OFFSET);
-    add_losses(list, 1, 1, 0, 0);
+    add_losses(list, 5, 1000, 0, 0, 0);
+    add_losses(list, 37, 3, 0.1f, 0, 0);
+    add_losses(list, 2, 19, 0.1f, 0, WITH_OFFSET);
+    add_losses(list, 9, 3, 0, HAS(OTHER_SHARES), 0);
+    add_losses(list, 4, 21, 0.1f, HAS(WEIGHT), 0);
+    add_losses(list, 5, 37, 0.1f, HAS(OTHER_SHARES) | HAS(WEIGHT), 0);
+    add_losses(list, 1, 1, 0, 0, 0);
     add_updates(list, 3, 4);
     add_updates(list, 5003, 64);
 }

@@ -70,7 +70,10 @@ static float draw(const Trial *trial, Role role, int64_t row, Random *random) {
     double value = (cvy_random_uniform(random) - 0.5) * sqrt(12);
     if (role == ROLE_INDICES && !cvy_spec_has(spec, ROLE_X))
         return (float)cvy_random_below(random, 1 << 24);
-    if (role == ROLE_INDICES)
+    bool is_loss = spec->op == OP_LOSS || spec->op == OP_LOSS_GRAD;
+    if (is_loss && (role == ROLE_OTHER_SHARES || role == ROLE_WEIGHT))
+        return (float)cvy_random_uniform(random);
+    if (role == ROLE_INDICES || (is_loss && role == ROLE_OTHER_INDICES))
         return (float)cvy_random_below(random, spec->op == OP_MAX_POOL_GRAD ? window->height * window->width
                                                                             : spec->operands[ROLE_X].c);
     if (tensor->dtype == DTYPE_U8)

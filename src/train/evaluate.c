@@ -6,25 +6,19 @@
 #include "base/clock.h"
 #include "base/sizes.h"
 #include "comm/ranks.h"
-#include "train/scores.h"
 #include "train/trainer.h"
-
-enum { MOST_CONFUSION_CLASSES = 4096 };
-
-/* The tallies begin with these. Each class's images and hits follow, then the confusion matrix. */
-enum { TALLY_IMAGES, TALLY_TOP1, TALLY_TOP5, TALLY_SKIPPED, TALLY_COUNT };
 
 convoy_status cvy_trainer_score_batch(convoy_trainer *trainer, const void *images, convoy_error *err) {
     size_t rows = (size_t)trainer->info.feed_images;
     if (!trainer->job.request.evaluates)
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE,
-                        "this trainer was planned without scoring; train with validation or on fed batches");
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "a trainer for a bench cannot score; create one to train");
     if (trainer->is_stepping)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "a step is running; finish it before scoring");
     if (!trainer->scores)
         trainer->scores = calloc(rows * (size_t)trainer->job.layout.classes + 1, sizeof *trainer->scores);
     if (!trainer->scores)
         return CVY_OUT_OF_MEMORY(err);
+    CVY_TRY(cvy_trainer_show_average(trainer, true, err));
     trainer->supply.was_fed = trainer->supply.batch_is_fed = false;
     if (images)
         CVY_TRY(cvy_engine_feed(trainer->engine, images, NULL, err));
@@ -59,28 +53,7 @@ convoy_status convoy_trainer_score(convoy_trainer *trainer, const void *images, 
     return status;
 }
 
-static void tally_batch(convoy_trainer *trainer, const convoy_batch *batch, double *loss_sum) {
-    int classes = trainer->job.layout.classes;
-    int64_t *tallies = trainer->tallies, *class_images = tallies + TALLY_COUNT;
-    int64_t *class_correct = class_images + classes, *confusion = class_correct + classes;
-    tallies[TALLY_SKIPPED] += batch->skipped;
-    for (int64_t row = 0; row < batch->valid; row++) {
-        const float *scores = trainer->scores + row * classes;
-        int label = batch->labels[row], place = cvy_scores_place(scores, classes, label), guess;
-        cvy_scores_top(scores, classes, 1, &guess);
-        *loss_sum += cvy_scores_log_sum(scores, classes) - scores[label];
-        tallies[TALLY_IMAGES]++;
-        tallies[TALLY_TOP1] += place == 0;
-        tallies[TALLY_TOP5] += place < 5;
-        class_images[label]++;
-        class_correct[label] += place == 0;
-        if (classes <= MOST_CONFUSION_CLASSES)
-            confusion[(int64_t)label * classes + guess]++;
-    }
-}
-
-static convoy_status score_all(convoy_trainer *trainer, convoy_loader *loader, double *loss_sum,
-                               convoy_error *err) {
+static convoy_status score_all(convoy_trainer *trainer, convoy_loader *loader, convoy_error *err) {
     const convoy_callbacks *callbacks = trainer->callbacks;
     int64_t start_ns = cvy_now_ns(), global_batch = trainer->job.layout.global_batch;
     convoy_progress progress = {.event = CONVOY_EVENT_EVALUATING, .total = trainer->info.validation_images};
@@ -94,7 +67,7 @@ static convoy_status score_all(convoy_trainer *trainer, convoy_loader *loader, d
         if (loader)
             CVY_TRY(cvy_ranks_fail_alone(trainer->world, convoy_loader_next(loader, &batch, err), err));
         CVY_TRY(cvy_trainer_score_batch(trainer, batch.images, err));
-        tally_batch(trainer, &batch, loss_sum);
+        cvy_tally_add(&trainer->tally, &batch, trainer->scores);
         progress.done = cvy_min(progress.done + global_batch, progress.total);
         progress.seconds = cvy_seconds_since(start_ns);
         progress.images_per_second = (double)progress.done / progress.seconds;
@@ -108,13 +81,9 @@ convoy_status convoy_trainer_evaluate(convoy_trainer *trainer, const convoy_call
                                       convoy_evaluation *result, convoy_error *err) {
     if (!trainer->inputs.validation)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "there is no validation set; give `val` or `val-split`");
-    int64_t start_ns = cvy_now_ns(), classes = trainer->job.layout.classes;
-    bool has_confusion = classes <= MOST_CONFUSION_CLASSES;
-    int64_t tally_count = TALLY_COUNT + classes * (2 + (has_confusion ? classes : 0));
-    free(trainer->tallies);
-    int64_t *tallies = trainer->tallies = calloc((size_t)tally_count, sizeof *tallies);
-    if (!tallies)
-        return cvy_ranks_fail_alone(trainer->world, CVY_OUT_OF_MEMORY(err), err);
+    int64_t start_ns = cvy_now_ns();
+    CVY_TRY(cvy_ranks_fail_alone(trainer->world,
+                                 cvy_tally_begin(&trainer->tally, trainer->job.layout.classes, err), err));
     convoy_loader *loader = NULL;
     if (trainer->info.feed_images) {
         convoy_loader_options options = cvy_supply_loader_options(trainer);
@@ -124,30 +93,27 @@ convoy_status convoy_trainer_evaluate(convoy_trainer *trainer, const convoy_call
     }
     const convoy_callbacks *outer = trainer->callbacks;
     trainer->callbacks = callbacks;
-    double loss_sum = 0;
-    convoy_status status = score_all(trainer, loader, &loss_sum, err);
+    convoy_status status = score_all(trainer, loader, err);
     trainer->callbacks = outer;
     convoy_loader_destroy(loader);
     CVY_TRY(status);
-    CVY_TRY(cvy_ranks_sum(trainer->world, tallies, tally_count, err));
-    CVY_TRY(cvy_world_sum(trainer->world, &loss_sum, 1, err));
-
-    double images = (double)tallies[TALLY_IMAGES];
-    if (images == 0)
+    CVY_TRY(cvy_tally_finish(&trainer->tally, trainer->world, result, err));
+    result->seconds = cvy_seconds_since(start_ns);
+    if (result->images == 0)
         return CVY_FAIL(err, CONVOY_ERROR_INPUT,
                         "none of the %" PRId64 " images to score is usable; `convoy data check` says why",
                         trainer->info.validation_images);
-    *result = (convoy_evaluation){.images = tallies[TALLY_IMAGES],
-                                  .correct = tallies[TALLY_TOP1],
-                                  .correct_top5 = tallies[TALLY_TOP5],
-                                  .skipped = tallies[TALLY_SKIPPED],
-                                  .top1 = (double)tallies[TALLY_TOP1] / images,
-                                  .top5 = (double)tallies[TALLY_TOP5] / images,
-                                  .loss = loss_sum / images,
-                                  .seconds = cvy_seconds_since(start_ns),
-                                  .classes = (int)classes,
-                                  .class_images = tallies + TALLY_COUNT,
-                                  .class_correct = tallies + TALLY_COUNT + classes,
-                                  .confusion = has_confusion ? tallies + TALLY_COUNT + 2 * classes : NULL};
+    return CONVOY_OK;
+}
+
+convoy_status convoy_trainer_evaluation_details(convoy_trainer *trainer, int mistakes,
+                                                convoy_evaluation_details *details, convoy_error *err) {
+    if (!trainer->tally.details.classes)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                        "nothing has been evaluated; call convoy_trainer_evaluate first");
+    CVY_TRY(cvy_tally_show_mistakes(&trainer->tally, trainer->inputs.validation,
+                                    cvy_loader_options(&trainer->job).transform, mistakes, err));
+    *details = trainer->tally.details;
+    details->mistake_count = (int)cvy_max(0, cvy_min(details->mistake_count, mistakes));
     return CONVOY_OK;
 }

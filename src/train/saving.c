@@ -61,8 +61,13 @@ static convoy_status claim_and_read(convoy_trainer *trainer, TensorFile **checkp
         return CONVOY_OK;
     Snapshot now = take_snapshot(trainer);
     DataIdentity data = identify_data(&trainer->inputs);
-    CVY_TRY(
-        cvy_checkpoint_open(path.text, &now, &data, &trainer->job.notes, &trainer->state, checkpoint, err));
+    RunState *state = &trainer->state;
+    double class_weights_hash = state->class_weights_hash;
+    CVY_TRY(cvy_checkpoint_open(path.text, &now, &data, &trainer->job.notes, state, checkpoint, err));
+    if (cvy_number_or(state->class_weights_hash, 0) != class_weights_hash)
+        cvy_log(&trainer->job.notes, CONVOY_LOG_WARNING,
+                "`class-weights` gives other weights from here on than before the checkpoint");
+    state->class_weights_hash = class_weights_hash;
     move_to_batch(trainer, trainer->job.layout.global_batch);
     return CONVOY_OK;
 }
@@ -76,6 +81,7 @@ convoy_status cvy_trainer_claim_folder(convoy_trainer *trainer, TensorFile **che
 }
 
 convoy_status cvy_trainer_checkpoint(convoy_trainer *trainer, convoy_error *err) {
+    CVY_TRY(cvy_trainer_show_average(trainer, false, err));
     Snapshot snapshot = take_snapshot(trainer);
     DataIdentity data = identify_data(&trainer->inputs);
     return cvy_checkpoint_save(&snapshot, &trainer->state, &data, path_in_out(trainer, CHECKPOINT_FILE).text,
@@ -89,6 +95,7 @@ convoy_status cvy_trainer_export(convoy_trainer *trainer, const char *name, conv
 convoy_status convoy_trainer_save(convoy_trainer *trainer, const char *path, convoy_error *err) {
     if (trainer->is_stepping)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "a step is running; finish it before saving");
+    CVY_TRY(cvy_trainer_show_average(trainer, true, err));
     Snapshot snapshot = take_snapshot(trainer);
     return cvy_tensors_save(&snapshot, path, NULL, err);
 }

@@ -1,12 +1,14 @@
 /* One training step: its batch, its rate and its loss scale. */
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/sizes.h"
 #include "comm/ranks.h"
 #include "train/rate_schedule.h"
 #include "train/trainer.h"
+#include "weights/tensors.h"
 
 enum { MOST_FAILED_STEPS = 10 };
 static const double LEAST_LOSS_SCALE = 0x1p-14, MOST_LOSS_SCALE = 0x1p100;
@@ -15,6 +17,27 @@ int64_t cvy_trainer_steps_left(const convoy_trainer *trainer) {
     const RunState *state = &trainer->state;
     return cvy_max(0, cvy_min(trainer->length.step_limit - state->step,
                               trainer->length.data_step_limit - state->data_step));
+}
+
+static convoy_status feed_mixed(convoy_trainer *trainer, const void *images, const int32_t *labels,
+                                convoy_error *err) {
+    const Config *config = trainer->config;
+    MixedBatch *mixed = &trainer->supply.mixed;
+    size_t rows = (size_t)trainer->info.feed_images;
+    if (!mixed->images)
+        *mixed = (MixedBatch){calloc(rows, (size_t)cvy_job_image_bytes(&trainer->job)),
+                              calloc(rows, sizeof(int32_t)), calloc(rows, sizeof(int32_t)),
+                              calloc(rows, sizeof(float))};
+    if (!mixed->images || !mixed->labels || !mixed->other_labels || !mixed->other_shares)
+        return CVY_OUT_OF_MEMORY(err);
+    MixingRule rule = {config->mixup,      config->cutmix, (uint64_t)config->seed,
+                       config->image_size, config->batch,  trainer->info.input_is_float};
+    cvy_mix_batch(&rule, trainer->state.step + trainer->is_stepping,
+                  (int64_t)cvy_engine_first_replica(trainer->engine) * config->batch, (int64_t)rows, images,
+                  labels, mixed);
+    CVY_TRY(cvy_engine_feed(trainer->engine, mixed->images, mixed->labels, err));
+    CVY_TRY(cvy_engine_feed_samples(trainer->engine, SAMPLE_OTHER_LABEL, mixed->other_labels, err));
+    return cvy_engine_feed_samples(trainer->engine, SAMPLE_OTHER_SHARE, mixed->other_shares, err);
 }
 
 convoy_status convoy_trainer_feed(convoy_trainer *trainer, const void *images, const int32_t *labels,
@@ -34,11 +57,45 @@ convoy_status convoy_trainer_feed(convoy_trainer *trainer, const void *images, c
                             "image %" PRId64 " of the batch has label %d, outside 0 to %d; check `classes`",
                             i, labels[i], classes - 1);
     trainer->supply.was_fed = true;
+    if (trainer->job.request.mixes_samples)
+        return feed_mixed(trainer, images, labels, err);
+    trainer->supply.label_weight_sum = 0;
+    for (int64_t i = 0; trainer->job.class_weights && i < count; i++)
+        trainer->supply.label_weight_sum += trainer->job.class_weights[labels[i]];
     return cvy_engine_feed(trainer->engine, images, labels, err);
+}
+
+static convoy_status fill_average(convoy_trainer *trainer, bool swaps, convoy_error *err) {
+    LiveModel live = {trainer->job.model, trainer->engine, trainer->world};
+    return trainer->job.request.average_momentum > 0 ? cvy_tensors_fill_average(&live, swaps, err)
+                                                     : CONVOY_OK;
+}
+
+static int64_t update_count(const convoy_trainer *trainer) {
+    return trainer->state.step - trainer->state.skipped_steps;
+}
+
+convoy_status cvy_trainer_show_average(convoy_trainer *trainer, bool shows, convoy_error *err) {
+    if (shows == trainer->shows_average || update_count(trainer) == 0)
+        return CONVOY_OK;
+    trainer->shows_average = shows;
+    return fill_average(trainer, true, err);
 }
 
 void convoy_trainer_request_stop(convoy_trainer *trainer) {
     trainer->requests_stop = true;
+}
+
+/* A caller who feeds the batches may go on after the rate has fallen to nothing. */
+static void warn_of_spent_schedule(const convoy_trainer *trainer) {
+    const Config *config = trainer->config;
+    int64_t end = config->epochs ? trainer->length.data_step_limit : trainer->length.step_limit;
+    if (trainer->job.task == CONVOY_TASK_TRAIN && trainer->state.data_step == end &&
+        trainer->rate < config->lr / 1000)
+        cvy_log(&trainer->job.notes, CONVOY_LOG_WARNING,
+                "the learning rate's schedule has ended after %" PRId64
+                " steps, at %g; raise `epochs` or `steps`",
+                end, trainer->rate);
 }
 
 convoy_status convoy_trainer_start_step(convoy_trainer *trainer, convoy_error *err) {
@@ -53,11 +110,18 @@ convoy_status convoy_trainer_start_step(convoy_trainer *trainer, convoy_error *e
     trainer->rate = cvy_rate_at(config, &trainer->length, config->epochs ? state->data_step : state->step);
     StepControl control = {.rate = (float)trainer->rate,
                            .loss_scale = (float)state->loss_scale,
-                           .update_number = state->step - state->skipped_steps + 1,
+                           .update_number = update_count(trainer) + 1,
                            .requests_stop = trainer->requests_stop,
                            .seed = (uint64_t)convoy_options_integer(trainer->job.options, "seed"),
                            .step = state->step,
                            .head_rate_factor = (float)trainer->config->head_lr_factor};
+    /* PyTorch divides by the labels' weights, but by the number of images where targets are mixed. */
+    if (trainer->job.class_weights && !trainer->job.request.mixes_samples) {
+        control.loss_divisor = trainer->supply.label_weight_sum;
+        CVY_TRY(cvy_world_sum(trainer->world, &control.loss_divisor, 1, err));
+    }
+    CVY_TRY(cvy_trainer_show_average(trainer, false, err));
+    warn_of_spent_schedule(trainer);
     trainer->requests_stop = false;
     trainer->is_stepping = true;
     cvy_engine_start_step(trainer->engine, &control);
@@ -126,6 +190,8 @@ convoy_status convoy_trainer_finish_step(convoy_trainer *trainer, convoy_step *s
                               .skipped = outcome.skipped,
                               .stop = outcome.stop};
     adjust_loss_scale(trainer, &outcome);
+    if (!outcome.skipped && update_count(trainer) == 1) /* where PyTorch's AveragedModel starts */
+        CVY_TRY(fill_average(trainer, false, err));
     return check_divergence(trainer, err);
 }
 

@@ -18,7 +18,8 @@ typedef struct {
     RunState initial; /* as this call found it */
     bool has_out;
     int64_t start_ns, saved_ns, saving_ns;
-    bool is_saved; /* the checkpoint holds the present state */
+    bool is_saved;     /* the checkpoint holds the present state */
+    bool input_failed; /* on some rank, between two steps, so that the run can still be saved */
     convoy_progress progress;
 } Run;
 
@@ -116,6 +117,14 @@ static convoy_status take_step(Run *run, convoy_error *err) {
         convoy_trainer_request_stop(trainer);
     bool begins_epoch = state->data_step % trainer->info.steps_per_epoch == 0;
     int64_t start_ns = cvy_now_ns();
+    if (run->has_out) {
+        convoy_status status = cvy_supply_deliver(trainer, err);
+        trainer->measured.input_ns += cvy_now_ns() - start_ns;
+        status = cvy_ranks_share_status(trainer->world, status, err);
+        run->input_failed = status != CONVOY_OK && status != CONVOY_STOPPED &&
+                            cvy_world_check(trainer->world, NULL) == CONVOY_OK;
+        CVY_TRY(status);
+    }
     CVY_TRY(convoy_trainer_step(trainer, step, err));
     double seconds = cvy_seconds_since(start_ns), batch = (double)state->global_batch;
     state->step_seconds += seconds;
@@ -157,7 +166,11 @@ static convoy_status validate(Run *run, convoy_evaluation *scored, convoy_error 
         if (run->has_out)
             CVY_TRY(cvy_trainer_export(run->trainer, BEST_MODEL_FILE, err));
     }
-    Metric metrics[] = {{"loss", scored->loss}, {"top1", scored->top1}, {"top5", scored->top5}};
+    Metric metrics[] = {{"loss", scored->loss},
+                        {"top1", scored->top1},
+                        {"top5", scored->top5},
+                        {"balanced_accuracy", run->trainer->tally.details.balanced_accuracy},
+                        {"macro_f1", run->trainer->tally.details.macro_f1}};
     return record(run, "validation", metrics, CVY_COUNT_OF(metrics), err);
 }
 
@@ -185,8 +198,15 @@ static bool has_reached_target(const convoy_trainer *trainer) {
     return trainer->state.best_epoch && trainer->state.best_top1 >= trainer->config->target_top1;
 }
 
+static bool has_lost_patience(const convoy_trainer *trainer) {
+    const RunState *state = &trainer->state;
+    int64_t whole_epochs = state->data_step / trainer->info.steps_per_epoch;
+    return trainer->config->patience && state->best_epoch && state->closed_step == state->step &&
+           whole_epochs - state->best_epoch >= trainer->config->patience;
+}
+
 static bool is_finished(const convoy_trainer *trainer) {
-    return cvy_trainer_steps_left(trainer) == 0 || has_reached_target(trainer);
+    return cvy_trainer_steps_left(trainer) == 0 || has_reached_target(trainer) || has_lost_patience(trainer);
 }
 
 /* An epoch is closed at the top of the loop, so that a resume takes up a validation that a stop cut short. */
@@ -228,6 +248,13 @@ static convoy_status run_to_end(Run *run, convoy_error *err) {
     else
         CVY_TRY(begin(run, err));
     convoy_status status = run_steps(run, err);
+    if (run->input_failed && !run->is_saved && !may_be_diverging(run)) {
+        convoy_error cause = err ? *err : (convoy_error){0};
+        CVY_TRY(count_skipped_images(run, err));
+        CVY_TRY(save(run, err));
+        return CVY_FAIL(err, status, "%s. The run is saved after step %" PRId64 "; add `resume` to continue",
+                        cause.message, run->state->step);
+    }
     if (status != CONVOY_OK && status != CONVOY_STOPPED)
         return status;
     if (status == CONVOY_STOPPED && run->has_out && may_be_diverging(run))
@@ -246,6 +273,15 @@ static convoy_status run_to_end(Run *run, convoy_error *err) {
     if (status == CONVOY_STOPPED)
         return CVY_FAIL(err, status, "stopped after step %" PRId64 "%s", run->state->step,
                         run->has_out ? "; add `resume` to continue" : "");
+    const RunState *state = run->state;
+    if (has_lost_patience(trainer) && cvy_trainer_steps_left(trainer) > 0)
+        cvy_log(&trainer->job.notes, CONVOY_LOG_INFO,
+                "stopped early: no epoch has beaten epoch %" PRId64 ", and `patience` is %" PRId64,
+                state->best_epoch, trainer->config->patience);
+    if (state->best_top1 < trainer->config->target_top1)
+        cvy_log(&trainer->job.notes, CONVOY_LOG_WARNING,
+                "the target was missed: the best top-1 is %.2f%%, and `target-top1` asks for %.2f%%",
+                100 * state->best_top1, 100 * trainer->config->target_top1);
     return CONVOY_OK;
 }
 

@@ -9,7 +9,9 @@
 
 #include "base/clock.h"
 #include "comm/ranks.h"
+#include "job/class_weights.h"
 #include "job/placement.h"
+#include "job/split.h"
 #include "weights/fit.h"
 #include "weights/tensors.h"
 
@@ -31,12 +33,10 @@ static convoy_status recall_settings(convoy_options *options, convoy_error *err)
     return access(path.text, F_OK) == 0 ? convoy_options_set(options, "settings", path.text, err) : CONVOY_OK;
 }
 
-static convoy_status read_request(convoy_trainer *trainer, const convoy_trainer_config *request,
+static convoy_status read_options(convoy_trainer *trainer, const convoy_trainer_config *request,
                                   convoy_error *err) {
     JobSetup *job = &trainer->job;
     const Config *config = trainer->config = &job->config;
-    const WorldInfo *world = cvy_world_info(trainer->world);
-    const Inputs *inputs = &trainer->inputs;
     bool trains = job->task == CONVOY_TASK_TRAIN;
     CVY_TRY(convoy_options_copy(request->options, &job->options, err));
     if (trains)
@@ -44,13 +44,29 @@ static convoy_status read_request(convoy_trainer *trainer, const convoy_trainer_
     CVY_TRY(cvy_job_configure(job, !request->model, err));
     if (trains && config->out && !config->data)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "there is nothing to train on; give `data`");
+    if (trains && cvy_job_fine_tunes(job) && !job->weights)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE,
+                        "`recipe=finetune` adjusts a trained model; give `weights=FILE`, or leave the recipe "
+                        "out to train from scratch");
+    return CONVOY_OK;
+}
+
+static convoy_status open_inputs(convoy_trainer *trainer, const convoy_model *model, convoy_error *err) {
+    JobSetup *job = &trainer->job;
+    const Config *config = trainer->config;
+    const WorldInfo *world = cvy_world_info(trainer->world);
+    const Inputs *inputs = &trainer->inputs;
     CVY_TRY(cvy_job_arrange(job, world->size, world->local_size, err));
     CVY_TRY(cvy_job_choose_device(job, world->local_rank, err));
-    CVY_TRY(cvy_inputs_open(&trainer->inputs, job, request->model, err));
+    CVY_TRY(cvy_inputs_open(&trainer->inputs, job, model, err));
+    CVY_TRY(cvy_class_weights_settle(job, inputs, err));
+    if (job->task == CONVOY_TASK_EVAL)
+        cvy_split_remind(job);
     if (inputs->validation)
         trainer->info.validation_images = convoy_dataset_describe(inputs->validation).count;
-    else if (trains && !isnan(config->target_top1))
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "`target-top1` needs validation; give `val` or `val-split`");
+    else if (job->task == CONVOY_TASK_TRAIN && (config->patience || !isnan(config->target_top1)))
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "`%s` needs validation; give `val` or `val-split`",
+                        config->patience ? "patience" : "target-top1");
     if (cvy_job_trains(job)) {
         if (config->freeze && !job->weights)
             cvy_log(&job->notes, CONVOY_LOG_WARNING,
@@ -85,6 +101,8 @@ static convoy_status compare_ranks(convoy_trainer *trainer, convoy_error *err) {
         fprintf(stream, "data = %s\n", cvy_zmq_endpoint(job->config.data) ? "a stream" : "no stream");
         if (job->weights)
             fprintf(stream, "weights = %" PRId64 " bytes\n", job->weights->size_bytes);
+        if (job->class_weights)
+            fprintf(stream, "class-weights = fingerprint %08" PRIx32 "\n", cvy_class_weights_hash(job));
         print_dataset(stream, "the training data", trainer->inputs.training);
         print_dataset(stream, "the validation data", trainer->inputs.validation);
     }
@@ -139,6 +157,7 @@ static convoy_status load_variables(convoy_trainer *trainer, const TensorFile *c
 static convoy_status allocate_and_load(convoy_trainer *trainer, convoy_error *err) {
     JobSetup *job = &trainer->job;
     trainer->state = (RunState){.global_batch = job->layout.global_batch,
+                                .class_weights_hash = cvy_class_weights_hash(job),
                                 .loss_scale = cvy_number_or(job->config.loss_scale, 1)};
     TensorFile *checkpoint = NULL;
     convoy_status status = cvy_trainer_claim_folder(trainer, &checkpoint, err);
@@ -165,6 +184,20 @@ static void report_choices(const convoy_trainer *trainer) {
                 "each epoch leaves out a remainder of %" PRId64 " of the %" PRId64
                 " images, which fills no batch of %" PRId64,
                 count % global_batch, count, global_batch);
+    double kept = pow(job->config.ema, (double)trainer->info.total_steps);
+    if (job->task == CONVOY_TASK_TRAIN && job->config.data && kept > 0.1)
+        cvy_log(
+            &job->notes, CONVOY_LOG_WARNING,
+            "after %" PRId64
+            " steps, %.0f%% of the moving average will still be the first weights; lower `ema` to about %.4g",
+            trainer->info.total_steps, 100 * kept, fmax(0, 1 - 10 / (double)trainer->info.total_steps));
+    if (job->task == CONVOY_TASK_PREDICT && job->weights && !trainer->inputs.classes.named)
+        cvy_log(&job->notes, CONVOY_LOG_INFO,
+                "%s has no class names, so classes are numbers; give `labels=FILE`, with a name a line%s",
+                job->config.weights,
+                job->layout.classes == 1000
+                    ? ". For ImageNet's, take imagenet_classes.txt from github.com/pytorch/hub"
+                    : "");
     if (trainer->state.step)
         cvy_log(&job->notes, CONVOY_LOG_INFO, "resuming after step %" PRId64, trainer->state.step);
     else if (trainer->inputs.classes.replaces_head)
@@ -197,7 +230,11 @@ static convoy_status set_up(convoy_trainer *trainer, const convoy_trainer_config
     if (trainer->rank == 0)
         job->notes = config->logger;
 
-    CVY_TRY(cvy_ranks_share_status(world, read_request(trainer, config, err), err));
+    CVY_TRY(cvy_ranks_share_status(world, read_options(trainer, config, err), err));
+    bool resumes = trainer->rank == 0 && job->task == CONVOY_TASK_TRAIN && job->config.resume;
+    CVY_TRY(cvy_split_recall_rule(
+        job, resumes ? cvy_run_folder_path(job->config.out, CHECKPOINT_FILE).text : NULL, err));
+    CVY_TRY(cvy_ranks_share_status(world, open_inputs(trainer, config->model, err), err));
     cvy_world_set_timeout(world, job->config.timeout);
     CVY_TRY(compare_ranks(trainer, err));
     CVY_TRY(cvy_supply_open_stream(trainer, err));
@@ -248,7 +285,12 @@ void convoy_trainer_destroy(convoy_trainer *trainer) {
     free(trainer->measured.profile);
     free(trainer->measured.launches);
     free(trainer->scores);
-    free(trainer->tallies);
+    MixedBatch *mixed = &trainer->supply.mixed;
+    free(mixed->images);
+    free(mixed->labels);
+    free(mixed->other_labels);
+    free(mixed->other_shares);
+    cvy_tally_release(&trainer->tally);
     free(trainer);
 }
 

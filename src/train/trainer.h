@@ -5,7 +5,9 @@
 #include "data/source.h"
 #include "exec/engine.h"
 #include "job/length.h"
+#include "train/mixing.h"
 #include "train/run_folder.h"
+#include "train/tally.h"
 #include "weights/run_state.h"
 
 /* The source of training batches, and the batch that was fetched ahead. */
@@ -16,6 +18,8 @@ typedef struct {
     bool has_batch, batch_is_fed;
     convoy_error failure; /* of a fetch ahead, kept until a step needs that batch */
     bool was_fed;         /* the device holds a training batch */
+    MixedBatch mixed;
+    double label_weight_sum; /* of the fed batch, under class weights */
     char description[64];
 } Supply;
 
@@ -41,12 +45,13 @@ struct convoy_trainer {
     RunState state;
     double rate; /* of the running step */
     bool is_stepping, requests_stop;
+    bool shows_average;                /* the weights and their moving average have changed places */
     const convoy_callbacks *callbacks; /* during a whole run */
     RunFolder folder;
     Measurements measured;
 
-    float *scores;    /* of one scored batch */
-    int64_t *tallies; /* behind the arrays of the last evaluation */
+    float *scores; /* of one scored batch */
+    Tally tally;   /* of the last evaluation */
 };
 
 static inline bool cvy_trainer_should_stop(const convoy_trainer *trainer) {
@@ -64,6 +69,8 @@ convoy_loader_options cvy_supply_loader_options(const convoy_trainer *trainer);
 
 /* step.c: the steps that --steps and --epochs leave. */
 int64_t cvy_trainer_steps_left(const convoy_trainer *trainer);
+/* Puts the moving average of the weights, if there is one, in their place, or puts them back. */
+convoy_status cvy_trainer_show_average(convoy_trainer *trainer, bool shows, convoy_error *err);
 
 /* evaluate.c: runs feed_images images, or with NULL whatever is on the device, into trainer->scores. */
 convoy_status cvy_trainer_score_batch(convoy_trainer *trainer, const void *images, convoy_error *err);

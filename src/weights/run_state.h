@@ -19,6 +19,7 @@ typedef struct {
     double loss_scale, loss, epoch_loss_sum;
     double seconds, step_seconds;
     double top1, top5, validation_loss, best_top1, seconds_to_best;
+    double class_weights_hash; /* 0 without any */
 } RunState;
 
 /* A JSON object, which the caller frees. */

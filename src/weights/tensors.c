@@ -14,6 +14,8 @@ static TensorName slot_name(const Variable *variable, int slot) {
     TensorName name;
     if (slot == SLOT_VALUE)
         snprintf(name.text, sizeof name.text, "%s", variable->name);
+    else if (slot == SLOT_AVERAGE)
+        snprintf(name.text, sizeof name.text, OPTIMIZER_PREFIX "average.%s", variable->name);
     else
         snprintf(name.text, sizeof name.text, OPTIMIZER_PREFIX "%d.%s", slot - SLOT_OPTIMIZER0,
                  variable->name);
@@ -54,6 +56,8 @@ static convoy_status read_slot(const TensorFile *checkpoint, const Variable *var
                                float *values, convoy_error *err) {
     TensorName name = slot_name(variable, slot);
     const StoredTensor *tensor = cvy_tensor_file_find(checkpoint, name.text);
+    if (!tensor && slot == SLOT_AVERAGE) /* the average begins here */
+        tensor = cvy_tensor_file_find(checkpoint, variable->name);
     if (!tensor || tensor->count != variable->count)
         return CVY_FAIL(err, CONVOY_ERROR_INPUT,
                         "%s lacks tensor %s; resume with the run's own `momentum` and `freeze`",
@@ -68,7 +72,7 @@ convoy_status cvy_tensors_restore(const LiveModel *live, const TensorFile *check
     /* A rank that has failed still takes part in the broadcasts, so that all reach the end. */
     convoy_status status = CONVOY_OK, exchange = CONVOY_OK;
     for (int i = 0; i < cvy_model_variable_count(model); i++)
-        for (int slot = SLOT_VALUE; exchange == CONVOY_OK && slot <= SLOT_OPTIMIZER1; slot++) {
+        for (int slot = SLOT_VALUE; exchange == CONVOY_OK && slot <= SLOT_AVERAGE; slot++) {
             const Variable *variable = cvy_model_variable(model, i);
             if (!cvy_engine_has_slot(live->engine, i, slot))
                 continue;
@@ -80,6 +84,26 @@ convoy_status cvy_tensors_restore(const LiveModel *live, const TensorFile *check
         }
     free(values);
     return exchange == CONVOY_OK ? cvy_ranks_share_status(live->world, status, err) : exchange;
+}
+
+convoy_status cvy_tensors_fill_average(const LiveModel *live, bool swaps, convoy_error *err) {
+    float *values, *averages = NULL;
+    CVY_TRY(create_buffer(live, &values, err));
+    convoy_status status = swaps ? create_buffer(live, &averages, err) : CONVOY_OK;
+    for (int i = 0; status == CONVOY_OK && i < cvy_model_variable_count(live->model); i++) {
+        if (!cvy_engine_has_slot(live->engine, i, SLOT_AVERAGE))
+            continue;
+        status = cvy_engine_read(live->engine, i, SLOT_VALUE, values, err);
+        if (status == CONVOY_OK && swaps)
+            status = cvy_engine_read(live->engine, i, SLOT_AVERAGE, averages, err);
+        if (status == CONVOY_OK && swaps)
+            status = cvy_engine_write(live->engine, i, SLOT_VALUE, averages, err);
+        if (status == CONVOY_OK)
+            status = cvy_engine_write(live->engine, i, SLOT_AVERAGE, values, err);
+    }
+    free(values);
+    free(averages);
+    return cvy_ranks_fail_alone(live->world, status, err);
 }
 
 /* Lists the tensors in the order of PyTorch's state_dict, and returns their number. */
@@ -94,7 +118,7 @@ static int64_t list_tensors(const LiveModel *live, int last_slot, StoredTensor *
             tensors[count] = (StoredTensor){.name = names[count].text, .rank = variable->rank};
             memcpy(tensors[count++].shape, variable->shape, sizeof variable->shape);
             names[count] = cvy_weights_counter_name(variable->name);
-            if (variable->kind == VARIABLE_RUNNING_VARIANCE && names[count].text[0]) {
+            if (variable->kind == VARIABLE_RUNNING_VARIANCE && slot == SLOT_VALUE && names[count].text[0]) {
                 tensors[count] = (StoredTensor){.name = names[count].text, .type = STORED_I64};
                 count++;
             }
@@ -119,20 +143,28 @@ static convoy_status begin_file(const Snapshot *snapshot, const char *path, cons
                                             {METADATA_BUILTIN, live->model->is_builtin ? "true" : NULL},
                                             {METADATA_MODEL, convoy_model_name(live->model)}};
     int entries = 6;
+    const convoy_options *options = snapshot->options;
+    bool is_split = convoy_options_number(options, "val-split") > 0;
+    metadata[entries++] =
+        (MetadataEntry){METADATA_VAL_SPLIT, is_split ? convoy_options_text(options, "val-split") : "0"};
+    metadata[entries++] =
+        (MetadataEntry){METADATA_SPLIT_SEED, is_split ? convoy_options_text(options, "split-seed") : NULL};
+    metadata[entries++] =
+        (MetadataEntry){METADATA_SPLIT_RULE, is_split ? convoy_options_text(options, "split-rule") : NULL};
     for (const StoredOption *stored = cvy_stored_options; stored->key; stored++)
         metadata[entries++] =
             (MetadataEntry){stored->key, convoy_options_text(snapshot->options, stored->option)};
     for (int i = 0; run && run[i].key; i++)
         metadata[entries++] = run[i];
 
-    size_t capacity = 3 * (size_t)cvy_model_variable_count(live->model) + 1;
+    size_t capacity = SLOT_COUNT * (size_t)cvy_model_variable_count(live->model) + 1;
     StoredTensor *tensors = calloc(capacity, sizeof *tensors);
     TensorName *names = calloc(capacity, sizeof *names);
     if (!tensors || !names)
         status = CVY_OUT_OF_MEMORY(err);
     int64_t count = 0;
     if (status == CONVOY_OK) {
-        count = list_tensors(live, run ? SLOT_OPTIMIZER1 : SLOT_VALUE, tensors, names);
+        count = list_tensors(live, run ? SLOT_AVERAGE : SLOT_VALUE, tensors, names);
         status = cvy_safetensors_begin(path, tensors, count, metadata, entries, run != NULL, writer, err);
     }
     for (int64_t i = 0; status == CONVOY_OK && i < count; i++)
@@ -156,7 +188,7 @@ convoy_status cvy_tensors_save(const Snapshot *snapshot, const char *path, const
     /* After a failed write rank 0 still takes part in the reads, so that all ranks reach the end. */
     convoy_status status = writes ? begin_file(snapshot, path, run, &writer, err) : CONVOY_OK;
     convoy_status exchange = CONVOY_OK;
-    for (int slot = SLOT_VALUE; slot <= (run ? SLOT_OPTIMIZER1 : SLOT_VALUE); slot++)
+    for (int slot = SLOT_VALUE; slot <= (run ? SLOT_AVERAGE : SLOT_VALUE); slot++)
         for (int i = 0; exchange == CONVOY_OK && i < cvy_model_variable_count(model); i++) {
             if (!cvy_engine_has_slot(live->engine, i, slot))
                 continue;

@@ -6,6 +6,11 @@
 #include "io/safetensors.h"
 #include "weights/initialize.h"
 
+/* The validation split that the weights were trained under; "0" where there was none. */
+#define METADATA_VAL_SPLIT "convoy.val_split"
+#define METADATA_SPLIT_SEED "convoy.split_seed"
+#define METADATA_SPLIT_RULE "convoy.split_rule"
+
 /* A model on its devices. */
 typedef struct {
     const convoy_model *model;
@@ -27,6 +32,8 @@ convoy_status cvy_tensors_start(const LiveModel *live, const TensorFile *file, b
                                 const InitialRule *rule, convoy_error *err);
 /* Loads variables and optimizer state from a checkpoint that rank 0 alone has open. */
 convoy_status cvy_tensors_restore(const LiveModel *live, const TensorFile *checkpoint, convoy_error *err);
+/* Sets the moving average of each variable that has one to its value; with `swaps`, also the reverse. */
+convoy_status cvy_tensors_fill_average(const LiveModel *live, bool swaps, convoy_error *err);
 /* With `run` metadata, which ends at a NULL key, the file is sealed and holds the optimizer's state. */
 convoy_status cvy_tensors_save(const Snapshot *snapshot, const char *path, const MetadataEntry *run,
                                convoy_error *err);

@@ -97,10 +97,11 @@ def test_ranks_divide_a_gpus_memory_only_where_they_share_it(standin, tmp_path):
     assert limit(0, ranks=2) == pytest.approx(whole / 2, rel=0.01)
 
 
-def test_training_on_files_gives_the_references_weights(standin, make_images, tmp_path):
+@pytest.mark.parametrize("flags", [[], ["--mixup", 1, "--cutmix", 1, "--ema", 0.5, "--class-weights", "1,2,3"]])
+def test_training_on_files_gives_the_references_weights(standin, make_images, tmp_path, flags):
     data = make_images(tmp_path / "data", size=8)
     job = ["train", *TINY, "--data", data, "--augment", "none", "--steps", 3, "--lr", 1e-3, "--clip-norm", 1]
-    job += ["--replicas", 2, "--stages", 2, "--chunks", 1]
+    job += ["--replicas", 2, "--stages", 2, "--chunks", 1, *flags]
     weights = []
     for device in ("cuda", "reference"):
         standin(*job, "--device", device, "--out", device)

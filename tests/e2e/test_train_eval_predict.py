@@ -1,12 +1,17 @@
 """A user's way from a folder of pictures to predictions, and what can go wrong on it."""
 
+import base64
+import csv
+import io
 import json
 import os
+import re
 import shutil
 import signal
 
 import numpy as np
 import pytest
+from PIL import Image
 from safetensors.numpy import load_file, save_file
 
 SMALL = ["--model", "resnet20", "--image-size", 16, "--batch", 8, "--threads", 1, "--device", "cpu"]
@@ -50,8 +55,76 @@ def test_eval_shows_mistakes_and_counts_bad_files(convoy, trained, tmp_path):
     assert (result["images"], result["correct"], result["skipped"]) == (25, 24, 1)
     assert result["top1"] == pytest.approx(24 / 25)
     printed = convoy(*arguments)
-    assert "bee (1 taken for cat)" in printed.stdout.splitlines()[3]
+    assert "bee (1 taken for cat)" in printed.stdout.splitlines()[4]
     assert printed.stderr.count("bad.png") == 1
+
+
+@pytest.fixture
+def mislabelled(trained, tmp_path):
+    """No class `ant`; two ants and a cat lie among the bees."""
+    photos = shutil.copytree(trained["photos"], tmp_path / "photos")
+    for source, name in [("ant/000.png", "<b>.png"), ("ant/001.png", "ant.png"), ("cat/000.png", "cat.png")]:
+        shutil.move(photos / source, photos / "bee" / name)
+    shutil.rmtree(photos / "ant")
+    return ["eval", "--weights", trained["weights"], "--data", photos]
+
+
+def test_eval_scores_classes_as_scikit_learn_does(convoy, mislabelled):
+    result = convoy.json(*mislabelled)
+    assert result["confusion"] == [[0, 0, 0], [2, 8, 1], [0, 0, 7]]
+    scores = [[entry[key] for key in ("precision", "recall", "f1")] for entry in result["classes"]]
+    np.testing.assert_allclose(scores, [[0, 0, 0], [1, 8 / 11, 16 / 19], [7 / 8, 1, 14 / 15]])
+    assert result["balanced_accuracy"] == pytest.approx((8 / 11 + 1) / 2)
+    assert result["macro_f1"] == pytest.approx((16 / 19 + 14 / 15) / 3)
+    losses = [-np.log(mistake["label_probability"]) for mistake in result["mistakes"]]
+    assert len(losses) == 3 and losses == sorted(losses, reverse=True)
+    assert "balanced accuracy 86.36%, macro F1 0.5918" in convoy(*mislabelled).stdout
+    spread = convoy.json(*mislabelled, "--mistakes", 2, "--batch", 2, "--threads", 1, ranks=2)
+    assert [one["file"] for one in spread["mistakes"]] == [one["file"] for one in result["mistakes"][:2]]
+    assert spread["classes"] == result["classes"]
+
+
+def test_the_page_shows_the_confusion_and_the_mistaken_images(convoy, mislabelled, tmp_path):
+    convoy.require("jpeg")
+    result = convoy.json(*mislabelled)
+    (tmp_path / "eval.json").write_text(json.dumps(result))
+    page = convoy("report", "eval.json", "--format", "html").stdout
+    bees = re.search(r'<th scope="row">bee</th>(.*?)</tr>', page)[1]
+    assert re.findall(r">(\d*)</td>", bees) == ["2", "8", "1"]
+    assert "&lt;b&gt;.png" in page and "<b>.png" not in page
+    pictures = re.findall(r'src="data:image/jpeg;base64,([^"]*)"', page)
+    assert len(pictures) == 3
+    for picture, mistake in zip(pictures, result["mistakes"]):
+        shown = Image.open(io.BytesIO(base64.b64decode(picture, validate=True)))
+        assert np.mean(shown, (0, 1)) == pytest.approx(np.mean(Image.open(mistake["file"]), (0, 1)), abs=5)
+
+
+def test_predict_writes_a_table(convoy, trained, tmp_path):
+    names = ['a, "b".png', "=SUM(1).png", "bad.png"]
+    for name, source in zip(names, ["cat", "ant"]):
+        shutil.copy(trained["photos"] / source / "000.png", tmp_path / name)
+    (tmp_path / "bad.png").write_bytes(b"")
+    command = ["predict", "--weights", trained["weights"], *names]
+    rows = list(csv.DictReader(io.StringIO(convoy(*command, "--format", "csv").stdout)))
+    assert [(row["file"], row["class"], bool(row["error"])) for row in rows] == [
+        (names[0], "cat", False),
+        ("'" + names[1], "ant", False),
+        (names[2], "", True),
+    ]
+    assert {len(row) for row in rows} == {11}
+    last = convoy.json(*command)["predictions"][0]["top"][2]
+    assert float(rows[0]["probability_3"]) == pytest.approx(last["probability"], rel=1e-5)
+    assert "one of them" in convoy.error(*command, "--format", "csv", "--json", status=2)
+
+
+def test_weights_of_1000_classes_say_how_to_get_the_names(convoy, trained, tmp_path):
+    tensors = load_file(trained["weights"])
+    tensors.update({"fc.weight": np.zeros((1000, 64), np.float32), "fc.bias": np.zeros(1000, np.float32)})
+    save_file(tensors, tmp_path / "published.safetensors")
+    command = ["predict", *SMALL, "--weights", "published.safetensors", trained["photos"] / "ant/000.png"]
+    assert re.search("--labels FILE.*imagenet_classes.txt", convoy(*command).stderr)
+    (tmp_path / "names.txt").write_text("".join(f"name {i}\n" for i in range(1000)))
+    assert "--labels" not in convoy(*command, "--labels", "names.txt").stderr
 
 
 def test_predictions_give_the_loss_of_eval(convoy, trained):

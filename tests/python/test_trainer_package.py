@@ -10,6 +10,7 @@ from pathlib import Path
 import convoy
 import numpy as np
 import pytest
+from PIL import Image
 from safetensors.numpy import load_file
 
 if "CONVOY_BIN" in os.environ:
@@ -135,3 +136,67 @@ def test_mistakes_are_named():
                 trainer.step(*batch)
     with pytest.raises(ValueError, match="closed"):
         trainer.step(images, labels)
+
+
+@pytest.fixture
+def photos(tmp_path):
+    for name, level in [("dark", 60), ("light", 190)]:
+        (tmp_path / "photos" / name).mkdir(parents=True)
+        for number in range(8):
+            pixels = np.random.default_rng([level, number]).integers(level - 50, level + 50, (8, 8, 3), np.uint8)
+            Image.fromarray(pixels).save(tmp_path / "photos" / name / f"{number}.png")
+    return tmp_path / "photos"
+
+
+FROM_FILES = {"model": "resnet20", "image_size": 8, "batch": 4, "threads": 1, "lr": 0.01, "val_split": 0.25}
+
+
+def test_files_are_trained_on_scored_and_predicted(photos, tmp_path):
+    seen = []
+    with convoy.Trainer(**FROM_FILES, data=photos, epochs=8, augment="none", out=tmp_path / "run") as trainer:
+        run = trainer.train(seen.append)
+        assert trainer.class_names == ["dark", "light"]
+        assert trainer.evaluate().loss == run.history[-1].validation.loss
+        [own] = trainer.predict(photos / "light/0.png")
+        with pytest.raises(ValueError, match="train\\(\\)"):
+            trainer.step(*BATCHES[0])
+    assert seen == run.history and [epoch.number for epoch in seen] == list(range(1, 9))
+    assert (run.steps, run.images, run.top1, run.resumed_from_step) == (24, 96, 1, 0)
+    assert run.best_epoch == max(epoch.number for epoch in seen if epoch.is_best)
+
+    weights = tmp_path / "run/model.safetensors"
+    assert convoy.evaluate(weights=weights, data=photos, val_split=0.25).loss == pytest.approx(seen[-1].validation.loss, rel=1e-4)
+    (photos / "dark/0.png").rename(photos / "light/dark.png")
+    scored = convoy.evaluate(weights=weights, data=photos)
+    assert scored.confusion.tolist() == [[7, 0], [1, 8]]
+    assert scored.balanced_accuracy == pytest.approx(17 / 18) and scored.classes[0].precision == 7 / 8
+    assert [(Path(one.file).name, one.label, one.predicted) for one in scored.mistakes] == [("dark.png", "light", "dark")]
+    (tmp_path / "bad.png").write_bytes(b"")
+    good, bad = convoy.predict([photos / "light/0.png", tmp_path / "bad.png"], top=1, weights=weights)
+    assert [guess.name for guess in good.top] == ["light"] and bad.error and not bad.top
+    assert good.top[0].probability == pytest.approx(own.top[0].probability, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("stop", "kind"),
+    [(lambda _: signal.raise_signal(signal.SIGINT), KeyboardInterrupt), (lambda _: {}["x"], KeyError)],
+)
+def test_a_run_that_is_stopped_saves_and_resumes(photos, tmp_path, stop, kind):
+    options = {**FROM_FILES, "data": photos, "epochs": 3, "out": tmp_path / "run", "resume": True}
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(kind):
+        convoy.train(stop, **options)
+    signal.signal(signal.SIGINT, handler)
+    run = convoy.train(**options)
+    assert (run.resumed_from_step, run.steps) == (4, 9)
+
+
+def test_fine_tuning_fits_its_schedule_to_the_batches(tmp_path, caplog):
+    small(image_size=8).save(tmp_path / "first.safetensors")
+    options = {"recipe": "finetune", "weights": tmp_path / "first.safetensors"}
+    rates = [step.rate for step in small(**options).fit(BATCHES + BATCHES[:1], epochs=3)]
+    assert rates[2] == pytest.approx(0.001) and rates[-1] < 1e-4
+    rates = [step.rate for step in small(**options, steps=20).fit(iter(BATCHES))]
+    assert rates[1] == pytest.approx(0.001) and "unknown" not in caplog.text
+    rates = [step.rate for step in small(**options).fit(iter(BATCHES))]
+    assert rates[2] == pytest.approx(0.001 * 2 / 50) and "length of the run is unknown" in caplog.text

@@ -1,13 +1,14 @@
-/* Twenty steps of each optimizer and schedule, in each layout, against PyTorch's in float64. The fixture
+/* Twenty steps of each optimizer, schedule and loss, in each layout, against PyTorch's in float64. The fixture
  * comes from bench/optimizer_fixture.py. */
 #include <math.h>
+#include <string.h>
 
 #include "base/sizes.h"
 #include "io/safetensors.h"
 #include "support/check.h"
 #include "support/tiny_trainer.h"
 
-enum { STEPS = 20, BATCH = 8, BATCHES = 3, CASES = 8, CAPACITY = 512 };
+enum { STEPS = 20, BATCH = 8, BATCHES = 3, CASES = 12, CAPACITY = 512 };
 
 static const char *const layouts[] = {
     "batch=8 chunks=2 device=reference",
@@ -40,7 +41,9 @@ static void check_case(const TensorFile *file, int index, const char *layout) {
     read_tensor(file, index, "rates", rates);
     read_tensor(file, index, "losses", losses);
     read_tensor(file, index, "weights", expected);
-    const char *settings = cvy_tensor_file_metadata(file, (char[]){(char)('0' + index), 0});
+    char key[16];
+    snprintf(key, sizeof key, "%d", index);
+    const char *settings = cvy_tensor_file_metadata(file, key);
 
     Tiny tiny = tiny_create();
     ASSERT_OK(
@@ -59,6 +62,8 @@ static void check_case(const TensorFile *file, int index, const char *layout) {
               fabs(step.loss - losses[i]) <= 1e-4 * losses[i]))
             fail_msg("%s, %s, step %d: rate %g for %g, loss %g for %g", settings, layout, i + 1, step.rate,
                      rates[i], step.loss, losses[i]);
+        if (i == STEPS / 2 && strstr(settings, "ema=")) /* saving swaps the average in */
+            tiny_parameters(&tiny, last, CAPACITY);
     }
     /* What counts is how far they moved, which for LARS is a small part of their size. */
     tiny_parameters(&tiny, last, CAPACITY);

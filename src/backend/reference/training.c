@@ -35,9 +35,14 @@ static int32_t label_of(const ReferenceCall *call, int64_t row) {
     return ((const int32_t *)call->operands[ROLE_INDICES])[row];
 }
 
-static double target_probability(const ReferenceCall *call, int64_t row, int64_t c) {
-    double smoothing = call->spec->attributes.label_smoothing;
-    return smoothing / (double)shape(call, ROLE_X)->c + (c == label_of(call, row) ? 1 - smoothing : 0);
+static double target_of(const ReferenceCall *call, int64_t row, int64_t c) {
+    double smoothing = call->spec->attributes.label_smoothing, share = c == label_of(call, row);
+    if (has(call, ROLE_OTHER_SHARES)) {
+        bool is_other = c == ((const int32_t *)call->operands[ROLE_OTHER_INDICES])[row];
+        share += (is_other - share) * get(call, ROLE_OTHER_SHARES, row, 0);
+    }
+    double weight = has(call, ROLE_WEIGHT) ? scalar(call, ROLE_WEIGHT, c) : 1;
+    return weight * (smoothing / (double)shape(call, ROLE_X)->c + (1 - smoothing) * share);
 }
 
 static void run_loss(const ReferenceCall *call) {
@@ -45,7 +50,7 @@ static void run_loss(const ReferenceCall *call) {
     for (int64_t row = 0; row < shape(call, ROLE_X)->n; row++) {
         double normalizer = log_sum_exp(call, row);
         for (int64_t c = 0; c < shape(call, ROLE_X)->c; c++)
-            loss += target_probability(call, row, c) * (normalizer - get(call, ROLE_X, row, c));
+            loss += target_of(call, row, c) * (normalizer - get(call, ROLE_X, row, c));
         correct += first_maximum(call, row) == label_of(call, row);
     }
     add_to(call, ROLE_TARGET, 0, SUMMARY_LOSS, loss);
@@ -55,10 +60,13 @@ static void run_loss(const ReferenceCall *call) {
 static void run_loss_grad(const ReferenceCall *call) {
     double weight = scalar(call, ROLE_CONTROL, CONTROL_LOSS_WEIGHT);
     for (int64_t row = 0; row < shape(call, ROLE_X)->n; row++) {
-        double normalizer = log_sum_exp(call, row);
+        bool is_weighted = has(call, ROLE_WEIGHT);
+        double normalizer = log_sum_exp(call, row), mass = !is_weighted;
+        for (int64_t c = 0; is_weighted && c < shape(call, ROLE_X)->c; c++)
+            mass += target_of(call, row, c);
         for (int64_t c = 0; c < shape(call, ROLE_X)->c; c++) {
             double probability = exp(get(call, ROLE_X, row, c) - normalizer);
-            put(call, ROLE_RESULT, row, c, (probability - target_probability(call, row, c)) * weight);
+            put(call, ROLE_RESULT, row, c, (probability * mass - target_of(call, row, c)) * weight);
         }
     }
 }

@@ -54,8 +54,11 @@ typedef struct {
     bool freeze_body;
     bool sync_bn;
     float label_smoothing;
-    float bn_momentum;       /* 0 for 0.1 */
-    OptimizerRule optimizer; /* the plan sets norm_index */
+    bool mixes_samples;         /* the loss reads each sample's other label, and its share */
+    const float *class_weights; /* or NULL; outlives the plan */
+    float average_momentum;     /* 1 - the decay of the weights' moving average; 0 for none */
+    float bn_momentum;          /* 0 for 0.1 */
+    OptimizerRule optimizer;    /* the plan sets norm_index */
     bool decay_spares_norm_and_bias;
 
     bool shares_whole_tensors; /* the plan sets it, from the strategy */

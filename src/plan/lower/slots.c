@@ -9,6 +9,10 @@ static bool keeps_two_values(const PlanRequest *request) {
     return rule->kind == OPTIMIZER_ADAMW || (rule->kind == OPTIMIZER_RMSPROP && rule->momentum != 0);
 }
 
+static bool keeps_average(const PlanRequest *request) {
+    return request->average_momentum > 0;
+}
+
 static const struct {
     bool is_divided;
     bool (*is_kept)(const PlanRequest *request); /* NULL for always */
@@ -16,6 +20,7 @@ static const struct {
     [SLOT_VALUE] = {false},
     [SLOT_OPTIMIZER0] = {true, keeps_one_value},
     [SLOT_OPTIMIZER1] = {true, keeps_two_values},
+    [SLOT_AVERAGE] = {true, keeps_average},
     [SLOT_GRADIENT] = {false},
 };
 

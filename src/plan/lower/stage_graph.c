@@ -29,7 +29,9 @@ static void partition(const PlanRequest *request, Interval layers, StageVariant 
                     variant.trains,
                     request->freeze_body,
                     request->image_dtype,
-                    .label_smoothing = request->label_smoothing};
+                    .label_smoothing = request->label_smoothing,
+                    .mixes_samples = request->mixes_samples,
+                    .weighs_classes = request->class_weights != NULL};
     memcpy(cut.mean, request->mean, sizeof cut.mean);
     memcpy(cut.std, request->std, sizeof cut.std);
     cvy_pass_partition(request->model, &cut, graph);

@@ -55,6 +55,10 @@ static void reserve_state(WorkerPlan *worker) {
     reserve_floats(device, REGION_RUNNING, (Interval){0, 2 * state->statistic_channels});
     reserve_floats(device, REGION_TRACKED, (Interval){0, 3 * tracked_channels});
     reserve_floats(device, REGION_POOLED, (Interval){0, 2 * tracked_channels});
+    if (cvy_slot_is_kept(request, SLOT_AVERAGE))
+        reserve_floats(device, REGION_RUNNING_AVERAGE, (Interval){0, 2 * tracked_channels});
+    if (request->class_weights)
+        reserve_floats(device, REGION_CLASS_WEIGHTS, (Interval){0, convoy_model_classes(request->model)});
     for (int side = 0; side <= (int)worker->update_side; side++) {
         reserve_floats(&worker->arenas[side], REGION_CONTROL, (Interval){0, CONTROL_REGION_COUNT});
         reserve_floats(&worker->arenas[side], REGION_SUMMARY, (Interval){0, worker->summary_count});

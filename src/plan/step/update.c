@@ -176,6 +176,22 @@ static void optimize_applied_range(StepBuilder *step) {
     optimize(step, run, run_rule, run_is_head);
 }
 
+/* target += momentum * (x - target), unless the step is skipped. The op takes a table of two rows. */
+static void move_towards(StepBuilder *step, Side side, Region target, Region x, Interval range,
+                         float momentum) {
+    if (range.begin >= range.end || momentum == 0)
+        return;
+    Node node = {OP_BN_COMMIT, .attributes.norm.momentum = momentum};
+    Tensor table = cvy_tensor_table(2, (range.end - range.begin) / 2);
+    table.offset_bytes = range.begin * (int64_t)sizeof(float);
+    table.region = x;
+    node.operands[ROLE_X] = cvy_graph_add_tensor(&step->graphs[side], table);
+    table.region = target;
+    node.operands[ROLE_TARGET] = cvy_graph_add_tensor(&step->graphs[side], table);
+    node.operands[ROLE_SUMMARY] = add_summary(step, side);
+    run_node(step, side, node);
+}
+
 void cvy_update_apply(StepBuilder *step) {
     const WorkerPlan *worker = step->worker;
     Interval summary = {0, worker->summary_count};
@@ -188,18 +204,18 @@ void cvy_update_apply(StepBuilder *step) {
         cvy_emit_copy(worker, step->list, SIDE_HOST, REGION_SUMMARY, summary);
         cvy_emit_copy(worker, step->list, SIDE_HOST, REGION_GRADIENTS, worker->applied);
     }
+    const PlanRequest *request = &worker->setup->request;
     optimize_applied_range(step);
+    move_towards(step, worker->update_side, REGION_WEIGHTS + SLOT_AVERAGE, REGION_WEIGHTS, worker->applied,
+                 request->average_momentum);
     if (worker->update_side == SIDE_HOST)
         cvy_emit_copy(worker, step->list, SIDE_DEVICE, REGION_WEIGHTS, worker->applied);
 
-    if (worker->station->state.tracks_statistics) {
-        Node commit = {OP_BN_COMMIT};
-        commit.attributes.norm.momentum = worker->setup->request.bn_momentum;
-        commit.operands[ROLE_X] = add_statistics(step, REGION_POOLED);
-        commit.operands[ROLE_TARGET] = add_statistics(step, REGION_RUNNING);
-        commit.operands[ROLE_SUMMARY] = add_summary(step, SIDE_DEVICE);
-        run_node(step, SIDE_DEVICE, commit);
-    }
+    const StateTable *state = &worker->station->state;
+    Interval statistics = {0, state->tracks_statistics ? 2 * state->statistic_channels : 0};
+    move_towards(step, SIDE_DEVICE, REGION_RUNNING, REGION_POOLED, statistics, request->bn_momentum);
+    move_towards(step, SIDE_DEVICE, REGION_RUNNING_AVERAGE, REGION_RUNNING, statistics,
+                 request->average_momentum);
 }
 
 void cvy_update_bind_scratch(StepBuilder *step) {

@@ -80,16 +80,15 @@ static void commit(Column at) {
 }
 
 static void run_bn_table(void *context, const TeamMember *member) {
-    (void)member;
     static void (*const rules[OP_KERNEL_COUNT])(Column) = {
         [OP_BN_FINALIZE] = finalize, [OP_BN_TRACK] = track, [OP_BN_GRAD_FINALIZE] = finalize_gradient,
         [OP_BN_MERGE] = merge,       [OP_BN_POOL] = pool,   [OP_BN_COMMIT] = commit};
     const VectorCall *call = context;
     if (call->spec->op == OP_BN_COMMIT && !step_is_finite(call))
         return;
-    int64_t channels = call->spec->operands[ROLE_X].c;
-    for (int64_t c = 0; c < channels; c += VEC_LANES)
-        rules[call->spec->op]((Column){call, c, vec_mask(channels - c)});
+    Range channels = share_of(call->spec->operands[ROLE_X].c, VEC_LANES, member);
+    for (int64_t c = channels.begin; c < channels.end; c += VEC_LANES)
+        rules[call->spec->op]((Column){call, c, vec_mask(channels.end - c)});
 }
 
 typedef struct {
@@ -128,5 +127,5 @@ const VectorKernel FAMILY(batch_norm)[] = {
     {OP_BN_GRAD_APPLY, X_TO_RESULT | HAS(BN_INPUT) | HAS(WEIGHT) | HAS(ADDEND), run_bn_grad_apply, by_pixels},
     {OP_BN_MERGE, X_TO_RESULT, run_bn_table},
     {OP_BN_POOL, X_TO_RESULT, run_bn_table},
-    {OP_BN_COMMIT, X_TO_TARGET | HAS(SUMMARY), run_bn_table},
+    {OP_BN_COMMIT, X_TO_TARGET | HAS(SUMMARY), run_bn_table, by_elements},
     {0}};

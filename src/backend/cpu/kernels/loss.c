@@ -14,14 +14,38 @@ VEC_INLINE Vec exponential(Vec x) {
 }
 
 typedef struct {
-    const float *scores;
+    const float *scores, *weights; /* the second may be NULL */
     int64_t classes, first_maximum;
     float top;
-    double exponentials, offsets; /* summed over the classes, of score - top */
+    double exponentials, offsets; /* summed over the classes, of score - top; the second weighted */
+    double mean_weight;
+    int32_t labels[2];
+    float shares[2]; /* of the target that smoothing leaves; 0 for a label that is no class */
 } ScoreRow;
 
+static float weight_of(const ScoreRow *row, int64_t c) {
+    return row->weights ? row->weights[c] : 1;
+}
+
+static void read_target(const VectorCall *call, int64_t index, ScoreRow *row) {
+    const int32_t *labels = call->operands[ROLE_INDICES], *others = call->operands[ROLE_OTHER_INDICES];
+    float other_share = others ? ((const float *)call->operands[ROLE_OTHER_SHARES])[index] : 0;
+    for (int i = 0; i < 2; i++) {
+        int32_t label = i && others ? others[index] : labels[index];
+        if (label < 0 || label >= row->classes)
+            continue;
+        row->labels[i] = label;
+        row->shares[i] = i ? other_share : 1 - other_share;
+    }
+    for (int64_t c = 0; row->weights && c < row->classes; c++)
+        row->mean_weight += row->weights[c] / (double)row->classes;
+}
+
 static ScoreRow read_row(const VectorCall *call, int64_t index) {
-    ScoreRow row = {table_row(view_of(call, ROLE_X), index), call->spec->operands[ROLE_X].c};
+    ScoreRow row = {table_row(view_of(call, ROLE_X), index), call->operands[ROLE_WEIGHT],
+                    call->spec->operands[ROLE_X].c};
+    row.mean_weight = !row.weights;
+    read_target(call, index, &row);
     row.top = row.scores[0];
     for (int64_t c = 1; c < row.classes; c++)
         if (row.scores[c] > row.top)
@@ -31,13 +55,13 @@ static ScoreRow read_row(const VectorCall *call, int64_t index) {
     for (; c + VEC_LANES <= row.classes; c += VEC_LANES) {
         Vec offset = vec_load(row.scores + c) - row.top;
         exponentials += exponential(offset);
-        offsets += offset;
+        offsets += row.weights ? offset * vec_load(row.weights + c) : offset;
     }
     row.exponentials = vec_sum(exponentials);
     row.offsets = vec_sum(offsets);
     for (; c < row.classes; c++) {
         row.exponentials += expf(row.scores[c] - row.top);
-        row.offsets += row.scores[c] - row.top;
+        row.offsets += (row.scores[c] - row.top) * weight_of(&row, c);
     }
     return row;
 }
@@ -50,9 +74,11 @@ static void run_loss(void *context, const TeamMember *member) {
     for (int64_t i = 0; i < call->spec->operands[ROLE_X].n; i++) {
         ScoreRow row = read_row(call, i);
         double normalizer = log(row.exponentials);
-        loss += smoothing * (normalizer - row.offsets / (double)row.classes);
-        if (labels[i] >= 0 && labels[i] < row.classes)
-            loss += (1 - smoothing) * (normalizer - (row.scores[labels[i]] - row.top));
+        loss += smoothing * (normalizer * row.mean_weight - row.offsets / (double)row.classes);
+        for (int j = 0; j < 2; j++)
+            if (row.shares[j] != 0)
+                loss += (1 - smoothing) * row.shares[j] * weight_of(&row, row.labels[j]) *
+                        (normalizer - (row.scores[row.labels[j]] - row.top));
         correct += row.first_maximum == labels[i];
     }
     float *summary = call->operands[ROLE_TARGET];
@@ -63,23 +89,29 @@ static void run_loss(void *context, const TeamMember *member) {
 static void run_loss_grad(void *context, const TeamMember *member) {
     (void)member;
     const VectorCall *call = context;
-    const int32_t *labels = call->operands[ROLE_INDICES];
     float smoothing = call->spec->attributes.label_smoothing;
     float weight = ((const float *)call->operands[ROLE_CONTROL])[CONTROL_LOSS_WEIGHT];
     View result = view_of(call, ROLE_RESULT);
     for (int64_t i = 0; i < call->spec->operands[ROLE_X].n; i++) {
         ScoreRow row = read_row(call, i);
+        float of_labels =
+            row.shares[0] * weight_of(&row, row.labels[0]) + row.shares[1] * weight_of(&row, row.labels[1]);
+        float mass = row.weights ? smoothing * (float)row.mean_weight + (1 - smoothing) * of_labels : 1;
         for (int64_t c = 0; c < row.classes; c += VEC_LANES) {
             VecMask mask = vec_mask(row.classes - c);
             Vec target = vec_splat(smoothing / (float)row.classes);
-            if (labels[i] >= c && labels[i] < c + VEC_LANES)
-                target[labels[i] - c] += 1 - smoothing;
+            for (int j = 0; j < 2; j++)
+                if (row.labels[j] >= c && row.labels[j] < c + VEC_LANES)
+                    target[row.labels[j] - c] += (1 - smoothing) * row.shares[j];
+            if (row.weights)
+                target *= vec_load_f32(row.weights + c, mask);
             Vec softmax = exponential(vec_load_f32(row.scores + c, mask) - row.top) / (float)row.exponentials;
-            vec_store_as(result.dtype, result.data, i * result.stride + c, (softmax - target) * weight, mask);
+            vec_store_as(result.dtype, result.data, i * result.stride + c, (softmax * mass - target) * weight,
+                         mask);
         }
     }
 }
 
-const VectorKernel FAMILY(loss)[] = {{OP_LOSS, X_TO_TARGET | HAS(INDICES), run_loss},
-                                     {OP_LOSS_GRAD, X_TO_RESULT | HAS(INDICES) | HAS(CONTROL), run_loss_grad},
+const VectorKernel FAMILY(loss)[] = {{OP_LOSS, X_TO_TARGET | LOSS_TARGETS, run_loss},
+                                     {OP_LOSS_GRAD, X_TO_RESULT | LOSS_TARGETS | HAS(CONTROL), run_loss_grad},
                                      {0}};
