@@ -27,7 +27,7 @@ typedef enum {
     REGION_WEIGHTS, /* slot s of the parameters is REGION_WEIGHTS + s */
     REGION_GRADIENTS = REGION_WEIGHTS + SLOT_GRADIENT,
     REGION_COMPRESSED = REGION_WEIGHTS + SLOT_COUNT,
-    REGION_FILTERS, /* the weights in the feature maps' type, made once a step */
+    REGION_FILTERS,         /* the weights in the feature maps' type, made once a step */
     REGION_RUNNING,         /* batch norm: [2, all channels] running statistics */
     REGION_TRACKED,         /* [3, all channels] moments of this step's chunks */
     REGION_POOLED,          /* [2, all channels] this step's statistics */

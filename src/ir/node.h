@@ -75,6 +75,8 @@ typedef enum {
     ROLE_BN_INPUT,
     ROLE_BN_MOMENTS,
     ROLE_INDICES,
+    ROLE_OTHER_INDICES,
+    ROLE_OTHER_SHARES,
     ROLE_CONTROL,
     ROLE_SUMMARY,
     /* Written. */
@@ -86,10 +88,7 @@ typedef enum {
     ROLE_TARGET,
     ROLE_TARGET2,
     ROLE_TARGET3,
-    ROLE_COUNT,
-    /* The loss's names for two of these. */
-    ROLE_OTHER_INDICES = ROLE_TAIL,
-    ROLE_OTHER_SHARES = ROLE_BETA
+    ROLE_COUNT
 } Role;
 
 enum { ROLE_FIRST_WRITTEN = ROLE_RESULT, ROLE_FIRST_STATE = ROLE_TARGET };

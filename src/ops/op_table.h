@@ -28,7 +28,7 @@ typedef struct {
     struct {
         Role role;
         const char *name;
-    } operands[4]; /* where the role's own name says too little */
+    } operands[5]; /* where the role's own name says too little */
     void (*describe)(const NodeSpec *spec, char *text, size_t capacity); /* the attributes */
 } OpDef;
 

@@ -27,7 +27,8 @@
  *                        cast). Flat ranges come as one pixel of very many channels.
  *   OP_NORMALIZE_IMAGE   RESULT = X (u8 or f32, 3 channels) * image.scale + image.shift
  *   OP_CONV              v = X cross-correlated with WEIGHT, whose shape is (n = K, h = R, w = S, c = C /
- *                        groups). With 16-bit feature maps the weights may be rounded to that type.
+ *                        groups). With 16-bit feature maps, the weights and the prologue's result may be
+ *                        rounded to that type.
  *   OP_CONV_DATA_GRAD    v = the gradient of the convolution's input, from X, the gradient of its output
  *   OP_CONV_WEIGHT_GRAD  TARGET += the gradient of WEIGHT, from the convolution's input X and from DY
  *   OP_MAX_POOL          RESULT; and, if present, ARGMAX (u8) = r * window.width + s of the first maximum

@@ -6,11 +6,6 @@
 
 enum { NORMED_INPUT = WITH_X_COEF | WITH_X_RELU };
 
-static void add(OpCaseList *list, OpCase test) {
-    if (!CVY_PUSH(*list, test))
-        abort();
-}
-
 /* Of the same type and layout as `like`. */
 static TensorSpec resized(TensorSpec like, int64_t h, int64_t w, int64_t c) {
     return (TensorSpec){like.dtype, like.alignment_bytes, like.n, h, w, c, like.pixel_stride - like.c + c};
@@ -78,10 +73,11 @@ static void add_groups(OpCaseList *list, DType dtype) {
                                     WITH_ADDEND | WITH_IN_PLACE | WITH_VIEWS};
     for (OpId op = OP_CONV; op <= OP_CONV_WEIGHT_GRAD; op++)
         for (int i = 0; i < CVY_COUNT_OF(rows); i++) {
-            add(list, op_case_grouped(op_case_make(op, dtype, rows[i].shape, 0), rows[i].groups));
+            op_cases_add(list, op_case_grouped(op_case_make(op, dtype, rows[i].shape, 0), rows[i].groups));
             OpCase fused = op_case_make(op, dtype, rows[i].shape, sets[i % CVY_COUNT_OF(sets)]);
-            add(list, op_case_grouped(with_activation(fused, i % 3 ? ACTIVATION_SILU : ACTIVATION_RELU),
-                                      rows[i].groups));
+            op_cases_add(list,
+                         op_case_grouped(with_activation(fused, i % 3 ? ACTIVATION_SILU : ACTIVATION_RELU),
+                                         rows[i].groups));
         }
 }
 
@@ -92,8 +88,8 @@ static void add_dilations(OpCaseList *list, DType dtype) {
     for (OpId op = OP_CONV; op <= OP_CONV_WEIGHT_GRAD; op++)
         for (int groups = 1; groups <= 18; groups += 17) {
             OpShape shape = {2, 7, 9, 18, groups > 1 ? 18 : 21, 3, 3, 1};
-            add(list, op_case_grouped(with_window(op, dtype, shape, dilated, 7, 9), groups));
-            add(list, op_case_grouped(with_window(op, dtype, shape, lopsided, 4, 3), groups));
+            op_cases_add(list, op_case_grouped(with_window(op, dtype, shape, dilated, 7, 9), groups));
+            op_cases_add(list, op_case_grouped(with_window(op, dtype, shape, lopsided, 4, 3), groups));
         }
 }
 
@@ -103,56 +99,60 @@ static void add_pools(OpCaseList *list, DType dtype) {
     lopsided.stride_x = 3;
     counting.pooling = POOLING_COUNTS_PADDING;
     for (OpId op = OP_MAX_POOL; op <= OP_AVG_POOL_GRAD; op++) {
-        add(list, with_window(op, dtype, shape, cvy_window(3, 3, 2, 0, 0), 4, 3)); /* rounded up */
-        add(list, with_window(op, dtype, shape, lopsided, 4, 2));
+        op_cases_add(list, with_window(op, dtype, shape, cvy_window(3, 3, 2, 0, 0), 4, 3)); /* rounded up */
+        op_cases_add(list, with_window(op, dtype, shape, lopsided, 4, 2));
         if (op < OP_AVG_POOL)
             continue;
-        add(list, with_window(op, dtype, shape, counting, 4, 4));
-        add(list, with_window(op, dtype, shape, counting, 5, 4));
+        op_cases_add(list, with_window(op, dtype, shape, counting, 4, 4));
+        op_cases_add(list, with_window(op, dtype, shape, counting, 5, 4));
         for (int size = 3; size < 10; size += 6) { /* smaller and larger than the input */
             Window adaptive = cvy_window(size, size + 1, 1, 0, 0);
             adaptive.pooling = POOLING_ADAPTIVE;
-            add(list, with_window(op, dtype, shape, adaptive, size, size + 1));
+            op_cases_add(list, with_window(op, dtype, shape, adaptive, size, size + 1));
         }
     }
 }
 
 static void add_scales(OpCaseList *list, DType dtype, OpShape shape, unsigned layout) {
     TensorSpec x = map(dtype, shape, layout), row = table(1, x.c);
-    add(list, with_scale(op_case_make(OP_MAP, dtype, shape, layout), ROLE_SCALE));
-    add(list, with_scale(op_case_make(OP_MAP, dtype, shape, layout | WITH_COEF | WITH_ADDEND), ROLE_SCALE));
-    add(list, with_scale(op_case_make(OP_MAP, dtype, shape, layout | WITH_ADDEND_COEF), ROLE_ADDEND_SCALE));
-    add(list, (OpCase){{OP_COEF, .operands = {[ROLE_WEIGHT] = row, [ROLE_RESULT] = table(2, x.c)}}});
-    add(list, (OpCase){{OP_COEF, .operands = {[ROLE_BETA] = row, [ROLE_RESULT] = table(2, x.c)}}});
+    op_cases_add(list, with_scale(op_case_make(OP_MAP, dtype, shape, layout), ROLE_SCALE));
+    op_cases_add(
+        list, with_scale(op_case_make(OP_MAP, dtype, shape, layout | WITH_COEF | WITH_ADDEND), ROLE_SCALE));
+    op_cases_add(
+        list, with_scale(op_case_make(OP_MAP, dtype, shape, layout | WITH_ADDEND_COEF), ROLE_ADDEND_SCALE));
+    op_cases_add(list, (OpCase){{OP_COEF, .operands = {[ROLE_WEIGHT] = row, [ROLE_RESULT] = table(2, x.c)}}});
+    op_cases_add(list, (OpCase){{OP_COEF, .operands = {[ROLE_BETA] = row, [ROLE_RESULT] = table(2, x.c)}}});
     OpCase sums = {{OP_SCALE_GRAD, .operands = {[ROLE_X] = x, [ROLE_DY] = x, [ROLE_TARGET] = row}}, layout};
-    add(list, sums);
+    op_cases_add(list, sums);
     sums.spec.operands[ROLE_TARGET] = (TensorSpec){0};
     sums.spec.operands[ROLE_RESULT] = resized(x, 1, 1, x.c);
-    add(list, sums);
+    op_cases_add(list, sums);
     sums.spec.operands[ROLE_X_COEF] = table(2, x.c);
     sums.spec.stages.x_activation = ACTIVATION_SILU;
     sums.features |= NORMED_INPUT;
-    add(list, sums);
+    op_cases_add(list, sums);
 }
 
 /* What fusion makes of squeeze-and-excitation, stochastic depth and a dense block. */
 static void add_fusions(OpCaseList *list, DType dtype) {
     const OpShape pointwise = {3, 5, 3, 40, 24, 1, 1, 1}, global = {3, 5, 3, 37, 0, 5, 3, 1};
     OpCase forward = op_case_make(OP_CONV, dtype, pointwise, NORMED_INPUT | WITH_MOMENTS);
-    add(list, with_scale(with_activation(forward, ACTIVATION_SILU), ROLE_X_SCALE));
-    add(list, with_scale(op_case_make(OP_CONV_WEIGHT_GRAD, dtype, pointwise, NORMED_INPUT), ROLE_X_SCALE));
-    add(list, with_scale(op_case_make(OP_CONV, dtype, pointwise, WITH_COEF | WITH_ADDEND), ROLE_SCALE));
-    add(list, with_scale(op_case_make(OP_AVG_POOL_GRAD, dtype, global,
-                                      WITH_ADDEND | WITH_GATE_COEF | WITH_GRAD_SUMS | WITH_IN_PLACE),
-                         ROLE_ADDEND_SCALE));
+    op_cases_add(list, with_scale(with_activation(forward, ACTIVATION_SILU), ROLE_X_SCALE));
+    op_cases_add(list,
+                 with_scale(op_case_make(OP_CONV_WEIGHT_GRAD, dtype, pointwise, NORMED_INPUT), ROLE_X_SCALE));
+    op_cases_add(list,
+                 with_scale(op_case_make(OP_CONV, dtype, pointwise, WITH_COEF | WITH_ADDEND), ROLE_SCALE));
+    op_cases_add(list, with_scale(op_case_make(OP_AVG_POOL_GRAD, dtype, global,
+                                               WITH_ADDEND | WITH_GATE_COEF | WITH_GRAD_SUMS | WITH_IN_PLACE),
+                                  ROLE_ADDEND_SCALE));
     for (unsigned features = 0; features <= WITH_VIEWS; features += WITH_VIEWS) {
         TensorSpec x = map(dtype, global, features);
-        add(list, (OpCase){{OP_BN_GRAD_APPLY, .operands = {[ROLE_X] = x,
-                                                           [ROLE_BN_INPUT] = x,
-                                                           [ROLE_WEIGHT] = table(4, x.c),
-                                                           [ROLE_ADDEND] = x,
-                                                           [ROLE_RESULT] = x}},
-                           features | WITH_ADDEND | WITH_IN_PLACE});
+        op_cases_add(list, (OpCase){{OP_BN_GRAD_APPLY, .operands = {[ROLE_X] = x,
+                                                                    [ROLE_BN_INPUT] = x,
+                                                                    [ROLE_WEIGHT] = table(4, x.c),
+                                                                    [ROLE_ADDEND] = x,
+                                                                    [ROLE_RESULT] = x}},
+                                    features | WITH_ADDEND | WITH_IN_PLACE});
     }
 }
 
@@ -160,12 +160,12 @@ static void add_layer_norms(OpCaseList *list, DType dtype, OpShape shape, unsign
     TensorSpec x = map(dtype, shape, layout), row = table(1, x.c);
     NodeSpec spec = {OP_LAYER_NORM, .attributes.norm.epsilon = 1e-2f,
                      .operands = {[ROLE_X] = x, [ROLE_WEIGHT] = row, [ROLE_BETA] = row, [ROLE_RESULT] = x}};
-    add(list, (OpCase){spec, layout});
+    op_cases_add(list, (OpCase){spec, layout});
     spec.op = OP_LAYER_NORM_GRAD;
     spec.operands[ROLE_BETA] = (TensorSpec){0};
     spec.operands[ROLE_DY] = x;
     spec.operands[ROLE_TARGET] = spec.operands[ROLE_TARGET2] = row;
-    add(list, (OpCase){spec, layout});
+    op_cases_add(list, (OpCase){spec, layout});
 }
 
 /* A shuffle, a flattening, and the flattening's gradient. */
@@ -176,7 +176,7 @@ static void add_transposes(OpCaseList *list, DType dtype, unsigned layout) {
         {OP_TRANSPOSE, .attributes.transpose = {15, 38}, .operands = {[ROLE_X] = x, [ROLE_RESULT] = flat}},
         {OP_TRANSPOSE, .attributes.transpose = {38, 15}, .operands = {[ROLE_X] = flat, [ROLE_RESULT] = x}}};
     for (int i = 0; i < CVY_COUNT_OF(specs); i++)
-        add(list, (OpCase){specs[i], layout});
+        op_cases_add(list, (OpCase){specs[i], layout});
 }
 
 static void add_activations(OpCaseList *list, DType dtype) {
@@ -194,35 +194,33 @@ static void add_activations(OpCaseList *list, DType dtype) {
                 {OP_CONV, WITH_COEF | WITH_RELU},
                 {OP_CONV_DATA_GRAD, WITH_GATE_COEF | WITH_GRAD_SUMS},
                 {OP_CONV_WEIGHT_GRAD, NORMED_INPUT}};
-    for (Activation kind = ACTIVATION_SILU + 1; kind < ACTIVATION_COUNT; kind++)
+    for (Activation kind = ACTIVATION_SILU; kind < ACTIVATION_COUNT; kind++)
         for (int i = 0; i < CVY_COUNT_OF(uses); i++) {
             bool is_pool = uses[i].op >= OP_AVG_POOL;
             OpShape shape = {2, 5, 3, 37, 19, is_pool ? 5 : 1, is_pool ? 3 : 1, 1};
             OpCase test = op_case_make(uses[i].op, dtype, shape, uses[i].features);
             test.features |= uses[i].op == OP_MAP ? WITH_WIDE_RANGE : 0;
-            add(list, with_activation(test, kind));
+            op_cases_add(list, with_activation(test, kind));
         }
 }
 
-void op_cases_add_modern(OpCaseList *list, DType dtype, unsigned sets) {
+void op_cases_add_modern(OpCaseList *list, DType dtype, bool convolves) {
     static const OpShape maps[] = {{3, 5, 3, 37}, {2, 1, 1, 1}, {2, 7, 9, 96}};
-    if (sets & MODERN_ACTIVATIONS)
-        add_activations(list, dtype);
-    if (sets & MODERN_GROUPS)
-        add_groups(list, dtype);
-    if (sets & MODERN_DILATIONS)
-        add_dilations(list, dtype);
-    if (sets & MODERN_POOLS)
-        add_pools(list, dtype);
-    if (sets & MODERN_FUSIONS)
-        add_fusions(list, dtype);
+    OpCaseList all = {0};
+    add_activations(&all, dtype);
+    add_groups(&all, dtype);
+    add_dilations(&all, dtype);
+    add_pools(&all, dtype);
+    add_fusions(&all, dtype);
     for (int i = 0; i <= CVY_COUNT_OF(maps); i++) {
         unsigned layout = i == CVY_COUNT_OF(maps) ? WITH_VIEWS : 0;
-        if (sets & MODERN_SCALES)
-            add_scales(list, dtype, maps[i % CVY_COUNT_OF(maps)], layout);
-        if (sets & MODERN_LAYER_NORMS)
-            add_layer_norms(list, dtype, maps[i % CVY_COUNT_OF(maps)], layout);
-        if (sets & MODERN_TRANSPOSES && (i == 0 || layout))
-            add_transposes(list, dtype, layout);
+        add_scales(&all, dtype, maps[i % CVY_COUNT_OF(maps)], layout);
+        add_layer_norms(&all, dtype, maps[i % CVY_COUNT_OF(maps)], layout);
+        if (i == 0 || layout)
+            add_transposes(&all, dtype, layout);
     }
+    for (int64_t i = 0; i < all.count; i++)
+        if ((all.items[i].spec.op >= OP_CONV && all.items[i].spec.op <= OP_CONV_WEIGHT_GRAD) == convolves)
+            op_cases_add(list, all.items[i]);
+    free(all.items);
 }

@@ -141,7 +141,7 @@ OpCase op_case_random(OpId op, DType dtype, Random *random) {
     return op_case_make(op, dtype, s, features);
 }
 
-static void add(OpCaseList *list, OpCase test) {
+void op_cases_add(OpCaseList *list, OpCase test) {
     if (!CVY_PUSH(*list, test))
         abort();
 }
@@ -149,26 +149,11 @@ static void add(OpCaseList *list, OpCase test) {
 /* Every shape bare, and with every `step`-th feature set, starting from a different one each time. */
 static void add_grid(OpCaseList *list, OpId op, DType dtype, const OpShape *shapes, int count, int step) {
     for (int i = 0; i < count; i++) {
-        add(list, op_case_make(op, dtype, shapes[i], 0));
+        op_cases_add(list, op_case_make(op, dtype, shapes[i], 0));
         for (int set = 1 + i % step; set < CVY_COUNT_OF(feature_sets); set += step)
             if (features_of(op, feature_sets[set]))
-                add(list, op_case_make(op, dtype, shapes[i], feature_sets[set]));
+                op_cases_add(list, op_case_make(op, dtype, shapes[i], feature_sets[set]));
     }
-}
-
-/* Every activation in each of its stages, alone and beside a batch norm. */
-static void add_activations(OpCaseList *list, OpId op, DType dtype, OpShape shape) {
-    static const unsigned sets[] = {WITH_RELU, WITH_GATE, WITH_COEF | WITH_RELU | WITH_VIEWS,
-                                    WITH_GATE_COEF | WITH_GRAD_SUMS, PROLOGUE | WITH_MOMENTS};
-    for (int kind = ACTIVATION_RELU + 1; kind <= ACTIVATION_SILU; kind++)
-        for (int i = op == OP_MAP ? 0 : 2; i < CVY_COUNT_OF(sets); i++) {
-            OpCase test = op_case_make(op, dtype, shape, sets[i]);
-            Stages *stages = &test.spec.stages;
-            *stages = (Stages){stages->x_activation ? kind : 0, stages->activation ? kind : 0,
-                               stages->gate ? kind : 0};
-            if (stages->x_activation || stages->activation || stages->gate)
-                add(list, test);
-        }
 }
 
 void op_cases_add_convolutions(OpCaseList *list, DType dtype) {
@@ -180,10 +165,9 @@ void op_cases_add_convolutions(OpCaseList *list, DType dtype) {
                                      {2, 13, 12, 3, 20, 7, 7, 2, 3, 3}, {1, 9, 9, 3, 16, 3, 3, 1, 1, 1},
                                      {3, 1, 1, 70, 10, 1, 1, 1, 0, 0},  {3, 1, 1, 5, 1, 3, 3, 1, 1, 1},
                                      {1, 2, 2, 1, 3, 3, 3, 2, 1, 1}};
-    for (OpId op = OP_CONV; op <= OP_CONV_WEIGHT_GRAD; op++) {
+    for (OpId op = OP_CONV; op <= OP_CONV_WEIGHT_GRAD; op++)
         add_grid(list, op, dtype, shapes, CVY_COUNT_OF(shapes), 4);
-        add_activations(list, op, dtype, shapes[0]);
-    }
+    op_cases_add_modern(list, dtype, true);
 }
 
 static void add_maps_and_pools(OpCaseList *list, DType dtype) {
@@ -192,25 +176,22 @@ static void add_maps_and_pools(OpCaseList *list, DType dtype) {
                                     {1, 7, 6, 16, 0, 2, 2, 2, 0, 0}, {3, 7, 5, 70, 0, 7, 5, 1, 0, 0},
                                     {2, 1, 1, 3, 0, 3, 3, 1, 1, 1},  {1, 8, 8, 64, 0, 3, 3, 2, 0, 0}};
     add_grid(list, OP_MAP, dtype, maps, CVY_COUNT_OF(maps), 1);
-    add_activations(list, OP_MAP, dtype, maps[0]);
-    add_activations(list, OP_AVG_POOL, dtype, pools[3]);
-    add_activations(list, OP_AVG_POOL_GRAD, dtype, pools[3]);
     for (OpId op = OP_MAX_POOL; op <= OP_AVG_POOL_GRAD; op++)
         add_grid(list, op, dtype, pools, CVY_COUNT_OF(pools), 3);
-    add(list, op_case_make(OP_MAP, dtype, maps[0], WITH_MOMENTS | WITH_NO_RESULT));
-    add(list, op_case_make(OP_MAP, dtype, maps[2], WITH_GRAD_SUMS | WITH_NO_RESULT));
-    add(list, op_case_make(OP_MAP, dtype, maps[0], WITH_COEF | WITH_RELU | WITH_IN_PLACE));
-    add(list, op_case_make(OP_MAP, dtype, maps[0], WITH_RELU | WITH_NAN));
-    add(list, op_case_make(OP_MAX_POOL, dtype, pools[0], WITH_NAN));
+    op_cases_add(list, op_case_make(OP_MAP, dtype, maps[0], WITH_MOMENTS | WITH_NO_RESULT));
+    op_cases_add(list, op_case_make(OP_MAP, dtype, maps[2], WITH_GRAD_SUMS | WITH_NO_RESULT));
+    op_cases_add(list, op_case_make(OP_MAP, dtype, maps[0], WITH_COEF | WITH_RELU | WITH_IN_PLACE));
+    op_cases_add(list, op_case_make(OP_MAP, dtype, maps[0], WITH_RELU | WITH_NAN));
+    op_cases_add(list, op_case_make(OP_MAX_POOL, dtype, pools[0], WITH_NAN));
     if (dtype == DTYPE_F32)
-        add(list, op_case_make(OP_MAP, dtype, (OpShape){4, 30, 30, 19},
-                               WITH_MOMENTS | WITH_NO_RESULT | WITH_OFFSET));
+        op_cases_add(list, op_case_make(OP_MAP, dtype, (OpShape){4, 30, 30, 19},
+                                        WITH_MOMENTS | WITH_NO_RESULT | WITH_OFFSET));
     for (int i = 0; dtype != DTYPE_F32 && i < 4; i++) {
         OpCase cast =
             op_case_make(OP_MAP, dtype, i < 2 ? (OpShape){1, 1, 1, 40003} : maps[0], i < 2 ? 0 : WITH_VIEWS);
         TensorSpec *wide = &cast.spec.operands[i % 2 ? ROLE_X : ROLE_RESULT];
         *wide = tensor(DTYPE_F32, wide->n, wide->h, wide->w, wide->c, cast.features);
-        add(list, cast);
+        op_cases_add(list, cast);
     }
 }
 
@@ -243,11 +224,11 @@ static void add_per_channel(OpCaseList *list, DType dtype, int64_t c, unsigned f
         {OP_BN_POOL, {0}, norm, {[ROLE_X] = table(3, c, features), [ROLE_RESULT] = pair}},
         {OP_BN_COMMIT, {0}, norm, {[ROLE_X] = pair, [ROLE_SUMMARY] = summary, [ROLE_TARGET] = pair}}};
     for (int i = 0; i < CVY_COUNT_OF(specs); i++) {
-        add(list, (OpCase){specs[i], features});
+        op_cases_add(list, (OpCase){specs[i], features});
         if (specs[i].op == OP_BIAS || specs[i].op == OP_BN_GRAD_APPLY)
-            add(list, (OpCase){specs[i], features | WITH_IN_PLACE});
+            op_cases_add(list, (OpCase){specs[i], features | WITH_IN_PLACE});
         if (specs[i].op == OP_BN_COMMIT)
-            add(list, (OpCase){specs[i], features | WITH_NAN});
+            op_cases_add(list, (OpCase){specs[i], features | WITH_NAN});
     }
 }
 
@@ -256,14 +237,15 @@ static void add_dropouts(OpCaseList *list, DType dtype, unsigned features) {
     for (int per_image = 0; per_image < 2; per_image++) {
         NodeSpec spec = {OP_DROPOUT, .attributes.dropout = {0.4f, per_image, 7},
                          .operands = {[ROLE_X] = map, [ROLE_INDICES] = keys, [ROLE_RESULT] = map}};
-        add(list, (OpCase){spec, features | WITH_IN_PLACE});
+        op_cases_add(list, (OpCase){spec, features | WITH_IN_PLACE});
         spec.operands[ROLE_X] = (TensorSpec){0};
-        add(list, (OpCase){spec, features});
+        op_cases_add(list, (OpCase){spec, features});
     }
 }
 
 static void add_images(OpCaseList *list, DType dtype, DType source) {
-    add(list,
+    op_cases_add(
+        list,
         (OpCase){{OP_NORMALIZE_IMAGE,
                   {0},
                   {.image = {{0.017f, 0.021f, 0.013f}, {-2.1f, -2.0f, -1.8f}}},
@@ -285,11 +267,11 @@ static void add_losses(OpCaseList *list, int64_t rows, int64_t classes, float sm
         loss.spec.operands[ROLE_WEIGHT] = table(1, classes, 0);
     OpCase gradient = loss;
     loss.spec.operands[ROLE_TARGET] = table(1, SUMMARY_COUNT, 0);
-    add(list, loss);
+    op_cases_add(list, loss);
     gradient.spec.op = OP_LOSS_GRAD;
     gradient.spec.operands[ROLE_CONTROL] = table(1, CONTROL_COUNT, 0);
     gradient.spec.operands[ROLE_RESULT] = scores;
-    add(list, gradient);
+    op_cases_add(list, gradient);
 }
 
 static void add_updates(OpCaseList *list, int64_t count, int32_t alignment_bytes) {
@@ -304,10 +286,11 @@ static void add_updates(OpCaseList *list, int64_t count, int32_t alignment_bytes
         {OPTIMIZER_ADAMW, .momentum = 0.9f, .alpha = 0.999f, .epsilon = 1e-2f, .weight_decay = 0.05f}};
     TensorSpec flat = table(1, count, 0), control = table(1, CONTROL_COUNT, 0), total = table(1, 1, 0);
     flat.alignment_bytes = alignment_bytes;
-    add(list, (OpCase){{OP_ZERO, .operands = {[ROLE_RESULT] = flat}}});
-    add(list, (OpCase){{OP_SUM_SQUARES, .operands = {[ROLE_X] = flat, [ROLE_TARGET] = total}}});
-    add(list, (OpCase){{OP_SUM_SQUARES,
-                        .operands = {[ROLE_X] = flat, [ROLE_CONTROL] = control, [ROLE_TARGET] = total}}});
+    op_cases_add(list, (OpCase){{OP_ZERO, .operands = {[ROLE_RESULT] = flat}}});
+    op_cases_add(list, (OpCase){{OP_SUM_SQUARES, .operands = {[ROLE_X] = flat, [ROLE_TARGET] = total}}});
+    op_cases_add(list,
+                 (OpCase){{OP_SUM_SQUARES,
+                           .operands = {[ROLE_X] = flat, [ROLE_CONTROL] = control, [ROLE_TARGET] = total}}});
     for (int i = 0; i < CVY_COUNT_OF(rules); i++) {
         OptimizerRule rule = rules[i];
         NodeSpec spec = {OP_OPTIMIZER,
@@ -321,14 +304,16 @@ static void add_updates(OpCaseList *list, int64_t count, int32_t alignment_bytes
             spec.operands[ROLE_TARGET2] = flat;
         if (rule.kind == OPTIMIZER_ADAMW || (rule.kind == OPTIMIZER_RMSPROP && rule.momentum > 0))
             spec.operands[ROLE_TARGET3] = flat;
-        add(list, (OpCase){spec});
+        op_cases_add(list, (OpCase){spec});
         if (i == 1)
-            add(list, (OpCase){spec, WITH_NAN});
+            op_cases_add(list, (OpCase){spec, WITH_NAN});
     }
 }
 
 void op_cases_add_others(OpCaseList *list, DType dtype) {
     add_maps_and_pools(list, dtype);
+    op_cases_add_modern(list, dtype, false);
+    op_cases_add_tuned(list, dtype);
     add_per_channel(list, dtype, 1, 0);
     add_per_channel(list, dtype, 147, 0);
     add_per_channel(list, dtype, 21, WITH_VIEWS);
@@ -336,7 +321,7 @@ void op_cases_add_others(OpCaseList *list, DType dtype) {
     add_dropouts(list, dtype, WITH_VIEWS);
     add_images(list, dtype, DTYPE_U8);
     add_images(list, dtype, DTYPE_F32);
-    add(list, (OpCase){{OP_ZERO, .operands = {[ROLE_RESULT] = tensor(dtype, 3, 1, 5, 7, 0)}}});
+    op_cases_add(list, (OpCase){{OP_ZERO, .operands = {[ROLE_RESULT] = tensor(dtype, 3, 1, 5, 7, 0)}}});
     if (dtype != DTYPE_F32)
         return;
     add_losses(list, 5, 1000, 0, 0, 0);

@@ -50,20 +50,10 @@ OpCase op_case_random(OpId op, DType dtype, Random *random);
 void op_cases_add_convolutions(OpCaseList *list, DType dtype);
 void op_cases_add_others(OpCaseList *list, DType dtype);
 
-enum {
-    MODERN_ACTIVATIONS = 1 << 0,
-    MODERN_GROUPS = 1 << 1,
-    MODERN_DILATIONS = 1 << 2, /* and a stride for each axis */
-    MODERN_POOLS = 1 << 3,
-    MODERN_SCALES = 1 << 4,
-    MODERN_LAYER_NORMS = 1 << 5,
-    MODERN_TRANSPOSES = 1 << 6,
-    MODERN_FUSIONS = 1 << 7,
-    MODERN_ALL = (1 << 8) - 1
-};
-
-/* Appends those sets of cases for the networks after ResNet. */
-void op_cases_add_modern(OpCaseList *list, DType dtype, unsigned sets);
+/* Parts of those two: what the networks after ResNet add, and a node for each tuned GPU kernel. */
+void op_cases_add_modern(OpCaseList *list, DType dtype, bool convolves);
+void op_cases_add_tuned(OpCaseList *list, DType dtype);
+void op_cases_add(OpCaseList *list, OpCase test);
 /* Divides a convolution's channels into groups. */
 OpCase op_case_grouped(OpCase test, int groups);
 

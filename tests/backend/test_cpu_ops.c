@@ -42,6 +42,7 @@ static void fixed_and_random_cases_agree(void **state) {
 
 /* Stretches the fixed cases, along their channels or their batch, until several threads share each. */
 static void cases_shared_among_threads_agree(void **state) {
+    const Features by_image = X_TO_RESULT | HAS(INDICES) | HAS(X_SCALE) | HAS(SCALE) | HAS(ADDEND_SCALE);
     OpCaseList small = {0}, list = {0};
     op_cases_add_others(&small, DTYPE_F32);
     for (int64_t i = 0; i < small.count; i++) {
@@ -56,7 +57,7 @@ static void cases_shared_among_threads_agree(void **state) {
             TensorSpec *tensor = &test.spec.operands[role];
             if (is_range && tensor->c == extent.c)
                 tensor->c = tensor->pixel_stride = extent.c * factor + 1;
-            else if (is_map && (role == ROLE_X || role == ROLE_INDICES || tensor->h * tensor->w > 1))
+            else if (is_map && (ROLE_BIT(role) & by_image || tensor->h * tensor->w > 1))
                 tensor->n *= factor;
         }
         assert_true(CVY_PUSH(list, test));

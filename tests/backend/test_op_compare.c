@@ -62,7 +62,6 @@ static void the_reference_fills_every_output(void **state) {
     op_cases_add_convolutions(&list, DTYPE_F32);
     op_cases_add_others(&list, DTYPE_F32);
     op_cases_add_others(&list, DTYPE_F16);
-    op_cases_add_modern(&list, DTYPE_F32, MODERN_ALL);
     assert_int_equal(op_cases_check(backend, &list, 0), list.count);
     bool covered[OP_KERNEL_COUNT] = {0};
     for (int64_t i = 0; i < list.count; i++)

@@ -25,8 +25,7 @@ static void an_operand_or_activation_that_no_kernel_knows_is_declined(void **sta
                 spec.attributes.window.filter_block = ops->filter_block(&spec.operands[ROLE_WEIGHT]);
             taken += ops->query(backend, &spec).supported;
             NodeSpec with_operand = spec, with_activation = spec;
-            with_operand.operands[ROLE_TAIL] =
-                spec.operands[cvy_spec_has(&spec, ROLE_X) ? ROLE_X : ROLE_RESULT];
+            with_operand.operands[ROLE_TAIL] = (TensorSpec){DTYPE_F32, 64, 1, 1, 1, 1, 1};
             with_activation.stages.activation = ACTIVATION_COUNT;
             assert_false(ops->query(backend, &with_operand).supported);
             assert_false(ops->query(backend, &with_activation).supported);

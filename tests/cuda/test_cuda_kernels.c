@@ -1,4 +1,8 @@
 /* Every op equals the reference. On the stand-ins, the kernels run in both thread orders. */
+#include <string.h>
+
+#include "backend/cuda/kernels/tuned.h"
+#include "backend/cuda/lower/lower.h"
 #include "cuda/fixture.h"
 #include "support/op_check.h"
 
@@ -71,6 +75,32 @@ static void tf32_convolutions_agree(void **state) {
     check_all(backend, &list, USES_STANDIN ? 0 : 0x1p-7);
 }
 
+typedef struct {
+    const char *name;
+    Features pattern;
+    bool is_reached;
+} TunedRow;
+
+static void note_launch(void *rows, const Launch *launch) {
+    for (TunedRow *row = rows; row->name; row++)
+        row->is_reached |= row->pattern == launch->pattern && strcmp(row->name, launch->name) == 0;
+}
+
+#define TUNED_ROW(name, anchor, pattern) {name "-tuned", pattern},
+
+static void the_cases_reach_every_tuned_kernel(void **state) {
+    (void)state;
+    TunedRow rows[] = {TUNED_KERNELS(TUNED_ROW, TUNED_ROW){NULL}};
+    OpCaseList list = {0};
+    op_cases_add_others(&list, DTYPE_BF16);
+    for (int64_t i = 0; i < list.count; i++)
+        cvy_cuda_lower(&list.items[i].spec, &(BackendConfig){0}, note_launch, rows);
+    for (const TunedRow *row = rows; row->name; row++)
+        if (!row->is_reached)
+            fail_msg("no case runs row %d, %s", (int)(row - rows), row->name);
+    free(list.items);
+}
+
 /* So long that each thread loops, and starting off a vector's alignment. */
 static void buffers_are_summed_in_place(void **state) {
     (void)state;
@@ -108,10 +138,14 @@ static void buffers_are_summed_in_place(void **state) {
 
 int main(void) {
     count_gpus_or_skip();
-    const struct CMUnitTest tests[] = {
-        IN_TYPE(own_kernels_agree, F32),    IN_TYPE(own_kernels_agree, BF16),
-        IN_TYPE(own_kernels_agree, F16),    IN_TYPE(convolutions_agree, F32),
-        IN_TYPE(convolutions_agree, BF16),  IN_TYPE(convolutions_agree, F16),
-        CUDA_TEST(tf32_convolutions_agree), CUDA_TEST(buffers_are_summed_in_place)};
+    const struct CMUnitTest tests[] = {IN_TYPE(own_kernels_agree, F32),
+                                       IN_TYPE(own_kernels_agree, BF16),
+                                       IN_TYPE(own_kernels_agree, F16),
+                                       IN_TYPE(convolutions_agree, F32),
+                                       IN_TYPE(convolutions_agree, BF16),
+                                       IN_TYPE(convolutions_agree, F16),
+                                       CUDA_TEST(tf32_convolutions_agree),
+                                       CUDA_TEST(buffers_are_summed_in_place),
+                                       CUDA_TEST(the_cases_reach_every_tuned_kernel)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -12,11 +12,32 @@ typedef struct {
     int batch;
 } Workload;
 
-/* The wide AmoebaNets run as pipelines of one-image chunks. */
-static const Workload workloads[] = {
-    {"resnet50", 256},        {"resnet18", 256},        {"resnet34", 256},       {"resnet101", 256},
-    {"resnet152", 256},       {"resnet50-v1", 256},     {"resnet20", 128},       {"amoebanetd-18x208", 128},
-    {"amoebanetd-18x416", 1}, {"amoebanetd-18x544", 1}, {"amoebanetd-72x512", 1}};
+/* The first are tried in every precision and on every generation of GPU, the rest in bf16 on one, as asking
+ * cuDNN is slow. The wide AmoebaNets run as pipelines of one-image chunks. */
+enum { BENCHMARKS = 11 };
+static const Workload workloads[] = {{"resnet50", 256},
+                                     {"resnet18", 256},
+                                     {"resnet34", 256},
+                                     {"resnet101", 256},
+                                     {"resnet152", 256},
+                                     {"resnet50-v1", 256},
+                                     {"resnet20", 128},
+                                     {"amoebanetd-18x208", 128},
+                                     {"amoebanetd-18x416", 1},
+                                     {"amoebanetd-18x544", 1},
+                                     {"amoebanetd-72x512", 1},
+                                     {"alexnet", 256},
+                                     {"vgg16", 64},
+                                     {"googlenet", 128},
+                                     {"inception_v3", 64},
+                                     {"resnext50_32x4d", 128},
+                                     {"densenet121", 64},
+                                     {"mobilenet_v2", 128},
+                                     {"mobilenet_v3_large", 128},
+                                     {"efficientnet_b0", 128},
+                                     {"efficientnet_v2_s", 32},
+                                     {"regnet_y_800mf", 128},
+                                     {"convnext_tiny", 128}};
 
 static bool is_convolution(const NodeSpec *spec) {
     return spec->op == OP_CONV || spec->op == OP_CONV_DATA_GRAD || spec->op == OP_CONV_WEIGHT_GRAD;
@@ -72,7 +93,8 @@ static void every_convolution_has_an_engine(void **state) {
         BackendConfig config = precisions[i];
         config.deterministic = true;
         Backend *backend = open_cuda(config);
-        for (int j = 0; j < CVY_COUNT_OF(workloads); j++)
+        bool tries_all = config.dtype == DTYPE_BF16 && standin()->settings.capability == 90;
+        for (int j = 0; j < (tries_all ? CVY_COUNT_OF(workloads) : BENCHMARKS); j++)
             prepare_workload(backend, &config, &workloads[j]);
         backend->ops->close(backend);
     }

@@ -56,7 +56,7 @@ static double input_gradient_at(const ReferenceCall *call, Position at) {
 }
 
 static void run_bn_merge(const ReferenceCall *call) {
-    int64_t rows = shape(call, ROLE_X)->w;
+    int64_t rows = cvy_spec_pixels(shape(call, ROLE_X));
     double share = 2 / (double)rows, factor = call->spec->attributes.norm.factor;
     for (int64_t c = 0; c < channels(call); c++) {
         double joint[2] = {0};
@@ -64,7 +64,7 @@ static void run_bn_merge(const ReferenceCall *call) {
             joint[row % 2] += share * get(call, ROLE_X, row, c);
         for (int64_t row = 0; row < rows; row += 2)
             joint[1] += share * factor * pow(get(call, ROLE_X, row, c) - joint[0], 2);
-        for (int64_t row = 0; row < shape(call, ROLE_RESULT)->w; row++)
+        for (int64_t row = 0; row < cvy_spec_pixels(shape(call, ROLE_RESULT)); row++)
             put(call, ROLE_RESULT, row, c, joint[row % 2]);
     }
 }

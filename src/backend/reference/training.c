@@ -133,8 +133,8 @@ static void run_optimizer(const ReferenceCall *call) {
 }
 
 const ReferenceKernel cvy_reference_training[OP_KERNEL_COUNT] = {
-    [OP_LOSS] = {X_TO_TARGET | HAS(INDICES), run_loss},
-    [OP_LOSS_GRAD] = {X_TO_RESULT | HAS(INDICES) | HAS(CONTROL), run_loss_grad},
+    [OP_LOSS] = {X_TO_TARGET | LOSS_TARGETS, run_loss},
+    [OP_LOSS_GRAD] = {X_TO_RESULT | LOSS_TARGETS | HAS(CONTROL), run_loss_grad},
     [OP_SUM_SQUARES] = {X_TO_TARGET | HAS(CONTROL), run_sum_squares},
     [OP_OPTIMIZER] = {X_TO_TARGET | HAS(CONTROL) | HAS(SUMMARY) | HAS(TARGET2) | HAS(TARGET3), run_optimizer},
 };

@@ -19,17 +19,18 @@ static int64_t stored_index(const ReferenceCall *call, Role role, int64_t k, int
                             tap % window->width, c);
 }
 
+/* Rounded as it would be if a node of its own had stored it. */
 static void unpack_input(const ReferenceCall *call) {
     const TensorSpec *x = shape(call, ROLE_X);
     for (int64_t pixel = 0; pixel < cvy_spec_pixels(x); pixel++)
         for (int64_t c = 0; c < x->c; c++)
-            call->input[pixel * x->c + c] = (float)cvy_reference_prologue(call, pixel, c);
+            call->input[pixel * x->c + c] =
+                cvy_element_round(x->dtype, (float)cvy_reference_prologue(call, pixel, c));
 }
 
 /* To KRSC, or CRSK if `transposed`; the last index is within a group. */
 static void unpack_filter(const ReferenceCall *call, bool transposed) {
     const TensorSpec *filter = shape(call, ROLE_WEIGHT);
-    const float *weights = call->operands[ROLE_WEIGHT];
     int taps = tap_count(call);
     int64_t filters = filter->n / window_of(call)->groups;
     for (int64_t k = 0; k < filter->n; k++)
@@ -37,7 +38,8 @@ static void unpack_filter(const ReferenceCall *call, bool transposed) {
             for (int64_t c = 0; c < filter->c; c++) {
                 int64_t to = transposed ? ((k / filters * filter->c + c) * taps + tap) * filters + k % filters
                                         : (k * taps + tap) * filter->c + c;
-                call->filter[to] = weights[stored_index(call, ROLE_WEIGHT, k, tap, c)];
+                call->filter[to] = cvy_element_load(filter->dtype, call->operands[ROLE_WEIGHT],
+                                                    stored_index(call, ROLE_WEIGHT, k, tap, c));
             }
 }
 

@@ -14,6 +14,7 @@ enum {
 typedef struct {
     int blocks[4]; /* in each group */
     unsigned traits;
+    int groups, widening; /* of the bottlenecks' inner convolution; 0 for 1 */
 } ResNet;
 
 /* TensorFlow's SAME puts the odd row and column of padding last. */
@@ -38,7 +39,7 @@ static convoy_tensor add_block(convoy_model *model, const ResNet *net, const cha
                                int width, int stride) {
     bool bottleneck = net->traits & BOTTLENECK, preactivates = net->traits & PREACTIVATES;
     int count = bottleneck ? 3 : 2, strided = bottleneck && !(net->traits & STRIDES_FIRST) ? 2 : 1;
-    int channels = bottleneck ? 4 * width : width;
+    int channels = bottleneck ? 4 * width : width, inner = net->widening ? net->widening * width : width;
     convoy_model_begin_layer(model, name);
     convoy_tensor start = input;
     if (preactivates)
@@ -47,8 +48,10 @@ static convoy_tensor add_block(convoy_model *model, const ResNet *net, const cha
     convoy_tensor x = start, shortcut = input;
     for (int i = 1; i <= count; i++) {
         int kernel = bottleneck && i != 2 ? 1 : 3;
-        x = convoy_model_conv(model, cvy_name("%s.conv%d", name, i).text, x, i == count ? channels : width,
-                              convoy_window_centered(kernel, kernel, i == strided ? stride : 1));
+        x = convoy_model_conv_with(model, cvy_name("%s.conv%d", name, i).text, x,
+                                   i == count ? channels : inner,
+                                   convoy_window_centered(kernel, kernel, i == strided ? stride : 1),
+                                   (convoy_conv_options){.groups = i == 2 ? net->groups : 1});
         if (i < count || !preactivates)
             x = convoy_model_batch_norm(model, cvy_name("%s.bn%d", name, i).text, x);
         if (i < count)
@@ -83,6 +86,11 @@ const ZooEntry cvy_zoo_resnet[] = {
     {"resnet50", 224, build, &(const ResNet){{3, 4, 6, 3}, BOTTLENECK}},
     {"resnet101", 224, build, &(const ResNet){{3, 4, 23, 3}, BOTTLENECK}},
     {"resnet152", 224, build, &(const ResNet){{3, 8, 36, 3}, BOTTLENECK}},
+    {"resnext50_32x4d", 224, build, &(const ResNet){{3, 4, 6, 3}, BOTTLENECK, 32, 2}},
+    {"resnext101_32x8d", 224, build, &(const ResNet){{3, 4, 23, 3}, BOTTLENECK, 32, 4}},
+    {"resnext101_64x4d", 224, build, &(const ResNet){{3, 4, 23, 3}, BOTTLENECK, 64, 4}},
+    {"wide_resnet50_2", 224, build, &(const ResNet){{3, 4, 6, 3}, BOTTLENECK, 1, 2}},
+    {"wide_resnet101_2", 224, build, &(const ResNet){{3, 4, 23, 3}, BOTTLENECK, 1, 2}},
     {"resnet50-v1", 224, build, &(const ResNet){{3, 4, 6, 3}, TF_V1 | SAME_STEM}},
     {"resnet20", 32, build, &(const ResNet){{3, 3, 3}, SMALL_IMAGES}},
     {"tf-resnet50", 224, build, &(const ResNet){{3, 4, 6, 3}, TF_V1}},

@@ -14,7 +14,9 @@ typedef struct {
     const void *design;
 } ZooEntry;
 
-extern const ZooEntry cvy_zoo_resnet[], cvy_zoo_amoebanet[], cvy_zoo_tf_trivial[];
+extern const ZooEntry cvy_zoo_resnet[], cvy_zoo_vgg[], cvy_zoo_inception[], cvy_zoo_densenet[],
+    cvy_zoo_mobilenet[], cvy_zoo_efficientnet[], cvy_zoo_regnet[], cvy_zoo_convnext[], cvy_zoo_amoebanet[],
+    cvy_zoo_tf_trivial[];
 
 typedef struct {
     char text[128];

@@ -54,7 +54,7 @@ static void finalize_gradient(Column at) {
 
 static void merge(Column at) {
     const NodeSpec *spec = at.call->spec;
-    int rows = (int)spec->operands[ROLE_X].w;
+    int rows = (int)cvy_spec_pixels(&spec->operands[ROLE_X]);
     Vec joint[2] = {0};
     for (int row = 0; row < rows; row++)
         joint[row % 2] += get(at, ROLE_X, row) * (2 / (float)rows);
@@ -62,7 +62,7 @@ static void merge(Column at) {
         Vec gap = get(at, ROLE_X, row) - joint[0];
         joint[1] += gap * (2 * spec->attributes.norm.factor / (float)rows) * gap;
     }
-    for (int row = 0; row < spec->operands[ROLE_RESULT].w; row++)
+    for (int row = 0; row < cvy_spec_pixels(&spec->operands[ROLE_RESULT]); row++)
         put(at, ROLE_RESULT, row, joint[row % 2]);
 }
 

@@ -33,21 +33,6 @@ static void run_map(void *context, const TeamMember *member) {
     cvy_feed_end(&feed, call, member);
 }
 
-VEC_INLINE void add_bias(const void *context, Strip at) {
-    const View *x = context, *bias = x + 1, *result = x + 2;
-    Vec values[STRIP];
-    strip_load(x, at, values);
-    EACH_VALUE(i, at) values[i] += strip_coefficient(bias, 0, at, i);
-    strip_store(result, at, values);
-}
-
-static void run_bias(void *context, const TeamMember *member) {
-    const VectorCall *call = context;
-    const TensorSpec *x = &call->spec->operands[ROLE_X];
-    View views[] = {view_of(call, ROLE_X), view_of(call, ROLE_WEIGHT), view_of(call, ROLE_RESULT)};
-    for_each_strip((Strip){0}, share_of(cvy_spec_pixels(x), 1, member), (Range){0, x->c}, add_bias, views);
-}
-
 static VectorPlan plan_flat(const NodeSpec *spec) {
     return is_flat(spec) ? by_elements(spec) : (VectorPlan){0};
 }
@@ -72,21 +57,6 @@ static void run_normalize_image(void *context, const TeamMember *member) {
     }
 }
 
-static void run_bias_grad(void *context, const TeamMember *member) {
-    (void)member;
-    const VectorCall *call = context;
-    const TensorSpec *shape = &call->spec->operands[ROLE_X];
-    View x = view_of(call, ROLE_X);
-    float *target = call->operands[ROLE_TARGET];
-    for (int64_t c = 0; c < shape->c; c += VEC_LANES) {
-        VecMask mask = vec_mask(shape->c - c);
-        Vec sum = vec_zero();
-        for (int64_t pixel = 0; pixel < cvy_spec_pixels(shape); pixel++)
-            sum += vec_load_as(x.dtype, x.data, pixel * x.stride + c, mask);
-        vec_store_f32(target + c, vec_load_f32(target + c, mask) + sum, mask);
-    }
-}
-
 static void run_dropout(void *context, const TeamMember *member) {
     const VectorCall *call = context;
     const TensorSpec *shape = extent_of(call->spec);
@@ -107,6 +77,40 @@ static void run_dropout(void *context, const TeamMember *member) {
         }
 }
 
+static int64_t matrix_count(const NodeSpec *spec) {
+    return element_count(&spec->operands[ROLE_X]) / spec->attributes.transpose.rows /
+           spec->attributes.transpose.columns;
+}
+
+static VectorPlan plan_transpose(const NodeSpec *spec) {
+    return (VectorPlan){matrix_count(spec)};
+}
+
+/* On either side, a matrix is one pixel or its rows are pixels. */
+static void run_transpose(void *context, const TeamMember *member) {
+    const VectorCall *call = context;
+    const TensorSpec *x = &call->spec->operands[ROLE_X], *result = &call->spec->operands[ROLE_RESULT];
+    const int64_t rows = call->spec->attributes.transpose.rows,
+                  columns = call->spec->attributes.transpose.columns;
+    const int64_t from_step = x->c == columns ? x->pixel_stride : columns;
+    const int64_t to_step = result->c == rows ? result->pixel_stride : rows;
+    const Range matrices = share_of(matrix_count(call->spec), 1, member);
+    const void *source = call->operands[ROLE_X];
+    void *target = call->operands[ROLE_RESULT];
+    for (int64_t matrix = matrices.begin; matrix < matrices.end; matrix++) {
+        const int64_t from = matrix * rows * columns / x->c * x->pixel_stride;
+        const int64_t to = matrix * rows * columns / result->c * result->pixel_stride;
+        for (int64_t row = 0; row < rows; row++) {
+            for (int64_t column = 0; x->dtype == DTYPE_F32 && column < columns; column++)
+                ((float *)target)[to + column * to_step + row] =
+                    ((const float *)source)[from + row * from_step + column];
+            for (int64_t column = 0; x->dtype != DTYPE_F32 && column < columns; column++)
+                ((uint16_t *)target)[to + column * to_step + row] =
+                    ((const uint16_t *)source)[from + row * from_step + column];
+        }
+    }
+}
+
 static void run_zero(void *context, const TeamMember *member) {
     const VectorCall *call = context;
     const TensorSpec *result = &call->spec->operands[ROLE_RESULT];
@@ -116,8 +120,7 @@ static void run_zero(void *context, const TeamMember *member) {
 
 const VectorKernel FAMILY(maps)[] = {{OP_MAP, X_TO_RESULT | CPU_EPILOGUE, run_map, plan_map},
                                      {OP_NORMALIZE_IMAGE, X_TO_RESULT, run_normalize_image, plan_flat},
-                                     {OP_BIAS, X_TO_RESULT | HAS(WEIGHT), run_bias, by_pixels},
-                                     {OP_BIAS_GRAD, X_TO_TARGET, run_bias_grad},
+                                     {OP_TRANSPOSE, X_TO_RESULT, run_transpose, plan_transpose},
                                      {OP_DROPOUT, X_TO_RESULT | HAS(INDICES), run_dropout, by_pixels},
                                      {OP_ZERO, HAS(RESULT), run_zero, by_elements},
                                      {0}};

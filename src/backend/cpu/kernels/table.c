@@ -4,12 +4,13 @@
 /* Below this many elements, a thread takes longer to start than to work. */
 enum { ELEMENTS_PER_THREAD = 12288 };
 
-extern const VectorKernel FAMILY(maps)[], FAMILY(pools)[], FAMILY(batch_norm)[], FAMILY(loss)[],
-    FAMILY(optimizer)[];
+extern const VectorKernel FAMILY(maps)[], FAMILY(pools)[], FAMILY(batch_norm)[], FAMILY(layer_norm)[],
+    FAMILY(scales)[], FAMILY(loss)[], FAMILY(optimizer)[];
 
 static const VectorKernel *find_kernel(const NodeSpec *spec) {
-    static const VectorKernel *const families[] = {FAMILY(maps), FAMILY(pools), FAMILY(batch_norm),
-                                                   FAMILY(loss), FAMILY(optimizer)};
+    static const VectorKernel *const families[] = {FAMILY(maps),       FAMILY(pools),  FAMILY(batch_norm),
+                                                   FAMILY(layer_norm), FAMILY(scales), FAMILY(loss),
+                                                   FAMILY(optimizer)};
     for (int i = 0; i < CVY_COUNT_OF(families); i++)
         for (const VectorKernel *kernel = families[i]; kernel->task; kernel++)
             if (kernel->op == (OpId)spec->op && cvy_spec_fits(spec, kernel->takes))

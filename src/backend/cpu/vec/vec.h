@@ -137,6 +137,14 @@ VEC_INLINE float vec_sum(Vec v) {
 #define VEC_ZIP(a, b, first) __builtin_shuffle(a, b, (VecBits){VEC_ZIP_ORDER(first)})
 #endif
 
+/* The sum of the lanes, in every lane. */
+VEC_INLINE Vec vec_total(Vec v) {
+    VEC_UNROLL
+    for (int round = 0; round < __builtin_ctz(VEC_LANES); round++)
+        v = VEC_ZIP(v, v, 0) + VEC_ZIP(v, v, VEC_LANES / 2);
+    return v;
+}
+
 VEC_INLINE void vec_transpose(Vec square[VEC_LANES]) {
     VEC_UNROLL
     for (int round = 0; round < __builtin_ctz(VEC_LANES); round++) {

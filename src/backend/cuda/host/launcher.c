@@ -4,8 +4,8 @@
 
 #include "base/sizes.h"
 
-static const KernelEntry *const files[] = {cvy_loss_kernels, cvy_map_kernels, cvy_norm_kernels,
-                                           cvy_pool_kernels, cvy_update_kernels};
+static const KernelEntry *const files[] = {cvy_loss_kernels, cvy_map_kernels,    cvy_norm_kernels,
+                                           cvy_pool_kernels, cvy_reduce_kernels, cvy_update_kernels};
 
 cudaError_t cvy_cuda_load_kernels(void) {
     struct cudaFuncAttributes attributes;

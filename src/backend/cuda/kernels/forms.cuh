@@ -48,7 +48,7 @@ struct Plain {
 
 /* Memory bandwidth limits a pass, so each thread issues the loads of DEPTH pixels before it uses any. */
 template <int Type, Features Pattern> struct Tuned {
-    static constexpr int WIDTH = TUNED_BYTES / (Type == DTYPE_F32 ? 4 : 2);
+    static constexpr int WIDTH = TUNED_WIDTH;
     static constexpr int DEPTH = Pattern & (HAS(ADDEND) | HAS(GATE) | HAS(BN_INPUT)) ? 2 : 4;
     using Values = Floats<WIDTH>;
     using Fetched = Packed<Type, WIDTH>;
@@ -67,7 +67,9 @@ template <int Type, Features Pattern> struct Tuned {
         return Pattern & FEATURE_GATE_FIRST;
     }
     METHOD SumKind sums() const {
-        return has(ROLE_MOMENTS) ? SUMS_MOMENTS : has(ROLE_GRAD_SUMS) ? SUMS_PRODUCTS : SUMS_NONE;
+        return has(ROLE_MOMENTS)                                         ? SUMS_MOMENTS
+               : Pattern & (HAS(GRAD_SUMS) | HAS(TARGET) | HAS(TARGET2)) ? SUMS_PRODUCTS
+                                                                         : SUMS_NONE;
     }
     METHOD Fetched load(Role role, uint32_t pixel) const {
         return Fetched::load(args.operands[role], pixel, channel);

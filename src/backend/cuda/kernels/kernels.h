@@ -11,8 +11,9 @@ extern "C" {
 
 enum {
     BLOCK_THREADS = 256,
-    QUAD = 4,          /* channels in one access of a plain kernel */
-    TUNED_BYTES = 16,  /* in one access of a tuned kernel */
+    QUAD = 4,        /* channels in one access of a plain kernel */
+    TUNED_WIDTH = 8, /* and of a tuned one, which takes 16-bit types */
+    TUNED_BYTES = 16,
     MAX_BLOCKS = 1056, /* of a pass that loops: eight for each of an H100's multiprocessors */
     TALLY_FLOATS = 3,  /* in the partial sums of one channel */
     TOTAL_LANES = 8,   /* channels whose partial sums one block merges */
@@ -67,7 +68,7 @@ typedef struct {
 
 /* Each file's kernels, ended by a NULL name. */
 extern const KernelEntry cvy_loss_kernels[], cvy_map_kernels[], cvy_norm_kernels[], cvy_pool_kernels[],
-    cvy_update_kernels[];
+    cvy_reduce_kernels[], cvy_update_kernels[];
 
 #ifdef __cplusplus
 }

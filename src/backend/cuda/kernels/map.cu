@@ -1,7 +1,7 @@
 /* The passes whose anchors read one pixel for each that they write. */
 #include "backend/cuda/kernels/pass.cuh"
 
-template <class Form> struct Map {
+template <class Form> struct Map : Summing<Form> {
     static constexpr int DEPTH = Form::DEPTH;
     using Fetched = typename Form::Fetched;
     using Values = typename Form::Values;
@@ -74,6 +74,33 @@ template <class Form> struct Image : Eager<Form> {
     }
 };
 
+template <class Form> struct Transpose : Eager<Form> {
+    METHOD explicit Transpose(const Form &) {
+    }
+
+    METHOD Quad fetch(const Form &form, const Pixel &place) const {
+        const KernelArgs &args = form.args;
+        const uint32_t rows = args.attributes.transpose.rows, columns = args.attributes.transpose.columns;
+        const View &from = args.operands[ROLE_X];
+        /* On either side, a matrix is one pixel or its rows are pixels. */
+        const uint32_t pixels = rows * columns / (uint32_t)args.tiling.channels,
+                       matrix = place.pixel / pixels;
+        const uint32_t first =
+            (place.pixel - matrix * pixels) * (uint32_t)args.tiling.channels + (uint32_t)form.channel;
+        Quad values = {};
+        EACH(i, QUAD) {
+            const uint32_t column = (first + i) / rows, row = first + i - column * rows;
+            if (form.channel + i >= args.tiling.channels)
+                continue;
+            View one = from;
+            one.has_quads = false;
+            one.c = (from.c == columns ? column : row * columns + column) + 1;
+            values[i] = load_quad(one, from.c == columns ? matrix * rows + row : matrix, one.c - 1)[0];
+        }
+        return values;
+    }
+};
+
 /* X through the prologue, moved by the window's padding; 0 where X has no such element. */
 template <class Form> struct Frame : Eager<Form> {
     Prologue<Form> prologue;
@@ -100,10 +127,10 @@ KERNEL totals_kernel(const KernelArgs args) {
     const int row = threadIdx.x / TOTAL_LANES;
     const int64_t channels = args.tiling.channels;
     const int64_t channel = (int64_t)blockIdx.x * TOTAL_LANES + threadIdx.x % TOTAL_LANES;
-    Tally total = {};
+    ChannelTally total = {};
     for (int block = row; channel < channels && block < args.tiling.pixel_blocks; block += ROWS)
-        total = merged(args.sums, total, ((const Tally *)args.partials)[block * channels + channel]);
-    Tally *tallies = (Tally *)shared_floats<BLOCK_THREADS * TALLY_FLOATS>();
+        total = merged(args.sums, total, ((const ChannelTally *)args.partials)[block * channels + channel]);
+    ChannelTally *tallies = (ChannelTally *)shared_floats<BLOCK_THREADS * TALLY_FLOATS>();
     tallies[threadIdx.x] = total;
     __syncthreads();
     if (row != 0 || channel >= channels)
@@ -127,6 +154,7 @@ const KernelEntry cvy_map_kernels[] = {
     PLAIN_PASS("bias", Bias)
     PLAIN_PASS("dropout", Dropout)
     PLAIN_PASS("image", Image)
+    PLAIN_PASS("transpose", Transpose)
     PLAIN_PASS("frame", Frame)
     TUNED_MAPS(TUNED_PASS)
     {"totals", (const void *)totals_kernel},

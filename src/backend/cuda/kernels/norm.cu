@@ -8,6 +8,11 @@ DEVICE void finalize(const KernelArgs &args, int64_t c) {
     cell(args, ROLE_RESULT, 1, c) = cell(args, ROLE_BETA, 0, c) - mean * scale;
 }
 
+DEVICE void coefficients(const KernelArgs &args, int64_t c) {
+    cell(args, ROLE_RESULT, 0, c) = floats_of(args, ROLE_WEIGHT) ? cell(args, ROLE_WEIGHT, 0, c) : 1.0f;
+    cell(args, ROLE_RESULT, 1, c) = floats_of(args, ROLE_BETA) ? cell(args, ROLE_BETA, 0, c) : 0.0f;
+}
+
 DEVICE void track(const KernelArgs &args, int64_t c) {
     float added = args.attributes.norm.count, earlier = cell(args, ROLE_TARGET, 0, c);
     float share = added / (earlier + added), gap = cell(args, ROLE_X, 0, c) - cell(args, ROLE_TARGET, 1, c);
@@ -42,7 +47,7 @@ DEVICE void merge(const KernelArgs &args, int64_t c) {
         float gap = cell(args, ROLE_X, row, c) - first;
         second += (cell(args, ROLE_X, row + 1, c) + gap * args.attributes.norm.factor * gap) * share;
     }
-    for (int row = 0; row < args.operands[ROLE_RESULT].w; row++)
+    for (int row = 0; row < args.operands[ROLE_RESULT].n * args.operands[ROLE_RESULT].w; row++)
         cell(args, ROLE_RESULT, row, c) = row % 2 ? second : first;
 }
 
@@ -66,6 +71,7 @@ template <void (*Work)(const KernelArgs &, int64_t)> KERNEL table_kernel(const K
 }
 
 const KernelEntry cvy_norm_kernels[] = {{"bn_finalize", (const void *)table_kernel<finalize>},
+                                        {"coef", (const void *)table_kernel<coefficients>},
                                         {"bn_track", (const void *)table_kernel<track>},
                                         {"bn_grad_finalize", (const void *)table_kernel<finalize_gradient>},
                                         {"bn_merge", (const void *)table_kernel<merge>},

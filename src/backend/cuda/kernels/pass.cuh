@@ -22,8 +22,17 @@ DEVICE uint32_t pixel_at(const View &view, uint32_t image, int y, int x) {
     return (image * view.h + y) * view.w + x;
 }
 
+/* The base of all anchors. */
+template <class Form> struct Summing {
+    /* What the sums take, given what was fetched and what the epilogue made of it. */
+    template <class Fetched>
+    METHOD typename Form::Values summed(const Fetched &, const typename Form::Values &v) const {
+        return v;
+    }
+};
+
 /* The base of anchors that do all their work in `fetch`, one pixel at a time. */
-template <class Form> struct Eager {
+template <class Form> struct Eager : Summing<Form> {
     static constexpr int DEPTH = 1;
     using Fetched = typename Form::Values;
 
@@ -62,7 +71,7 @@ DEVICE void pass_pixels(const Form &form, uint32_t row, uint32_t rows, RunningSu
             typename Form::Values partner = bn_input[d], v = anchor.finish(form, place, anchored[d], partner);
             epilogue.apply(form, place.image, others[d], v);
             if (form.sums() != SUMS_NONE)
-                sums.add(form.sums(), v, partner);
+                sums.add(form.sums(), anchor.summed(anchored[d], v), partner);
             if (form.has(ROLE_RESULT))
                 form.store(ROLE_RESULT, place.pixel, v);
         }
@@ -82,6 +91,4 @@ template <template <class> class Anchor, class Form> KERNEL pass_kernel(const Ke
 #define PLAIN_PASS(name, Anchor) {name, (const void *)pass_kernel<Anchor, Plain>},
 #define TUNED_PASS_IN(type, name, Anchor, pattern)                                                           \
     {name "-tuned", (const void *)pass_kernel<Anchor, Tuned<type, pattern>>, type, pattern},
-#define TUNED_PASS(...)                                                                                      \
-    TUNED_PASS_IN(DTYPE_F32, __VA_ARGS__)                                                                    \
-    TUNED_PASS_IN(DTYPE_BF16, __VA_ARGS__) TUNED_PASS_IN(DTYPE_F16, __VA_ARGS__)
+#define TUNED_PASS(...) TUNED_PASS_IN(DTYPE_BF16, __VA_ARGS__) TUNED_PASS_IN(DTYPE_F16, __VA_ARGS__)

@@ -1,44 +1,54 @@
 /* Pooling. The gradients gather from the windows that cover a pixel, so nothing is written twice. */
 #include "backend/cuda/kernels/pass.cuh"
 
-struct Reach {
+struct PoolReach {
     int begin, end;
 };
 
 /* One direction of a pool. */
-struct Axis {
-    int window, stride, pad, inputs, outputs;
+struct WindowAxis {
+    int window, stride, pad, pad_after, inputs, outputs;
     bool is_adaptive;
 
-    DEVICE Reach share(int index, int from, int to) {
+    DEVICE PoolReach share(int index, int from, int to) {
         return {(int)((int64_t)index * to / from), (int)(((int64_t)(index + 1) * to + from - 1) / from)};
     }
 
-    METHOD Reach read_by(int output) const {
+    METHOD PoolReach read_by(int output) const {
         int first = output * stride - pad;
-        return is_adaptive ? share(output, outputs, inputs)
-                           : Reach{first < 0 ? 0 : first, first + window < inputs ? first + window : inputs};
+        return is_adaptive
+                   ? share(output, outputs, inputs)
+                   : PoolReach{first < 0 ? 0 : first, first + window < inputs ? first + window : inputs};
     }
 
-    METHOD Reach reading(int input) const {
+    /* With the padding, but not what lies beyond it. */
+    METHOD int covered_by(int output) const {
+        int left = inputs + pad_after + pad - output * stride;
+        return left < window ? left : window;
+    }
+
+    METHOD PoolReach reading(int input) const {
         int padded = input + pad, end = padded < 0 ? 0 : padded / stride + 1;
         return is_adaptive ? share(input, inputs, outputs)
-                           : Reach{padded < window ? 0 : (padded - window) / stride + 1,
-                                   end < outputs ? end : outputs};
+                           : PoolReach{padded < window ? 0 : (padded - window) / stride + 1,
+                                       end < outputs ? end : outputs};
     }
 };
 
 struct Windows {
-    Axis rows, columns;
+    WindowAxis rows, columns;
     bool counts_padding;
 
     METHOD Windows(const KernelArgs &args, Role input, Role output) {
         const Window &window = args.attributes.window;
         const View &in = args.operands[input], &out = args.operands[output];
         const bool is_adaptive = window.pooling == POOLING_ADAPTIVE;
-        rows = {window.height, is_adaptive ? 1 : window.stride_y, window.pad_top, in.h, out.h, is_adaptive};
-        columns = {window.width, is_adaptive ? 1 : window.stride_x, window.pad_left, in.w, out.w,
-                   is_adaptive};
+        rows = {
+            window.height, is_adaptive ? 1 : window.stride_y, window.pad_top, window.pad_bottom, in.h, out.h,
+            is_adaptive};
+        columns = {
+            window.width, is_adaptive ? 1 : window.stride_x, window.pad_left, window.pad_right, in.w, out.w,
+            is_adaptive};
         counts_padding = window.pooling == POOLING_COUNTS_PADDING;
     }
 
@@ -49,10 +59,10 @@ struct Windows {
 
     /* The share of each input in an output's average. */
     METHOD float weight(int output_y, int output_x) const {
-        Reach ys = rows.read_by(output_y), xs = columns.read_by(output_x);
+        PoolReach ys = rows.read_by(output_y), xs = columns.read_by(output_x);
         if (ys.end <= ys.begin || xs.end <= xs.begin)
             return 0.0f;
-        return 1.0f / (float)(counts_padding ? rows.window * columns.window
+        return 1.0f / (float)(counts_padding ? rows.covered_by(output_y) * columns.covered_by(output_x)
                                              : (ys.end - ys.begin) * (xs.end - xs.begin));
     }
 };
@@ -66,7 +76,7 @@ template <class Form, bool IsMax> struct Pool : Eager<Form> {
 
     METHOD Values fetch(const Form &form, const Pixel &output) const {
         const Windows windows(form.args, ROLE_X, ROLE_RESULT);
-        const Reach ys = windows.rows.read_by(output.y), xs = windows.columns.read_by(output.x);
+        const PoolReach ys = windows.rows.read_by(output.y), xs = windows.columns.read_by(output.x);
         Values pooled = {}, taps = {};
         for (int y = ys.begin; y < ys.end; y++) {
             for (int x = xs.begin; x < xs.end; x++) {
@@ -97,7 +107,7 @@ template <class Form, bool IsMax> struct PoolGrad : Eager<Form> {
 
     METHOD Values fetch(const Form &form, const Pixel &input) const {
         const Windows windows(form.args, ROLE_RESULT, ROLE_X);
-        const Reach ys = windows.rows.reading(input.y), xs = windows.columns.reading(input.x);
+        const PoolReach ys = windows.rows.reading(input.y), xs = windows.columns.reading(input.x);
         Values total = {};
         for (int y = ys.begin; y < ys.end; y++) {
             for (int x = xs.begin; x < xs.end; x++) {
@@ -122,33 +132,6 @@ template <class Form> using AveragePool = Pool<Form, false>;
 template <class Form> using MaxPoolGrad = PoolGrad<Form, true>;
 template <class Form> using AveragePoolGrad = PoolGrad<Form, false>;
 
-/* RESULT = the mean of X over each image, or the sum of X * DY. A block takes some channels of one image,
- * since a thread for each result would leave most of the GPU idle. */
-KERNEL image_sums_kernel(const KernelArgs args) {
-    const Tiling &tiling = args.tiling;
-    const uint32_t image = blockIdx.x / tiling.channel_blocks, block = blockIdx.x % tiling.channel_blocks;
-    const int lanes = tiling.lanes, row = threadIdx.x / lanes, rows = BLOCK_THREADS / lanes;
-    const Plain form = {args, ((int64_t)block * lanes + threadIdx.x % lanes) * QUAD};
-    const Prologue<Plain> prologue(form);
-    const float share = 1.0f / (float)tiling.image_pixels;
-    Quad sums = {};
-    for (int within = row; form.channel < tiling.channels && within < tiling.image_pixels; within += rows) {
-        const uint32_t pixel = image * tiling.image_pixels + within;
-        const Quad x = prologue(form, image, form.load(ROLE_X, pixel));
-        const Quad weights =
-            form.has(ROLE_DY) ? form.load(ROLE_DY, pixel) : Quad{{share, share, share, share}};
-        EACH(i, QUAD) sums[i] = fmaf(x[i], weights[i], sums[i]);
-    }
-    Quad *all = (Quad *)shared_floats<BLOCK_THREADS * QUAD>();
-    all[threadIdx.x] = sums;
-    __syncthreads();
-    if (row != 0 || form.channel >= tiling.channels)
-        return;
-    for (int other = 1; other < rows; other++)
-        EACH(i, QUAD) sums[i] += all[other * lanes + threadIdx.x][i];
-    form.store(ROLE_RESULT, image, sums);
-}
-
 /* clang-format off */
 const KernelEntry cvy_pool_kernels[] = {
     PLAIN_PASS("max_pool", MaxPool)
@@ -156,6 +139,5 @@ const KernelEntry cvy_pool_kernels[] = {
     PLAIN_PASS("avg_pool", AveragePool)
     PLAIN_PASS("avg_pool_grad", AveragePoolGrad)
     TUNED_POOLS(TUNED_PASS)
-    {"image_sums", (const void *)image_sums_kernel},
     {}};
 /* clang-format on */

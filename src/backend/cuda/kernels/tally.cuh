@@ -4,11 +4,11 @@
 #include "backend/cuda/kernels/common.cuh"
 
 /* One channel's sums over `count` values. For moments: their mean, and their squared deviations from it. */
-struct Tally {
+struct ChannelTally {
     float count, first, second;
 };
 
-DEVICE Tally merged(int kind, const Tally &a, const Tally &b) {
+DEVICE ChannelTally merged(int kind, const ChannelTally &a, const ChannelTally &b) {
     float count = a.count + b.count;
     if (kind != SUMS_MOMENTS)
         return {count, a.first + b.first, a.second + b.second};
@@ -16,8 +16,8 @@ DEVICE Tally merged(int kind, const Tally &a, const Tally &b) {
     return {count, a.first + gap * share, a.second + b.second + gap * share * a.count * gap};
 }
 
-DEVICE Tally merged_rows(int kind, const Tally *column, int rows, int row_length) {
-    Tally total = {};
+DEVICE ChannelTally merged_rows(int kind, const ChannelTally *column, int rows, int row_length) {
+    ChannelTally total = {};
     for (int row = 0; row < rows; row++)
         total = merged(kind, total, column[row * row_length]);
     return total;
@@ -39,7 +39,7 @@ template <int Width> struct RunningSums {
         count += 1.0f;
     }
 
-    METHOD Tally tally(SumKind kind, int i) const {
+    METHOD ChannelTally tally(SumKind kind, int i) const {
         if (kind != SUMS_MOMENTS)
             return {count, first[i], second[i]};
         float offset = first[i] / fmaxf(count, 1.0f);
@@ -48,14 +48,14 @@ template <int Width> struct RunningSums {
 
     /* Leaves the block's tallies in its row of the partials. All threads must call it. */
     METHOD void publish(const KernelArgs &args, SumKind kind) const {
-        Tally *tallies = (Tally *)shared_floats<BLOCK_THREADS * Width * TALLY_FLOATS>();
+        ChannelTally *tallies = (ChannelTally *)shared_floats<BLOCK_THREADS * Width * TALLY_FLOATS>();
         EACH(i, Width) tallies[threadIdx.x * Width + i] = tally(kind, i);
         __syncthreads();
         const int row_length = args.tiling.lanes * Width, rows = BLOCK_THREADS / args.tiling.lanes;
         for (int i = threadIdx.x; i < row_length; i += BLOCK_THREADS) {
             int64_t channel = (int64_t)blockIdx.x * row_length + i;
             if (channel < args.tiling.channels)
-                ((Tally *)args.partials)[blockIdx.y * args.tiling.channels + channel] =
+                ((ChannelTally *)args.partials)[blockIdx.y * args.tiling.channels + channel] =
                     merged_rows(kind, tallies + i, rows, row_length);
         }
     }

@@ -29,3 +29,22 @@
 #define TUNED_POOLS(ROW)                                                                                     \
     ROW("max_pool", MaxPool, MAPPED | HAS(ARGMAX) | HAS(X_COEF) | FEATURE_X_ACTIVATION | ONLY_RELU)          \
     ROW("max_pool_grad", MaxPoolGrad, MAPPED | HAS(INDICES) | NORM_GATE | ONLY_RELU)
+
+#define ACTIVATED_X (HAS(X_COEF) | FEATURE_X_ACTIVATION | CUDA_ACTIVATIONS)
+#define LAYER_FACTS (HAS(X) | HAS(WEIGHT) | HAS(SUMMARY))
+
+#define TUNED_LAYER_NORMS(ROW)                                                                               \
+    ROW("layer_norm", LayerNorm, LAYER_FACTS | HAS(BETA) | HAS(RESULT))                                      \
+    ROW("layer_norm", LayerNorm, LAYER_FACTS | HAS(DY) | HAS(RESULT) | HAS(TARGET) | HAS(TARGET2))
+
+/* These rows name a kernel in place of an anchor. */
+#define TUNED_REDUCTIONS(ROW)                                                                                \
+    ROW("image_sums", image_sums_kernel, MAPPED)                                                             \
+    ROW("image_sums", image_sums_kernel, MAPPED | ACTIVATED_X)                                               \
+    ROW("image_sums", image_sums_kernel, MAPPED | HAS(DY))                                                   \
+    ROW("image_sums", image_sums_kernel, MAPPED | HAS(DY) | ACTIVATED_X)                                     \
+    ROW("pixel_sums", pixel_sums_kernel, HAS(X) | HAS(SUMMARY))                                              \
+    ROW("pixel_sums", pixel_sums_kernel, LAYER_FACTS | HAS(DY))
+
+#define TUNED_KERNELS(MAP_ROW, POOL_ROW)                                                                     \
+    TUNED_MAPS(MAP_ROW) TUNED_LAYER_NORMS(MAP_ROW) TUNED_POOLS(POOL_ROW) TUNED_REDUCTIONS(POOL_ROW)

@@ -35,4 +35,4 @@ int64_t cvy_cuda_dense_bytes(const TensorSpec *tensor);
 LoweringRule cvy_lower_pass;
 /* One block for some channels of each image of X. */
 LoweringRule cvy_lower_image_sums;
-LoweringRule cvy_lower_convolution;
+LoweringRule cvy_lower_scale_grad, cvy_lower_layer_norm, cvy_lower_convolution;

@@ -12,29 +12,27 @@ static const struct {
     const char *plain, *name;
     Features pattern;
     unsigned family;
-} tuned[] = {TUNED_MAPS(MAP_ROW) TUNED_POOLS(POOL_ROW)};
-
-static int tuned_width(const Launch *launch) {
-    return (int)(TUNED_BYTES / cvy_dtype_bytes(launch->spec.operands[ROLE_X].dtype));
-}
+} tuned[] = {TUNED_KERNELS(MAP_ROW, POOL_ROW)};
 
 static bool suits_tuned_kernels(const Launch *launch, int64_t channels) {
-    static const Role maps[] = {ROLE_X,      ROLE_ADDEND, ROLE_GATE,   ROLE_BN_INPUT,
-                                ROLE_RESULT, ROLE_ARGMAX, ROLE_INDICES};
-    int32_t dtype = launch->spec.operands[ROLE_X].dtype, width = tuned_width(launch);
-    bool suits = channels % width == 0 && dtype <= DTYPE_F16;
+    static const Role maps[] = {ROLE_X,        ROLE_DY,      ROLE_ADDEND, ROLE_GATE,
+                                ROLE_BN_INPUT, ROLE_X_SCALE, ROLE_SCALE,  ROLE_ADDEND_SCALE,
+                                ROLE_RESULT,   ROLE_ARGMAX,  ROLE_INDICES};
+    int32_t dtype = launch->spec.operands[ROLE_X].dtype;
+    bool suits = channels % TUNED_WIDTH == 0 && (dtype == DTYPE_BF16 || dtype == DTYPE_F16);
     for (int i = 0; i < CVY_COUNT_OF(maps); i++) {
         const TensorSpec *map = &launch->spec.operands[maps[i]];
         bool holds_taps = maps[i] == ROLE_ARGMAX || maps[i] == ROLE_INDICES;
         suits &= map->dtype == DTYPE_NONE ||
                  (map->dtype == (holds_taps ? DTYPE_U8 : dtype) && map->alignment_bytes >= TUNED_BYTES &&
-                  map->pixel_stride % width == 0);
+                  map->pixel_stride % TUNED_WIDTH == 0);
     }
     return suits;
 }
 
-static void tune(const Lowering *lowering, Launch *launch, int64_t channels) {
-    Features features = cvy_spec_features(&launch->spec) & ~FEATURE_TWO_STRIDES;
+/* Gives the channels of one access. */
+static int tune(const Lowering *lowering, Launch *launch, int64_t channels) {
+    Features features = cvy_spec_features(&launch->spec) & ~(FEATURE_TWO_STRIDES | FEATURE_ADAPTIVE);
     for (int i = 0; i < CVY_COUNT_OF(tuned) && !launch->pattern; i++) {
         if (features == (tuned[i].pattern & (features | ~CUDA_ACTIVATIONS)) &&
             !(lowering->settings->plain_kernels & tuned[i].family) &&
@@ -43,6 +41,7 @@ static void tune(const Lowering *lowering, Launch *launch, int64_t channels) {
             launch->pattern = tuned[i].pattern;
         }
     }
+    return launch->pattern ? TUNED_WIDTH : QUAD;
 }
 
 /* `stacked` is how many pixels the rows of one block can share. */
@@ -73,8 +72,7 @@ bool cvy_lower_pass(Lowering *lowering, Launch *launch) {
                   : cvy_spec_features(&totals.spec) ? SUMS_PRODUCTS
                                                     : SUMS_NONE;
 
-    tune(lowering, launch, map->c);
-    totals.tiling = tiling_of(map, launch->pattern ? tuned_width(launch) : QUAD, cvy_spec_pixels(map));
+    totals.tiling = tiling_of(map, tune(lowering, launch, map->c), cvy_spec_pixels(map));
     if (totals.sums != SUMS_NONE)
         totals.partials_bytes = totals.tiling.pixel_blocks * map->c * TALLY_FLOATS * (int64_t)sizeof(float);
     totals.blocks[0] = cvy_ceil_div(map->c, TOTAL_LANES);
@@ -92,8 +90,41 @@ bool cvy_lower_pass(Lowering *lowering, Launch *launch) {
 bool cvy_lower_image_sums(Lowering *lowering, Launch *launch) {
     const TensorSpec *x = &launch->spec.operands[ROLE_X];
     launch->name = "image_sums";
-    launch->tiling = tiling_of(x, QUAD, x->h * x->w);
+    launch->tiling = tiling_of(x, tune(lowering, launch, x->c), x->h * x->w);
     launch->blocks[0] = x->n * launch->tiling.channel_blocks;
     cvy_lowering_emit(lowering, launch);
     return true;
+}
+
+bool cvy_lower_scale_grad(Lowering *lowering, Launch *launch) {
+    if (cvy_spec_has(&launch->spec, ROLE_RESULT))
+        return !cvy_spec_has(&launch->spec, ROLE_TARGET) && cvy_lower_image_sums(lowering, launch);
+    cvy_launch_bind(launch, ROLE_BN_INPUT, launch, ROLE_DY);
+    cvy_launch_bind(launch, ROLE_TARGET2, launch, ROLE_TARGET);
+    cvy_launch_keep(launch, ~(HAS(DY) | HAS(TARGET)));
+    return cvy_lower_pass(lowering, launch);
+}
+
+bool cvy_lower_layer_norm(Lowering *lowering, Launch *launch) {
+    const TensorSpec *x = &launch->spec.operands[ROLE_X];
+    TensorSpec *facts = &launch->spec.operands[ROLE_SUMMARY];
+    *facts = (TensorSpec){DTYPE_F32, 64, x->n, x->h, x->w, QUAD, QUAD};
+    launch->sources[ROLE_SUMMARY] = (OperandSource){IN_SCRATCH};
+    lowering->staged_bytes = cvy_cuda_dense_bytes(facts);
+
+    Launch sums = *launch;
+    sums.name = "pixel_sums";
+    cvy_launch_keep(&sums,
+                    HAS(X) | HAS(SUMMARY) | (cvy_spec_has(&sums.spec, ROLE_DY) ? HAS(DY) | HAS(WEIGHT) : 0));
+    sums.tiling = (Tiling){cvy_spec_pixels(x), x->c, .width = tune(lowering, &sums, x->c), .lanes = 1};
+    while (sums.tiling.lanes < 32 && 4 * sums.tiling.lanes * sums.tiling.width < x->c)
+        sums.tiling.lanes *= 2;
+    sums.blocks[0] = cvy_ceil_div(sums.tiling.pixels, BLOCK_THREADS / sums.tiling.lanes);
+    cvy_lowering_emit(lowering, &sums);
+
+    /* A pass adds its plain sum to TARGET, and here that is beta's gradient. */
+    const Launch node = *launch;
+    cvy_launch_bind(launch, ROLE_TARGET, &node, ROLE_TARGET2);
+    cvy_launch_bind(launch, ROLE_TARGET2, &node, ROLE_TARGET);
+    return cvy_lower_pass(lowering, launch);
 }
