@@ -1,4 +1,4 @@
-"""The inputs and the summary that agreement.py and its test share. Needs no PyTorch."""
+"""The inputs and the summary that agreement.py, networks.py and their tests share. Needs no PyTorch."""
 
 from __future__ import annotations
 
@@ -12,11 +12,35 @@ from PIL import Image
 
 CLASSES, BATCH, STEPS = 4, 4, 2
 RATE, MOMENTUM, DECAY = 0.002, 0.9, 0.01
+FAMILIES = [
+    "alexnet",
+    "vgg16",
+    "googlenet",
+    "inception_v3",
+    "resnext50_32x4d",
+    "wide_resnet50_2",
+    "densenet121",
+    "mobilenet_v2",
+    "mobilenet_v3_large",
+    "efficientnet_b0",
+    "efficientnet_v2_s",
+    "regnet_y_800mf",
+    "convnext_tiny",
+]
+LONGEST_NOISE = 3_000_017  # a prime, past which it repeats
+
+
+def size_for(network: str) -> int:
+    """Small, but with several pixels left at the end."""
+    return {"inception_v3": 107, "alexnet": 95}.get(network, 64)
 
 
 def noise(name: str, shape: Sequence[int]) -> Any:
     """Uniform, of variance 1. RandomState's stream is the same in every NumPy."""
-    return np.random.RandomState(zlib.crc32(name.encode())).uniform(-(3**0.5), 3**0.5, shape)
+    count = min(int(np.prod(shape)), LONGEST_NOISE)
+    return np.resize(
+        np.random.RandomState(zlib.crc32(name.encode())).uniform(-(3**0.5), 3**0.5, count), shape
+    )
 
 
 def initial_tensor(name: str, shape: Sequence[int]) -> Any:
@@ -58,8 +82,8 @@ def write_pictures(pictures: Sequence[Image.Image], folder: Path) -> None:
         picture.save(folder / str(label_of(index)) / f"{index}.png")
 
 
-def train_flags(size: int) -> list[object]:
-    flags = f"""--model resnet50 --image-size {size} --batch {BATCH} --steps {STEPS} --lr {RATE}
+def train_flags(size: int, network: str = "resnet50") -> list[object]:
+    flags = f"""--model {network} --image-size {size} --batch {BATCH} --steps {STEPS} --lr {RATE}
         --momentum {MOMENTUM} --weight-decay {DECAY} --augment none --crop-fraction 1 --no-shuffle"""
     return list(flags.split())
 

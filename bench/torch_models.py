@@ -179,4 +179,5 @@ def build(name: str, classes: int = 1000) -> Any:
         return resnet20(classes)
     if name == "resnet50" and not importlib.util.find_spec("torchvision"):
         return resnet50(classes)
-    return importlib.import_module("torchvision").models.get_model(name, num_classes=classes)
+    headless = {"aux_logits": False, "init_weights": False} if name in ("googlenet", "inception_v3") else {}
+    return importlib.import_module("torchvision").models.get_model(name, num_classes=classes, **headless)

@@ -74,7 +74,7 @@ static void print_plan(Console *console, const convoy_plan *plan) {
 
 static convoy_status run_plan(Invocation *call, convoy_error *err) {
     convoy_plan *plan;
-    CVY_TRY(convoy_plan_create(call->options, NULL, &plan, err));
+    CVY_TRY(convoy_plan_create_logged(call->options, NULL, &call->logger, &plan, err));
     const char *pass = cvy_flag_text(call, "dump");
     char *dump = NULL;
     convoy_status status = pass ? convoy_plan_dump(plan, pass, &dump, err) : CONVOY_OK;
@@ -99,9 +99,10 @@ const Command cvy_command_plan = {
     .example =
         "convoy plan --model amoebanetd-36x544 --stages 4 --batch 128 --chunks 128 --memory-limit 22GiB",
     .tasks = CONVOY_TASK_PLAN | CONVOY_TASK_BENCH,
-    .flags = (const Flag[]){{"dump", "PASS",
-                             "Print the graph after partition, mode, precision, autodiff, recompute, "
-                             "epilogues, prologues or layout"},
-                            {NULL}},
+    .flags =
+        (const Flag[]){{"dump", "PASS",
+                        "Print the graph after partition, mode, precision, autodiff, sync-bn, recompute, "
+                        "epilogues, prologues, layout or split"},
+                       {NULL}},
     .run = run_plan,
 };

@@ -191,7 +191,26 @@ static convoy_status set_length(Invocation *call, convoy_error *err) {
 static convoy_status set_network(Invocation *call, const char *network, convoy_error *err) {
     char name[64];
     snprintf(name, sizeof name, "tf-%s", network);
-    int64_t batch = 0, usual_batch = strncmp(network, "resnet50", 8) == 0 ? 64 : 32;
+    static const struct {
+        const char *start, *difference;
+        int batch;
+    } networks[] = {
+        {"resnet50", NULL, 64},
+        {"vgg16", NULL, 64},
+        {"alexnet", "drops out before each hidden layer, where the original does so after it", 512},
+        {"googlenet",
+         "is torchvision's: it has batch norm and dropout, and 3x3 convolutions for the original's 5x5", 32},
+        {"inception3",
+         "is torchvision's: it has dropout, its batch norms have scales, and its averages count padding",
+         32}};
+    int64_t batch = 0, usual_batch = 32;
+    for (int i = 0; i < CVY_COUNT_OF(networks); i++) {
+        if (strncmp(network, networks[i].start, strlen(networks[i].start)) != 0)
+            continue;
+        usual_batch = networks[i].batch;
+        if (networks[i].difference)
+            cvy_note(&call->console, "note: this %s %s", network, networks[i].difference);
+    }
     CVY_TRY(convoy_model_create_named(name, (int)convoy_options_integer(call->options, "image-size"),
                                       (int)convoy_options_integer(call->options, "classes"), &call->model,
                                       err));

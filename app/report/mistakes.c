@@ -79,12 +79,12 @@ static void write_thumbnails(FILE *stream, const Record *record) {
         fputs("<figure>", stream);
         if (is_own_picture(cvy_json_get_string(mistake, "thumbnail", ""))) {
             write_member(stream, "<img alt=\"\" src=\"", mistake, "thumbnail");
-            fputs("\">", stream);
+            fputs("\"/>", stream);
         }
         write_member(stream, "<figcaption><b>", mistake, "label");
         write_member(stream, "</b>, taken for <b>", mistake, "predicted");
         fprintf(stream, "</b> (%.0f%%)", 100 * cvy_json_get_number(mistake, "predicted_probability", 0));
-        write_member(stream, "<br><small>", mistake, "file");
+        write_member(stream, "<br/><small>", mistake, "file");
         fputs("</small></figcaption></figure>\n", stream);
     }
     fputs("</div><p>The images with the highest loss. Wrong labels tend to show up here.</p></section>\n",

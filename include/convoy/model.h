@@ -119,6 +119,8 @@ CONVOY_API const char *convoy_model_name(const convoy_model *model);
 CONVOY_API int convoy_model_image_size(const convoy_model *model);
 CONVOY_API int convoy_model_classes(const convoy_model *model);
 CONVOY_API int64_t convoy_model_parameters(const convoy_model *model);
+/* Of the forward pass on one image: twice the multiplications of its convolutions and linear layers. */
+CONVOY_API int64_t convoy_model_flops(const convoy_model *model);
 
 #ifdef __cplusplus
 }

@@ -71,6 +71,10 @@ typedef struct convoy_plan convoy_plan;
  * needed, and options that would fit. */
 CONVOY_API convoy_status convoy_plan_create(const convoy_options *options, const convoy_model *model,
                                             convoy_plan **out, convoy_error *err);
+/* The same, with the notes and warnings that a trainer would give. */
+CONVOY_API convoy_status convoy_plan_create_logged(const convoy_options *options, const convoy_model *model,
+                                                   const convoy_logger *logger, convoy_plan **out,
+                                                   convoy_error *err);
 CONVOY_API void convoy_plan_destroy(convoy_plan *plan);
 CONVOY_API const convoy_layout *convoy_plan_layout(const convoy_plan *plan);
 CONVOY_API const convoy_pipeline *convoy_plan_pipeline(const convoy_plan *plan);

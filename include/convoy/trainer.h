@@ -249,6 +249,11 @@ CONVOY_API convoy_status convoy_trainer_checksum(convoy_trainer *trainer, uint64
 CONVOY_API convoy_status convoy_trainer_replicas_agree(convoy_trainer *trainer, bool *agree,
                                                        convoy_error *err);
 
+/* Writes the network and the weights that the options name to a file that ends in .onnx. It needs no trainer
+ * and no device. Past 2 GiB the weights go to PATH.data. `logger` may be NULL. */
+CONVOY_API convoy_status convoy_export_onnx(const convoy_options *options, const char *path,
+                                            const convoy_logger *logger, convoy_error *err);
+
 #ifdef __cplusplus
 }
 #endif

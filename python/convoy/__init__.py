@@ -2,6 +2,7 @@
 
 from convoy._native import ConvoyError, library_version
 from convoy._results import ClassScore, Epoch, Evaluation, Guess, Mistake, Prediction, Run, Step
+from convoy._torch import ModuleTrainer, from_torch
 from convoy._trainer import Trainer, evaluate, predict, train
 
 __all__ = [
@@ -11,11 +12,13 @@ __all__ = [
     "Evaluation",
     "Guess",
     "Mistake",
+    "ModuleTrainer",
     "Prediction",
     "Run",
     "Step",
     "Trainer",
     "evaluate",
+    "from_torch",
     "library_version",
     "predict",
     "train",

@@ -110,7 +110,7 @@ class Trainer:
         return self._evaluation(result, LISTED_MISTAKES)
 
     def predict(self, paths: Paths, top: int = 5) -> list[Prediction]:
-        """The likeliest classes of image files, in the order given. A folder stands for the images under it."""
+        """The likeliest classes of image files, in the order given. A folder stands for its images."""
         names = [os.fsencode(path) for path in ([paths] if isinstance(paths, (str, os.PathLike)) else paths)]
         self._build()
         predictions: list[Prediction] = []

@@ -26,7 +26,7 @@ typedef struct {
     const char *model, *weights;
     int classes, image_size;
     bool freeze, zero_init_residual;
-    double head_init_std, bn_momentum;
+    double head_init_std, bn_momentum, dropout, drop_path;
 
     /* Device */
     const char *device, *isa;

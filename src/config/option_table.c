@@ -34,7 +34,7 @@ enum {
 static const OptionRow rows[] = {
 #define GROUP "Model"
     TEXT("model", model, "NAME", "resnet50", JOBS, 0,
-         "resnet18, 34, 50, 101 or 152, resnet50-v1, resnet20 or amoebanetd-LxD; with --weights, theirs"),
+         "One that `convoy models` lists, or FILE.onnx; with --weights, theirs"),
     ROW(INTEGER, "classes", classes, "N", NULL, 1, 1e7, JOBS, 0,
         "Classes: in train the data's; elsewhere the weights', else the data's, else 1000"),
     ROW(INTEGER, "image-size", image_size, "PIXELS", NULL, 1, 16384, ALL, RUN,
@@ -45,7 +45,10 @@ static const OptionRow rows[] = {
     ROW(NUMBER, "head-init-std", head_init_std, "X", NULL, 0, 100, STEPS, 0,
         "Start a new head from a normal distribution of this width, rather than as PyTorch does"),
     ROW(NUMBER, "bn-momentum", bn_momentum, "X", "0.1", 1e-9, 1, STEPS, RUN,
-        "Weight of a step in the running statistics"),
+        "Weight of a step in the running statistics, unless the model has its own"),
+    ROW(NUMBER, "dropout", dropout, "P", NULL, 0, 0.99, STEPS, RUN, "In place of the model's own dropout; 0 turns it off"),
+    ROW(NUMBER, "drop-path", drop_path, "P", NULL, 0, 0.99, STEPS, RUN,
+        "What the model's stochastic depth rises to; 0 turns it off"),
 #undef GROUP
 #define GROUP "Device"
     WORD("device", device, "auto|cpu|cuda|reference", "auto", JOBS, HERE,

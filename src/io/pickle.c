@@ -30,9 +30,9 @@ typedef struct {
     int bytes;        /* of the argument: a count, or LINE */
     int length_bytes; /* of the length that precedes the argument */
     int constant;
-} Instruction;
+} Opcode;
 
-static const Instruction instructions[256] = {
+static const Opcode instructions[256] = {
     [0x80] = {DO_NOTHING, .bytes = 1}, /* the protocol */
     [0x95] = {DO_NOTHING, .bytes = 8}, /* a frame */
     ['.'] = {DO_STOP, .takes = 1},
@@ -101,7 +101,7 @@ typedef struct {
     Pickle *pickle;
     Indices stack, marks, memo;
     int64_t references; /* the pushes and marks so far, which bound the memory */
-} Machine;
+} Unpickler;
 
 /* The steps below return NULL, or what is wrong. */
 static const char NO_MEMORY[] = "out of memory", CUT_SHORT[] = "it ends too soon",
@@ -113,7 +113,7 @@ static uint64_t little_endian(const char *bytes, int64_t count) {
     return value;
 }
 
-static const char *read_argument(Machine *machine, const Instruction *instruction, PickleValue *argument) {
+static const char *read_argument(Unpickler *machine, const Opcode *instruction, PickleValue *argument) {
     uint64_t left = (uint64_t)(machine->end - machine->at), length = (uint64_t)instruction->bytes;
     if (instruction->bytes == LINE) {
         const char *newline = memchr(machine->at, '\n', left);
@@ -132,7 +132,7 @@ static const char *read_argument(Machine *machine, const Instruction *instructio
     return NULL;
 }
 
-static PickleValue value_of(const Instruction *instruction, PickleValue argument) {
+static PickleValue value_of(const Opcode *instruction, PickleValue argument) {
     int64_t length = argument.integer;
     if (instruction->kind == PICKLE_TEXT)
         return argument;
@@ -147,13 +147,13 @@ static PickleValue value_of(const Instruction *instruction, PickleValue argument
     return (PickleValue){PICKLE_INTEGER, .integer = (int64_t)bits};
 }
 
-static const char *push(Machine *machine, Indices *list, int64_t index) {
+static const char *push(Unpickler *machine, Indices *list, int64_t index) {
     if (++machine->references > PICKLE_MAX_VALUES)
         return TOO_MANY;
     return CVY_PUSH(*list, (int32_t)index) ? NULL : NO_MEMORY;
 }
 
-static const char *move_items(Machine *machine, int64_t first, int64_t target) {
+static const char *move_items(Unpickler *machine, int64_t first, int64_t target) {
     PickleValue *value = &machine->pickle->values.items[target];
     for (int64_t i = first; i < machine->stack.count; i++)
         if (!CVY_PUSH(value->items, machine->stack.items[i]))
@@ -163,7 +163,7 @@ static const char *move_items(Machine *machine, int64_t first, int64_t target) {
 }
 
 /* Replaces the stack from `first` on by a new value that holds it. */
-static const char *make(Machine *machine, PickleValue value, int64_t first) {
+static const char *make(Unpickler *machine, PickleValue value, int64_t first) {
     if (!CVY_PUSH(machine->pickle->values, value))
         return NO_MEMORY;
     int64_t index = machine->pickle->values.count - 1;
@@ -171,7 +171,7 @@ static const char *make(Machine *machine, PickleValue value, int64_t first) {
     return fault ? fault : push(machine, &machine->stack, index);
 }
 
-static const char *make_global(Machine *machine, const Instruction *instruction, PickleValue module) {
+static const char *make_global(Unpickler *machine, const Opcode *instruction, PickleValue module) {
     int64_t first = machine->stack.count;
     PickleValue name;
     const char *fault = read_argument(machine, instruction, &name);
@@ -180,7 +180,7 @@ static const char *make_global(Machine *machine, const Instruction *instruction,
     return fault ? fault : make(machine, (PickleValue){PICKLE_GLOBAL}, first);
 }
 
-static const char *remember(Machine *machine, int64_t slot, int32_t index) {
+static const char *remember(Unpickler *machine, int64_t slot, int32_t index) {
     /* cPickle numbered from 1, so slots may be skipped. */
     const char *fault = NULL;
     while (!fault && machine->memo.count <= slot)
@@ -190,10 +190,10 @@ static const char *remember(Machine *machine, int64_t slot, int32_t index) {
     return fault;
 }
 
-static const char *step(Machine *machine) {
+static const char *step(Unpickler *machine) {
     if (machine->at == machine->end)
         return CUT_SHORT;
-    const Instruction *instruction = &instructions[(uint8_t)*machine->at++];
+    const Opcode *instruction = &instructions[(uint8_t)*machine->at++];
     PickleValue argument;
     const char *fault = read_argument(machine, instruction, &argument);
     if (fault)
@@ -241,7 +241,7 @@ static const char *step(Machine *machine) {
 
 convoy_status cvy_pickle_parse(const char *data, int64_t size_bytes, Pickle *out, convoy_error *err) {
     *out = (Pickle){0};
-    Machine machine = {data, data + cvy_min(size_bytes, PICKLE_MAX_BYTES), out};
+    Unpickler machine = {data, data + cvy_min(size_bytes, PICKLE_MAX_BYTES), out};
     const char *fault = CVY_PUSH(out->values, (PickleValue){PICKLE_OTHER}) ? NULL : NO_MEMORY;
     while (!fault && !out->root)
         fault = step(&machine);

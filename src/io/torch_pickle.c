@@ -13,30 +13,30 @@ typedef struct {
     TorchContents *contents;
     bool *is_visited; /* for each value, since containers may be shared or lead back to themselves */
     char name[TORCH_MAX_NAME];
-} Walk;
+} PickleWalk;
 
 convoy_status cvy_torch_damaged(const TensorFile *file, const char *problem, convoy_error *err) {
     return CVY_FAIL(err, CONVOY_ERROR_INPUT, "%s is damaged or not a PyTorch file (%s); get a whole copy",
                     file->path, problem);
 }
 
-static const PickleValue *item(const Walk *walk, const PickleValue *value, int64_t index) {
+static const PickleValue *item(const PickleWalk *walk, const PickleValue *value, int64_t index) {
     return cvy_pickle_item(walk->pickle, value, index);
 }
 
-static int64_t count_at(const Walk *walk, const PickleValue *list, int64_t index) {
+static int64_t count_at(const PickleWalk *walk, const PickleValue *list, int64_t index) {
     const PickleValue *value = item(walk, list, index);
     return value->kind == PICKLE_INTEGER ? value->integer : -1;
 }
 
-static bool is_call_of(const Walk *walk, const PickleValue *value, const char *function) {
+static bool is_call_of(const PickleWalk *walk, const PickleValue *value, const char *function) {
     const PickleValue *called = item(walk, value, 0);
     return value->kind == PICKLE_OBJECT && called->kind == PICKLE_GLOBAL &&
            cvy_pickle_is_text(item(walk, called, 1), function);
 }
 
 /* From ("storage", class, key, device, count). The key is NULL where that is not what it is. */
-static TorchStorage storage_of(Walk *walk, const PickleValue *persistent) {
+static TorchStorage storage_of(PickleWalk *walk, const PickleValue *persistent) {
     static const struct {
         const char *name;
         StoredType type;
@@ -68,7 +68,7 @@ TorchStorage *cvy_torch_storage(const TorchContents *contents, const char *key) 
                    sizeof(TorchStorage), by_key);
 }
 
-static convoy_status list_storages(Walk *walk, convoy_error *err) {
+static convoy_status list_storages(PickleWalk *walk, convoy_error *err) {
     TorchContents *contents = walk->contents;
     if (!CVY_RESERVE(contents->storages, 1))
         return CVY_OUT_OF_MEMORY(err);
@@ -88,7 +88,7 @@ static convoy_status list_storages(Walk *walk, convoy_error *err) {
 }
 
 /* From (storage, first element, sizes, strides, ...). */
-static convoy_status add_tensor(Walk *walk, const PickleValue *arguments, convoy_error *err) {
+static convoy_status add_tensor(PickleWalk *walk, const PickleValue *arguments, convoy_error *err) {
     TensorFile *file = walk->file;
     if (file->tensors.count == TORCH_MAX_TENSORS)
         return CVY_FAIL(err, CONVOY_ERROR_INPUT,
@@ -120,10 +120,10 @@ static convoy_status add_tensor(Walk *walk, const PickleValue *arguments, convoy
                : CVY_OUT_OF_MEMORY(err);
 }
 
-static convoy_status visit(Walk *walk, const PickleValue *value, int depth, convoy_error *err);
+static convoy_status visit(PickleWalk *walk, const PickleValue *value, int depth, convoy_error *err);
 
-static convoy_status visit_under(Walk *walk, const PickleValue *key, const PickleValue *value, int depth,
-                                 convoy_error *err) {
+static convoy_status visit_under(PickleWalk *walk, const PickleValue *key, const PickleValue *value,
+                                 int depth, convoy_error *err) {
     /* A whole module keeps what its state_dict would list in three dicts, which add nothing to the names. */
     bool is_silent = cvy_pickle_is_text(key, "_modules") || cvy_pickle_is_text(key, "_parameters") ||
                      cvy_pickle_is_text(key, "_buffers");
@@ -142,7 +142,7 @@ static convoy_status visit_under(Walk *walk, const PickleValue *key, const Pickl
     return status;
 }
 
-static convoy_status visit(Walk *walk, const PickleValue *value, int depth, convoy_error *err) {
+static convoy_status visit(PickleWalk *walk, const PickleValue *value, int depth, convoy_error *err) {
     if (depth > TORCH_MAX_DEPTH)
         return CVY_FAIL(err, CONVOY_ERROR_INPUT,
                         "%s nests its values over %d deep; save the model's state_dict alone",
@@ -183,7 +183,7 @@ static convoy_status visit(Walk *walk, const PickleValue *value, int depth, conv
 
 convoy_status cvy_torch_list_tensors(TensorFile *file, const Pickle *pickle, TorchContents *contents,
                                      convoy_error *err) {
-    Walk walk = {file, pickle, contents, calloc((size_t)pickle->values.count, sizeof(bool))};
+    PickleWalk walk = {file, pickle, contents, calloc((size_t)pickle->values.count, sizeof(bool))};
     convoy_status status = walk.is_visited ? list_storages(&walk, err) : CVY_OUT_OF_MEMORY(err);
     if (status == CONVOY_OK)
         status = visit(&walk, pickle->root, 0, err);

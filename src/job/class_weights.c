@@ -73,10 +73,25 @@ static convoy_status take_weight(WeightList *list, const char *name, const char 
     return CONVOY_OK;
 }
 
+/* A row's last field, or the last word of one that has a single field. */
+static char *weight_text(const TextRow *row) {
+    char *last = row->fields[row->field_count - 1], *blank = strrchr(last, ' ');
+    return row->field_count == 1 && blank ? blank + 1 : last;
+}
+
+/* What comes before that, or NULL. */
+static const char *cut_name(const TextRow *row, char *weight) {
+    if (weight == row->fields[row->field_count - 1])
+        return row->field_count > 1 ? row->fields[row->field_count - 2] : NULL;
+    while (*--weight == ' ')
+        *weight = '\0';
+    return row->fields[0];
+}
+
 /* Rows of a name and a weight, or bare weights in the order of the classes, in one column or one row. */
 static convoy_status take_rows(WeightList *list, const TextTable *table, convoy_error *err) {
     const TextRow *row = table->rows.items, *end = row + table->rows.count;
-    while (row < end && isnan(read_weight(row->fields[row->field_count - 1])))
+    while (row < end && isnan(read_weight(weight_text(row))))
         row++; /* titles and headings */
     bool is_one_row = end - row == 1 && !isnan(read_weight(row->fields[0]));
     for (int i = 0; is_one_row && i < row->field_count; i++)
@@ -86,8 +101,8 @@ static convoy_status take_rows(WeightList *list, const TextTable *table, convoy_
             return CVY_FAIL(err, CONVOY_ERROR_INPUT,
                             "%s, line %d has %d fields, not %d; give each class's name and weight",
                             list->origin, row->line, row->field_count, width);
-        CVY_TRY(take_weight(list, width > 1 ? row->fields[width - 2] : NULL, row->fields[width - 1],
-                            row->line, err));
+        char *weight = weight_text(row);
+        CVY_TRY(take_weight(list, cut_name(row, weight), weight, row->line, err));
     }
     double sum = 0;
     for (int64_t label = 0; label < list->names->count; label++)

@@ -1,6 +1,7 @@
 #include "job/inputs.h"
 
 #include "base/sizes.h"
+#include "job/network.h"
 #include "job/split.h"
 #include "weights/fit.h"
 

@@ -5,19 +5,8 @@
 
 #include "base/sizes.h"
 #include "ir/model.h"
-#include "job/network.h"
 
 enum { MOST_WORKERS = 1 << 20 };
-
-convoy_status cvy_job_configure(JobSetup *job, bool chooses_model, convoy_error *err) {
-    CVY_TRY(cvy_network_choose(job, chooses_model, err));
-    cvy_config_parse(job->options, &job->config);
-    job->asked = malloc(sizeof *job->asked);
-    if (!job->asked)
-        return CVY_OUT_OF_MEMORY(err);
-    *(Config *)job->asked = job->config;
-    return CONVOY_OK;
-}
 
 convoy_status cvy_job_arrange(JobSetup *job, int ranks, int local_ranks, convoy_error *err) {
     Config *config = &job->config;
@@ -52,23 +41,6 @@ convoy_status cvy_job_arrange(JobSetup *job, int ranks, int local_ranks, convoy_
                                   .stage_count = stages,
                                   .local_replicas = (int)local_replicas,
                                   .replicas = (int)local_replicas * (ranks / pipeline_ranks)};
-    return CONVOY_OK;
-}
-
-convoy_status cvy_job_set_model(JobSetup *job, const convoy_model *model, convoy_error *err) {
-    Config *config = &job->config;
-    if (!model) {
-        convoy_model *made;
-        CVY_TRY(cvy_network_build(job, config->image_size, config->classes, &made, err));
-        convoy_model_destroy(job->own_model);
-        model = job->own_model = made;
-    }
-    job->model = job->request.model = model;
-    job->layout.layer_count = cvy_model_layer_count(model);
-    config->classes = job->layout.classes = convoy_model_classes(model);
-    config->image_size = job->layout.image_size = convoy_model_image_size(model);
-    job->layout.model = convoy_model_name(model);
-    config->model = job->keeps_model_path ? config->model : job->layout.model;
     return CONVOY_OK;
 }
 

@@ -67,15 +67,11 @@ static inline int64_t cvy_job_image_bytes(const JobSetup *job) {
 /* Batch norm's statistics of fewer images than this are too noisy to train with. */
 enum { LEAST_NORM_IMAGES = 8 };
 
-/* The calls come in this order, on a job that has its task, options and loggers. */
+/* The calls come in this order, after cvy_job_configure; cvy_job_set_model comes before the last two. */
 
-/* Opens the weights, which may state options, and then parses the options. */
-convoy_status cvy_job_configure(JobSetup *job, bool chooses_model, convoy_error *err);
 /* Counts the replicas and stages of `ranks` ranks, `local_ranks` of them on each host. */
 convoy_status cvy_job_arrange(JobSetup *job, int ranks, int local_ranks, convoy_error *err);
 convoy_status cvy_job_choose_device(JobSetup *job, int local_rank, convoy_error *err);
-/* Takes `model`, or if that is NULL builds the one that the options name. */
-convoy_status cvy_job_set_model(JobSetup *job, const convoy_model *model, convoy_error *err);
 /* Fills in `request`, which the caller may then adjust. */
 convoy_status cvy_job_prepare(JobSetup *job, int usable_cores, convoy_error *err);
 void cvy_job_release(JobSetup *job);

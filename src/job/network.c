@@ -1,5 +1,6 @@
 #include "job/network.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -106,7 +107,9 @@ static convoy_status recognize(JobSetup *job, convoy_error *err) {
     return cvy_options_suggest(job->options, "model", name, err);
 }
 
-convoy_status cvy_network_choose(JobSetup *job, bool chooses_model, convoy_error *err) {
+/* Opens the weights, and passes what they state on to the options, where it yields to the user's. With
+ * `chooses_model`, also settles the network; a file that names none is recognized by its tensors. */
+static convoy_status choose(JobSetup *job, bool chooses_model, convoy_error *err) {
     convoy_options *options = job->options;
     const char *model = convoy_options_text(options, "model");
     bool names_onnx = chooses_model && cvy_is_onnx_path(model);
@@ -143,9 +146,61 @@ convoy_status cvy_network_choose(JobSetup *job, bool chooses_model, convoy_error
     return CONVOY_OK;
 }
 
+convoy_status cvy_job_configure(JobSetup *job, bool chooses_model, convoy_error *err) {
+    CVY_TRY(choose(job, chooses_model, err));
+    cvy_config_parse(job->options, &job->config);
+    job->asked = malloc(sizeof *job->asked);
+    if (!job->asked)
+        return CVY_OUT_OF_MEMORY(err);
+    *(Config *)job->asked = job->config;
+    return CONVOY_OK;
+}
+
 convoy_status cvy_network_build(const JobSetup *job, int image_size, int classes, convoy_model **out,
                                 convoy_error *err) {
     return job->graph
                ? cvy_stored_graph_build(job->graph, image_size, classes, out, err)
                : convoy_model_create_named(job->config.model, image_size, classes ? classes : 1000, out, err);
+}
+
+static convoy_status set_dropouts(convoy_model *model, bool per_image, double rate, convoy_error *err) {
+    Node *nodes = model->graph.nodes.items, *end = nodes + model->graph.nodes.count;
+    double own = model->drop_path;
+    int count = 0;
+    for (const Node *node = nodes; node < end; node++)
+        if (node->op == OP_DROPOUT && node->attributes.dropout.per_image == per_image)
+            own = fmax(own, node->attributes.dropout.probability), count++;
+    if (rate > 0 && !count)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "%s has no %s to set; leave `%s` out", model->name,
+                        per_image ? "stochastic depth" : "dropout", per_image ? "drop-path" : "dropout");
+    for (Node *node = nodes; node < end && !isnan(rate); node++)
+        if (node->op == OP_DROPOUT && node->attributes.dropout.per_image == per_image)
+            node->attributes.dropout.probability =
+                (float)(per_image && own > 0 ? rate * node->attributes.dropout.probability / own : rate);
+    return CONVOY_OK;
+}
+
+convoy_status cvy_job_set_model(JobSetup *job, const convoy_model *model, convoy_error *err) {
+    Config *config = &job->config;
+    if (!model) {
+        convoy_model *made;
+        CVY_TRY(cvy_network_build(job, config->image_size, config->classes, &made, err));
+        convoy_model_destroy(job->own_model);
+        model = job->own_model = made;
+        CVY_TRY(set_dropouts(made, false, config->dropout, err));
+        CVY_TRY(set_dropouts(made, true, config->drop_path, err));
+    } else if (!isnan(config->dropout) || !isnan(config->drop_path)) {
+        return CVY_FAIL(
+            err, CONVOY_ERROR_USAGE,
+            "a model that was built by hand keeps its own rates; leave `dropout` and `drop-path` out");
+    }
+    if (model->norm_momentum > 0 && !CVY_GIVEN(job->asked, bn_momentum))
+        config->bn_momentum = model->norm_momentum;
+    job->model = job->request.model = model;
+    job->layout.layer_count = cvy_model_layer_count(model);
+    config->classes = job->layout.classes = convoy_model_classes(model);
+    config->image_size = job->layout.image_size = convoy_model_image_size(model);
+    job->layout.model = convoy_model_name(model);
+    config->model = job->keeps_model_path ? config->model : job->layout.model;
+    return CONVOY_OK;
 }

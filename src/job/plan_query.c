@@ -6,6 +6,7 @@
 #include "base/resources.h"
 #include "base/sizes.h"
 #include "job/inputs.h"
+#include "job/network.h"
 #include "job/planning.h"
 
 struct convoy_plan {
@@ -79,11 +80,17 @@ static convoy_status plan_job(JobSetup *job, const convoy_model *model, convoy_e
 
 convoy_status convoy_plan_create(const convoy_options *options, const convoy_model *model, convoy_plan **out,
                                  convoy_error *err) {
+    return convoy_plan_create_logged(options, model, NULL, out, err);
+}
+
+convoy_status convoy_plan_create_logged(const convoy_options *options, const convoy_model *model,
+                                        const convoy_logger *logger, convoy_plan **out, convoy_error *err) {
     *out = NULL;
     convoy_plan *plan = calloc(1, sizeof *plan);
     if (!plan)
         return CVY_OUT_OF_MEMORY(err);
     plan->job.task = CONVOY_TASK_PLAN;
+    plan->job.notes = plan->job.logger = logger ? *logger : (convoy_logger){0};
     convoy_status status = convoy_options_copy(options, &plan->job.options, err);
     if (status == CONVOY_OK)
         status = plan_job(&plan->job, model, err);

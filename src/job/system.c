@@ -29,6 +29,8 @@ static const convoy_feature features[] = {
      "libgstreamer-plugins-base1.0-0 libutf8proc-dev"},
     {"zip", IS_DEFINED(CVY_HAVE_ZIP), ".pth, .pt and .ckpt files since PyTorch 1.6 cannot be read",
      "libzip-dev"},
+    {"onnx", IS_DEFINED(CVY_HAVE_PROTOBUF), "no ONNX import or export",
+     "libprotobuf-c-dev protobuf-c-compiler"},
     {"csv", IS_DEFINED(CVY_HAVE_CSV), "label tables cannot be read", "libcsv-dev"},
     {"matio", IS_DEFINED(CVY_HAVE_MATIO), "the ILSVRC devkit cannot be read", "libmatio-dev"},
     {"msgpack", IS_DEFINED(CVY_HAVE_MSGPACK), "streams must be in the zmq_ops format", "libmsgpack-dev"},

@@ -1,2 +1,26 @@
 convoy_add_sources(. zoo)
-target_sources(convoy_objects PRIVATE onnx/missing.c)
+
+find_program(CONVOY_PROTOC NAMES protoc-c protoc)
+if(CONVOY_PROTOC)
+  convoy_optional_library(PROTOBUF protobuf-c/protobuf-c.h protobuf-c protobuf_c_message_unpack)
+endif()
+if(NOT CONVOY_PROTOC OR NOT CONVOY_HAVE_PROTOBUF)
+  target_sources(convoy_objects PRIVATE onnx/missing.c)
+  return()
+endif()
+
+# Generated while configuring, so that tools find the header before a build.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS onnx/onnx.proto)
+set(generated ${CMAKE_CURRENT_BINARY_DIR})
+file(MAKE_DIRECTORY ${generated}/new)
+execute_process(COMMAND ${CONVOY_PROTOC} --c_out=${generated}/new onnx.proto
+                WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/onnx RESULT_VARIABLE failure)
+if(failure)
+  message(FATAL_ERROR "${CONVOY_PROTOC} cannot write C; install protobuf-c-compiler, or pass -DCONVOY_PROTOBUF=OFF")
+endif()
+configure_file(${generated}/new/onnx.pb-c.c ${generated} COPYONLY)
+configure_file(${generated}/new/onnx.pb-c.h ${generated} COPYONLY)
+convoy_sources(onnx_sources onnx)
+list(FILTER onnx_sources EXCLUDE REGEX "/missing\\.c$")
+target_sources(convoy_objects PRIVATE ${onnx_sources} ${generated}/onnx.pb-c.c)
+target_include_directories(convoy_objects SYSTEM PUBLIC ${generated})

@@ -224,3 +224,13 @@ convoy_status convoy_model_finish(convoy_model *model, convoy_tensor scores, con
     cvy_model_find_layers(model);
     return model->graph.out_of_memory ? CVY_OUT_OF_MEMORY(err) : CONVOY_OK;
 }
+
+int64_t convoy_model_flops(const convoy_model *model) {
+    int64_t flops = 0;
+    for (const Node *node = model->graph.nodes.items;
+         node < model->graph.nodes.items + model->graph.nodes.count; node++) {
+        NodeSpec spec = cvy_node_spec(&model->graph, node);
+        flops += node->op == OP_CONV ? cvy_spec_flops(&spec) : 0;
+    }
+    return flops;
+}

@@ -36,6 +36,7 @@ _Static_assert(POOLING_COUNTS_PADDING == 1 && POOLING_ADAPTIVE == 2, "files hold
 static const Setting norm_settings[] = {{"epsilon", AT(norm.epsilon), .is_float = true}, {NULL}};
 static const Setting slice_settings[] = {
     {"first", AT(slice.first_channel)}, {"count", AT(slice.channels)}, {NULL}};
+static const Setting shuffle_settings[] = {{"groups", AT(transpose.rows)}, {NULL}};
 static const Setting dropout_settings[] = {
     {"probability", AT(dropout.probability), .is_float = true}, {"per_image", AT(dropout.per_image)}, {NULL}};
 
@@ -58,6 +59,11 @@ static const StoredOp stored_ops[] = {
     {"max_pool", OP_MAX_POOL, window_settings},
     {"avg_pool", OP_AVG_POOL, window_settings},
     {"dropout", OP_DROPOUT, dropout_settings},
+    {"layer_norm", OP_LAYER_NORM, norm_settings, .variables = 2},
+    {"layer_scale", OP_LAYER_SCALE, .variables = 1},
+    {"scale", OP_SCALE, NULL, ROLE_SCALE},
+    {"flatten", OP_FLATTEN},
+    {"shuffle", OP_SHUFFLE, shuffle_settings},
 };
 
 static const StoredOp *find_op(OpId op, const char *name) {
@@ -134,6 +140,8 @@ convoy_status cvy_stored_graph_format(const convoy_model *model, char **text, co
     cvy_json_put_integer(&json, "version", GRAPH_VERSION);
     cvy_json_put_string(&json, "name", model->name);
     cvy_json_put_integer(&json, "image_size", model->image_size);
+    if (model->norm_momentum > 0)
+        cvy_json_put_number(&json, "norm_momentum", model->norm_momentum);
     cvy_json_put_integer(&json, "scores", writers[model->scores] - 1);
     cvy_json_begin_array(&json, "nodes");
     int64_t index = 1;
@@ -231,6 +239,8 @@ static convoy_status build(const JsonValue *root, int image_size, int classes, c
     int64_t size = image_size ? image_size : cvy_json_get_integer(root, "image_size", 0);
     CVY_TRY(convoy_model_create(cvy_json_get_string(root, "name", "network"),
                                 (int)cvy_min(cvy_max(size, 0), INT32_MAX), model, err));
+    if (cvy_json_get(root, "norm_momentum"))
+        convoy_model_set_norm_momentum(*model, cvy_json_get_number(root, "norm_momentum", 0));
     for (int64_t i = 0; i < nodes->count && (*model)->mistake.status == CONVOY_OK; i++)
         if (!add_node(*model, &nodes->items[i], classes))
             return CVY_FAIL(

@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "comm/ranks.h"
 #include "job/class_weights.h"
+#include "job/network.h"
 #include "job/placement.h"
 #include "job/split.h"
 #include "weights/fit.h"
@@ -191,7 +192,7 @@ static void report_choices(const convoy_trainer *trainer) {
             "after %" PRId64
             " steps, %.0f%% of the moving average will still be the first weights; lower `ema` to about %.4g",
             trainer->info.total_steps, 100 * kept, fmax(0, 1 - 10 / (double)trainer->info.total_steps));
-    if (job->task == CONVOY_TASK_PREDICT && job->weights && !trainer->inputs.classes.named)
+    if (job->task == CONVOY_TASK_PREDICT && job->config.weights && !trainer->inputs.classes.named)
         cvy_log(&job->notes, CONVOY_LOG_INFO,
                 "%s has no class names, so classes are numbers; give `labels=FILE`, with a name a line%s",
                 job->config.weights,

@@ -8,7 +8,6 @@
 #include "config/options.h"
 #include "io/file.h"
 #include "io/json.h"
-#include "weights/weights_file.h"
 
 static const char *const weights_names[] = {"model.safetensors", "pytorch_model.bin"};
 

@@ -2,13 +2,7 @@
 #pragma once
 
 #include "io/tensor_file.h"
-
-/* An architecture that no built-in model computes, as its library names it. */
-#define METADATA_FOREIGN "convoy.foreign_architecture"
-/* The epsilon of all batch norms, where the built-in model has another. */
-#define METADATA_NORM_EPSILON "convoy.norm_epsilon"
-/* Present where the class names are for people to read, and need not be those of a data set's folders. */
-#define METADATA_NAMES_DESCRIBE "convoy.names_describe"
+#include "weights/metadata.h"
 
 /* The path of the weights in a folder, which the caller frees. */
 convoy_status cvy_hub_find_weights(const char *folder, char **path, convoy_error *err);

@@ -21,8 +21,17 @@ static const Field counts[] = {
     FIELD(best_epoch),    FIELD(metrics_bytes),
 };
 static const Field numbers[] = {
-    FIELD(loss_scale), FIELD(loss), FIELD(epoch_loss_sum),  FIELD(seconds),   FIELD(step_seconds),
-    FIELD(top1),       FIELD(top5), FIELD(validation_loss), FIELD(best_top1), FIELD(seconds_to_best), FIELD(class_weights_hash),
+    FIELD(loss_scale),
+    FIELD(loss),
+    FIELD(epoch_loss_sum),
+    FIELD(seconds),
+    FIELD(step_seconds),
+    FIELD(top1),
+    FIELD(top5),
+    FIELD(validation_loss),
+    FIELD(best_top1),
+    FIELD(seconds_to_best),
+    FIELD(class_weights_hash),
 };
 
 _Static_assert(sizeof(RunState) == 8 * (CVY_COUNT_OF(counts) + CVY_COUNT_OF(numbers)),

@@ -5,11 +5,7 @@
 #include "exec/engine.h"
 #include "io/safetensors.h"
 #include "weights/initialize.h"
-
-/* The validation split that the weights were trained under; "0" where there was none. */
-#define METADATA_VAL_SPLIT "convoy.val_split"
-#define METADATA_SPLIT_SEED "convoy.split_seed"
-#define METADATA_SPLIT_RULE "convoy.split_rule"
+#include "weights/metadata.h"
 
 /* A model on its devices. */
 typedef struct {

@@ -6,13 +6,8 @@
 #include "convoy/options.h"
 #include "io/json.h"
 #include "io/tensor_file.h"
+#include "weights/metadata.h"
 
-#define METADATA_VERSION "convoy.version"
-#define METADATA_MODEL "convoy.model"
-#define METADATA_IMAGE_SIZE "convoy.image_size"
-#define METADATA_CLASSES "convoy.class_names" /* a JSON list */
-#define METADATA_GRAPH "convoy.graph"         /* models/stored_graph.h */
-#define METADATA_BUILTIN "convoy.builtin"     /* present where the graph is what the model's name builds */
 #define WEIGHTS_VERSION "1"
 /* Checkpoints hold these beside the weights, followed by the variable's name. */
 #define OPTIMIZER_PREFIX "optimizer."
@@ -34,5 +29,3 @@ convoy_status cvy_weights_open(const char *path, int image_size, const convoy_lo
  * (which may be NULL) are not among. The caller destroys it, also after a failure. */
 convoy_status cvy_weights_class_names(const TensorFile *file, const convoy_dataset *dataset, JsonValue **list,
                                       convoy_error *err);
-/* The text of METADATA_CLASSES, which the caller frees; NULL for no names. */
-convoy_status cvy_weights_format_names(const char *const *names, int count, char **text, convoy_error *err);

@@ -75,7 +75,7 @@ def test_spellings_of_a_flag_are_alike(convoy):
         ("bench resnet50", "unexpected argument 'resnet50'"),
         ("bnech", "did you mean 'bench'?"),
         ("bnech --help", "did you mean 'bench'?"),
-        ("suite", "scaling, gpipe-memory"),
+        ("suite", "scaling, pipeline, gpipe-memory"),
         ("suite scalign", "did you mean scaling?"),
         ("report", "needs records"),
         ("report . --format pdf", "markdown"),

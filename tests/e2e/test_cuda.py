@@ -97,7 +97,9 @@ def test_ranks_divide_a_gpus_memory_only_where_they_share_it(standin, tmp_path):
     assert limit(0, ranks=2) == pytest.approx(whole / 2, rel=0.01)
 
 
-@pytest.mark.parametrize("flags", [[], ["--mixup", 1, "--cutmix", 1, "--ema", 0.5, "--class-weights", "1,2,3"]])
+@pytest.mark.parametrize(
+    "flags", [[], ["--mixup", 1, "--cutmix", 1, "--ema", 0.5, "--class-weights", "1,2,3"]]
+)
 def test_training_on_files_gives_the_references_weights(standin, make_images, tmp_path, flags):
     data = make_images(tmp_path / "data", size=8)
     job = ["train", *TINY, "--data", data, "--augment", "none", "--steps", 3, "--lr", 1e-3, "--clip-norm", 1]
@@ -158,7 +160,8 @@ def test_each_switch_changes_what_runs(standin):
         return {row["kernel"] for row in result["profile"]["nodes"]}
 
     assert {"map-tuned", "bn_grad_apply-tuned"} <= kernels()
-    assert not [name for name in kernels("--plain-kernels", "maps") if "tuned" in name]
+    assert {name for name in kernels("--plain-kernels", "maps") if "tuned" in name} == {"image_sums-tuned"}
+    assert not [name for name in kernels("--plain-kernels", "all") if "tuned" in name]
     two = [*BENCH, "--warmup", 0, "--replicas", 2, "--no-engine-timing"]
     assert [standin.json(*two, *flags)["transport"] for flags in ([], ["--no-nccl"])] == ["nccl", "threads"]
 
@@ -167,10 +170,10 @@ def test_a_profile_has_a_row_for_each_launch_beside_both_peaks(standin):
     result = standin(*BENCH, "--warmup", 0, "--no-engine-timing", "--profile", "--json")
     profile = json.loads(result.stdout)["profile"]
     convolution = [row for row in profile["nodes"] if row["description"].startswith("conv 3x3/1 4x8x8x3>16")]
-    assert sorted(row["kernel"] for row in convolution) == ["cudnn", "map-tuned", "totals"]
+    assert sorted(row["kernel"] for row in convolution) == ["cudnn", "map", "totals"]
     assert [row["kernel"] for row in convolution if row["flops"]] == ["cudnn"]
     # The stand-in's clock gives each of our launches a millisecond.
-    moments = next(row for row in convolution if row["kernel"] == "map-tuned")
+    moments = next(row for row in convolution if row["kernel"] == "map")
     assert moments["seconds"] == pytest.approx(1e-3) and moments["traffic_bytes"] >= 4 * 8 * 8 * 16 * 4
     assert moments["share_of_bandwidth"] == pytest.approx(
         moments["traffic_bytes"] / 1e-3 / profile["peak_bytes_per_second"]

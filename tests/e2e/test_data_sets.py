@@ -165,8 +165,8 @@ def test_webdataset(convoy, tmp_path):
     write(tmp_path / "shards/2.tar", pack({"u.bmp": dot(4), "v.bmp": dot(5), "v.cls": b"1"}))
     [unlabelled] = convoy.json("data", "check", "shards")["skipped"]
     assert unlabelled["file"] == "shards/2.tar:u.bmp" and ".cls" in unlabelled["reason"]
-    assert "u.cls must hold one class number" in convoy.error(
-        "data", "check", write(tmp_path / "bad.tar", pack({"u.cls": b"cat"}))
+    assert "u.cls must hold one class" in convoy.error(
+        "data", "check", write(tmp_path / "bad.tar", pack({"u.bmp": dot(4), "u.cls": b"1\n2"}))
     )
 
 

@@ -133,7 +133,7 @@ def test_tfrecords_are_refused(convoy):
     [
         ("--num_gpus=1 --job_name=ps", "--job_name of tf_cnn_benchmarks is not supported"),
         ("--num_gpus=1 --nocross_replica_sync", "--cross_replica_sync"),
-        ("--num_gpus=1 --model=vgg16", "--model=vgg16 is not supported"),
+        ("--num_gpus=1 --model=nasnet", "--model=nasnet is not supported"),
         ("--num_gpus=2 --device=cpu --variable_update=independent", "independent is not supported"),
         ("--num_gpus=1 --use_fp16 False", "unexpected argument 'False'"),
         ("--num_gpus=1 --use_fp16=maybe", "True or False"),

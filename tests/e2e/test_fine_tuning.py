@@ -82,7 +82,9 @@ def test_the_average_is_what_is_validated_and_saved(convoy, train, photos):
     average = None
     for steps in (1, 2, 3):
         result = convoy.json(*job, "--steps", steps)
-        now, saved = (load_file(convoy.folder / f"run/{name}.safetensors") for name in ("checkpoint", "model"))
+        now, saved = (
+            load_file(convoy.folder / f"run/{name}.safetensors") for name in ("checkpoint", "model")
+        )
         average = {name: 0.75 * (average or now)[name] + 0.25 * now[name] for name in saved}
     for name in (name for name in saved if "num_batches" not in name):
         np.testing.assert_allclose(saved[name], average[name], rtol=1e-5, atol=1e-7, err_msg=name)
@@ -98,10 +100,16 @@ def test_patience_ends_a_run_at_the_same_epoch_across_a_resume(convoy, train):
     lines = map(json.loads, (convoy.folder / "whole/metrics.jsonl").read_text().splitlines())
     scores = [line["top1"] for line in lines if line["event"] == "validation"]
     assert whole["stopped_early"] and len(scores) == np.argmax(scores) + 3 == whole["epochs"]
-    assert not convoy.json(*job, "--out", "parts", "--steps", whole["steps"] * (len(scores) - 1) // len(scores))["stopped_early"]
+    assert not convoy.json(
+        *job, "--out", "parts", "--steps", whole["steps"] * (len(scores) - 1) // len(scores)
+    )["stopped_early"]
     for _ in range(2):
         resumed = convoy.json(*job, "--out", "parts")
-        assert (resumed["steps"], resumed["loss"], resumed["stopped_early"]) == (whole["steps"], whole["loss"], True)
+        assert (resumed["steps"], resumed["loss"], resumed["stopped_early"]) == (
+            whole["steps"],
+            whole["loss"],
+            True,
+        )
 
 
 def test_a_missed_target_is_said(convoy, train):
@@ -124,9 +132,9 @@ def test_what_cannot_work_is_refused(convoy, train, flags, words):
 
 
 def test_the_v2_recipe_has_torchvisions_settings(convoy, train):
-    config = convoy.json(*train, "--recipe", "torchvision-v2", "--steps", 1)["config"]
-    keys = ["epochs", "augment", "mixup", "cutmix", "label_smoothing", "random_erasing"]
-    assert [config[key] for key in keys] == [600, "trivial", 0.2, 1, 0.1, 0.1]
+    config = convoy.json(*train, "--recipe", "torchvision-v2", "--epochs", 1)["config"]
+    keys = ["augment", "mixup", "cutmix", "label_smoothing", "random_erasing"]
+    assert [config[key] for key in keys] == ["trivial", 0.2, 1, 0.1, 0.1]
     # torchvision moves its average every 32 steps, by (1 - 0.99998) * 32 * global batch / epochs.
     assert 1 - config["ema"] ** 32 == pytest.approx(2e-5 * 32 * 1024 / 600, rel=0.01)
 

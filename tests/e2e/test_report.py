@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -46,7 +47,8 @@ def parse_page(page):
     """The body is well-formed XML, so a name that broke out would not parse, or would add a tag."""
     body = ElementTree.fromstring(page[page.index("<body>") : page.index("</html>")])
     assert len(list(body.iter("script"))) == len(body.findall(".//table[@id='nodes']"))
-    assert "http" not in page and " src=" not in page and " href=" not in page
+    unpictured = re.sub(r' src="data:image/jpeg;base64,[^"]*"', "", page)
+    assert "http" not in unpictured and " src=" not in unpictured and " href=" not in unpictured
     return body
 
 

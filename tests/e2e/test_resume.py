@@ -52,11 +52,24 @@ def rank_processes(launcher):
     [
         ["--optimizer", "adamw", "--replicas", 2, "--batch", 2, "--variable-update", "sharded"],
         ["--precision", "fp16", "--loss-scale", 2**17, "--loss-scale-interval", 3, "--stages", 2],
-        ["--mixup", 1, "--cutmix", 1, "--ema", 0.7, "--class-weights", "1,2,3", "--val-split", 0.25, "--stages", 2],
+        [
+            "--mixup",
+            1,
+            "--cutmix",
+            1,
+            "--ema",
+            0.7,
+            "--class-weights",
+            "1,2,3",
+            "--val-split",
+            0.25,
+            "--stages",
+            2,
+        ],
     ],
 )
 def test_four_and_six_steps_give_the_bits_of_ten(convoy, train, flags):
-    command = [*train, *flags, "--epochs", 2, "--resume"]
+    command = [*train, *flags, "--epochs", 3, "--resume"]
     unbroken = convoy.json(*command, "--steps", 10, "--out", "unbroken")
     assert convoy.json(*command, "--steps", 4, "--out", "broken")["resumed_from_step"] == 0
     resumed = convoy.json(*command, "--steps", 10, "--out", "broken", "--workers", 3)

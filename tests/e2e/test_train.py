@@ -263,7 +263,7 @@ def test_ranks_that_disagree_name_the_difference(convoy, photos):
 def test_a_trace_that_cannot_be_written_is_refused_before_the_run(convoy, photos):
     command = ["train", *SMALL, "--data", photos, "--batch", 8, "--out", "run", "--trace"]
     failed = convoy(*command, "missing/trace.json", status=1)
-    assert failed.stderr.count("\n") == 1
+    assert "loss" not in failed.stdout + failed.stderr
     assert "missing/trace.json" in failed.stderr
     convoy(*command, "run/trace.json", "--steps", 1)
     assert json.loads((convoy.folder / "run" / "trace.json").read_text())

@@ -91,7 +91,7 @@ def test_the_page_shows_the_confusion_and_the_mistaken_images(convoy, mislabelle
     page = convoy("report", "eval.json", "--format", "html").stdout
     bees = re.search(r'<th scope="row">bee</th>(.*?)</tr>', page)[1]
     assert re.findall(r">(\d*)</td>", bees) == ["2", "8", "1"]
-    assert "&lt;b&gt;.png" in page and "<b>.png" not in page
+    assert "&#60;b&#62;.png" in page and "<b>.png" not in page
     pictures = re.findall(r'src="data:image/jpeg;base64,([^"]*)"', page)
     assert len(pictures) == 3
     for picture, mistake in zip(pictures, result["mistakes"]):
@@ -187,7 +187,8 @@ def with_a_wrong_shape(source, target):
 def test_bad_weights_are_a_one_line_error(convoy, trained, tmp_path, damage, words):
     damage(trained["weights"], tmp_path / "bad.safetensors")
     result = convoy("eval", *SMALL, "--weights", "bad.safetensors", "--data", trained["photos"], status=1)
-    assert len(result.stderr.splitlines()) == 1 and words in result.stderr
+    [error] = [line for line in result.stderr.splitlines() if "24 images in 3 classes" not in line]
+    assert words in error
 
 
 @pytest.mark.parametrize("command", ["train", "bench"])

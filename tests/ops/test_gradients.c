@@ -40,6 +40,8 @@ static convoy_tensor grouped_convs(convoy_model *model, convoy_tensor x) {
 
 static convoy_tensor excitation(convoy_model *model, convoy_tensor x) {
     x = convoy_model_activation(model, batch_norm(model, x), "silu");
+    for (int i = 0; i < 2; i++) /* lifts the small gradients of the squeeze above the loss's rounding */
+        x = convoy_model_add(model, x, x);
     convoy_tensor squeezed = convoy_model_linear(model, "squeeze", convoy_model_global_avg_pool(model, x), 3);
     return convoy_model_scale(model, x, convoy_model_activation(model, squeezed, "sigmoid"));
 }

@@ -143,7 +143,9 @@ def photos(tmp_path):
     for name, level in [("dark", 60), ("light", 190)]:
         (tmp_path / "photos" / name).mkdir(parents=True)
         for number in range(8):
-            pixels = np.random.default_rng([level, number]).integers(level - 50, level + 50, (8, 8, 3), np.uint8)
+            pixels = np.random.default_rng([level, number]).integers(
+                level - 50, level + 50, (8, 8, 3), np.uint8
+            )
             Image.fromarray(pixels).save(tmp_path / "photos" / name / f"{number}.png")
     return tmp_path / "photos"
 
@@ -165,12 +167,16 @@ def test_files_are_trained_on_scored_and_predicted(photos, tmp_path):
     assert run.best_epoch == max(epoch.number for epoch in seen if epoch.is_best)
 
     weights = tmp_path / "run/model.safetensors"
-    assert convoy.evaluate(weights=weights, data=photos, val_split=0.25).loss == pytest.approx(seen[-1].validation.loss, rel=1e-4)
+    assert convoy.evaluate(weights=weights, data=photos, val_split=0.25).loss == pytest.approx(
+        seen[-1].validation.loss, rel=1e-4
+    )
     (photos / "dark/0.png").rename(photos / "light/dark.png")
     scored = convoy.evaluate(weights=weights, data=photos)
     assert scored.confusion.tolist() == [[7, 0], [1, 8]]
     assert scored.balanced_accuracy == pytest.approx(17 / 18) and scored.classes[0].precision == 7 / 8
-    assert [(Path(one.file).name, one.label, one.predicted) for one in scored.mistakes] == [("dark.png", "light", "dark")]
+    assert [(Path(one.file).name, one.label, one.predicted) for one in scored.mistakes] == [
+        ("dark.png", "light", "dark")
+    ]
     (tmp_path / "bad.png").write_bytes(b"")
     good, bad = convoy.predict([photos / "light/0.png", tmp_path / "bad.png"], top=1, weights=weights)
     assert [guess.name for guess in good.top] == ["light"] and bad.error and not bad.top

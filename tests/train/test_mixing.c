@@ -1,6 +1,8 @@
-/* What mixup and CutMix draw, and what they do to bytes. test_optimizer_rules holds their floats and their loss
- * to torchvision's. With the arguments MIXUP CUTMIX SIDE STEP ROWS, this prints that step's draws instead. */
+/* What mixup and CutMix draw, and what they do to bytes. test_optimizer_rules holds their floats and their
+ * loss to torchvision's. With the arguments MIXUP CUTMIX SIDE STEP ROWS, this prints that step's draws
+ * instead. */
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/random.h"
@@ -40,7 +42,7 @@ static void mixup_shares_follow_the_beta_distribution(void **state) {
 static void cutmix_boxes_are_as_large_as_torchvisions(void **state) {
     (void)state;
     Moments found = measure((MixingRule){.cutmix = 1, .side = 32});
-    assert_true(fabs(found.mean - ) < 0.004 && fabs(found.variance - ) < 0.001);
+    assert_true(fabs(found.mean - 0.2987) < 0.004 && fabs(found.variance - 0.0335) < 0.001);
     assert_true(fabs(measure((MixingRule){0.2, 1, .side = 32}).cut_share - 0.5) < 0.01);
 }
 
@@ -57,23 +59,27 @@ static void bytes_mix_as_floats_do_and_stay_in_their_replica(void **state) {
         floats[i] = bytes[i] = (uint8_t)(i % 5 ? cvy_random_next(&random) : 255);
     for (int step = 0; step < 50; step++) {
         MixingRule rule = {0.5, 1, 3, SIDE, REPLICA_ROWS, .is_float = true};
-        cvy_mix_batch(&rule, step, 0, ROWS, floats, rows, &(MixedBatch){mixed_floats, labels, others, shares});
+        cvy_mix_batch(&rule, step, 0, ROWS, floats, rows,
+                      &(MixedBatch){mixed_floats, labels, others, shares});
         rule.is_float = false;
         cvy_mix_batch(&rule, step, 0, ROWS, bytes, rows, &(MixedBatch){mixed_bytes, labels, others, shares});
         for (int i = 0; i < ROWS * VALUES; i++)
             assert_true(fabsf(mixed_bytes[i] - mixed_floats[i]) <= 0.5f);
         for (int row = 0; row < ROWS; row++) {
-            assert_true(shares[row] >= 0 && shares[row] <= 0.5f && (labels[row] == row || others[row] == row));
+            assert_true(shares[row] >= 0 && shares[row] <= 0.5f &&
+                        (labels[row] == row || others[row] == row));
             assert_int_equal(labels[row] + others[row], row + partners[row]);
         }
     }
 }
 
 static void print_draws(char **words) {
-    MixingRule rule = {strtod(words[0], NULL), strtod(words[1], NULL), .side = (int)strtol(words[2], NULL, 10)};
+    MixingRule rule = {strtod(words[0], NULL), strtod(words[1], NULL),
+                       .side = (int)strtol(words[2], NULL, 10)};
     for (int row = 0; row < strtol(words[4], NULL, 10); row += 2) {
         MixingDraw draw = cvy_mixing_draw(&rule, strtol(words[3], NULL, 10), row);
-        printf("%d %.9g %d %d %d %d\n", draw.cuts, draw.other_share, draw.left, draw.top, draw.right, draw.bottom);
+        printf("%d %.9g %d %d %d %d\n", draw.cuts, draw.other_share, draw.left, draw.top, draw.right,
+               draw.bottom);
     }
 }
 

@@ -1,5 +1,5 @@
-/* Twenty steps of each optimizer, schedule and loss, in each layout, against PyTorch's in float64. The fixture
- * comes from bench/optimizer_fixture.py. */
+/* Twenty steps of each optimizer, schedule and loss, in each layout, against PyTorch's in float64. The
+ * fixture comes from bench/optimizer_fixture.py. */
 #include <math.h>
 #include <string.h>
 

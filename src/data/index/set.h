@@ -26,7 +26,8 @@ struct convoy_dataset {
      * is 0, all but its first so many. */
     int key_parts, key_skipped_parts;
     int64_t rows_without_image, images_without_row;
-    char *unread_file; /* in a class folder that has files and no image */
+    char image_without_row[200]; /* the first */
+    char *unread_file;           /* in a class folder that has files and no image */
     const char *format;
     uint64_t fingerprint;
     convoy_logger logger;

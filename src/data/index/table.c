@@ -1,6 +1,7 @@
 #include "data/index/table.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -186,18 +187,17 @@ static void keep_labelled(const Matching *matching) {
     unsigned roles = 1u << ROLE_NONE;
     for (int64_t i = 0; i < tree->count; i++)
         roles |= tree->entries[i].label >= 0 ? 1u << matching->finder.roles[i] : 0;
-    const char *example = NULL;
     set->samples.count = 0;
     for (int64_t i = 0; i < tree->count; i++)
         if (tree->entries[i].label >= 0)
             set->samples.items[set->samples.count++] = tree->entries[i];
         else if (tree->entries[i].label == NO_LABEL && roles >> matching->finder.roles[i] & 1 &&
                  set->images_without_row++ == 0)
-            example = cvy_tree_entry(tree, i);
-    if (example)
+            snprintf(set->image_without_row, sizeof set->image_without_row, "%s", cvy_tree_entry(tree, i));
+    if (set->images_without_row)
         cvy_log(&set->logger, CONVOY_LOG_WARNING,
                 "%s: left out %" PRId64 " image%s without a row, such as %.200s", matching->columns.path,
-                set->images_without_row, set->images_without_row == 1 ? "" : "s", example);
+                set->images_without_row, set->images_without_row == 1 ? "" : "s", set->image_without_row);
 }
 
 static convoy_status match(Matching *matching, const Tree *tree, convoy_error *err) {

@@ -115,8 +115,8 @@ static convoy_status describe_job(Preparation *preparation, convoy_error *err) {
                             "%s is an IDX file, which needs no preparing; give it to --data", path);
         if (set->images_without_row > 0)
             return CVY_FAIL(err, CONVOY_ERROR_INPUT,
-                            "%s has no label for %" PRId64 " of its images; check `val-labels`", path,
-                            set->images_without_row);
+                            "%s has no label for %s (images without one: %" PRId64 "); check `val-labels`",
+                            path, set->image_without_row, set->images_without_row);
         if (set->rows_without_image > 0)
             return CVY_FAIL(err, CONVOY_ERROR_INPUT,
                             "%s lacks %" PRId64 " of the images that have labels; fetch it again", path,

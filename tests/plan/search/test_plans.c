@@ -6,16 +6,36 @@
 #include "base/sizes.h"
 #include "plan/plan.h"
 #include "plan/search/fit.h"
+#include "plan/search/layer_costs.h"
 #include "support/check.h"
 #include "support/rig.h"
 
 #define GIB (1024.0 * 1024 * 1024)
 
 typedef struct {
-    int64_t model_bytes, activation_bytes, flops, largest_bytes, slowest_flops;
+    int64_t model_bytes, activation_bytes, flops, largest_bytes, slowest_load;
     int recomputed_layers;
     double idle_share;
 } Totals;
+
+/* By the planner's estimate, on the cpu. */
+static int64_t slowest_load(Plan *plan) {
+    convoy_error err;
+    Backend *planner;
+    LayerTotals *layers;
+    ASSERT_OK(cvy_host_backend_open(true, &planner, &err));
+    plan->setup.request.backend = planner;
+    ASSERT_OK(cvy_layer_totals(&plan->setup, &layers, &err));
+    int64_t slowest = 0;
+    for (int i = 0; i < plan->report.stage_count; i++) {
+        const StationLayers *own = &plan->stations[i].layers;
+        slowest = cvy_max(slowest, (int64_t)cvy_stage_load(&plan->setup, layers, (int)own->stages->begin,
+                                                           (int)own->stages->end, own->recomputed_end));
+    }
+    free(layers);
+    planner->ops->close(planner);
+    return slowest;
+}
 
 static convoy_status plan_totals(const char *backend, PlanRequest request, Totals *totals,
                                  convoy_error *err) {
@@ -30,8 +50,8 @@ static convoy_status plan_totals(const char *backend, PlanRequest request, Total
         totals->flops += stage->flops;
         totals->recomputed_layers += stage->recomputed_layers;
         totals->largest_bytes = cvy_max(totals->largest_bytes, cvy_stage_bytes(stage));
-        totals->slowest_flops = cvy_max(totals->slowest_flops, stage->flops + stage->recomputed_flops);
     }
+    totals->slowest_load = report->stage_count == 3 ? slowest_load(plan) : 0;
     cvy_plan_destroy(plan);
     return CONVOY_OK;
 }
@@ -120,7 +140,7 @@ static int64_t best_by_trying_all(PlanRequest request) {
             if (cvy_plan_check_fit(&request, &err) != CONVOY_OK)
                 continue;
             ASSERT_OK(plan_totals("cpu", request, &totals, &err));
-            best = best ? cvy_min(best, totals.slowest_flops) : totals.slowest_flops;
+            best = best ? cvy_min(best, totals.slowest_load) : totals.slowest_load;
         }
     planner->ops->close(planner);
     return best;
@@ -132,6 +152,7 @@ static void the_split_is_the_best_that_fits(void **state) {
     PlanRequest request = rig_request(model, 256);
     request.stages = 3;
     request.chunks = 4;
+    request.scope = SCOPE_LAYER;
     Totals unlimited = totals_of("cpu", request);
     int slowed = 0;
     for (int trial = 0; trial < 12; trial++) {
@@ -140,9 +161,9 @@ static void the_split_is_the_best_that_fits(void **state) {
         request.recompute = trial % 2 ? RECOMPUTE_NEVER : RECOMPUTE_AUTO;
         request.memory_limit_bytes = unlimited.largest_bytes * (10 - trial / 2) / 10;
         plan_totals("cpu", request, &chosen, &err);
-        assert_int_equal(chosen.slowest_flops, best_by_trying_all(request));
+        assert_int_equal(chosen.slowest_load, best_by_trying_all(request));
         assert_true(chosen.largest_bytes <= request.memory_limit_bytes);
-        slowed += chosen.slowest_flops > unlimited.slowest_flops;
+        slowed += chosen.slowest_load > unlimited.slowest_load;
     }
     assert_true(slowed >= 2); /* the limits did matter */
     convoy_model_destroy(model);
@@ -170,7 +191,8 @@ static void more_chunks_leave_less_idle(void **state) {
     PlanRequest request = rig_request(model, 32);
     request.stages = 2;
     request.chunks = 1;
-    assert_float_equal(totals_of("cpu", request).idle_share, 0.5, 1e-6);
+    /* Each waits for the other, and both for the two messages. */
+    assert_in_range(1e4 * totals_of("cpu", request).idle_share, 5001, 5010);
     request.chunks = 16;
     assert_float_equal(totals_of("cpu", request).idle_share, 1 / 17.0, 0.03);
     convoy_model_destroy(model);
@@ -214,8 +236,8 @@ static void advice_on_memory_is_true(void **state) {
     request.memory_limit_bytes = INT64_C(1) << 30;
     Totals totals;
     ASSERT_FAILS(plan_totals("cpu", request, &totals, &err), CONVOY_ERROR_MEMORY,
-                 "1.00 GiB is available; it fits with --chunks ");
-    request.chunks = (int)strtol(strstr(err.message, "--chunks ") + strlen("--chunks "), NULL, 10);
+                 "1.00 GiB is available; it fits with `chunks=");
+    request.chunks = (int)strtol(strstr(err.message, "`chunks=") + strlen("`chunks="), NULL, 10);
     assert_true(totals_of("cpu", request).largest_bytes <= request.memory_limit_bytes);
     convoy_model_destroy(model);
 }

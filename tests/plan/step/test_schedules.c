@@ -97,7 +97,7 @@ static unsigned assert_auto_is_fastest(PlanRequest request, bool of_scopes) {
         chosen |= best.peak_bytes ? 1u << (of_scopes ? best.scope : best.schedule) : 0;
         for (int i = 0; i < (of_scopes ? 3 : SCHEDULE_AUTO) && best.peak_bytes; i++) {
             PlanRequest fixed = request;
-            fixed.scope = of_scopes ? SCOPE_LAYER + i : request.scope;
+            fixed.scope = of_scopes ? (RecomputeScope)(SCOPE_LAYER + i) : request.scope;
             fixed.schedule = of_scopes ? request.schedule : (ScheduleKind)i;
             Outline other = outline_of(fixed);
             assert_true(!other.peak_bytes || best.cost * 0.99 <= other.cost);
