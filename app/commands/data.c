@@ -29,8 +29,9 @@ static void read_loader_options(const Invocation *call, int native_size, convoy_
         loader->prefetch = (int)convoy_options_integer(options, "prefetch");
 }
 
-convoy_status cvy_data_input_prepare(Invocation *call, convoy_split split, DataInput *input,
-                                     convoy_error *err) {
+/* `unlabelled_split` is NULL for the split and the labels that the options give. */
+static convoy_status prepare(Invocation *call, convoy_split split, const char *unlabelled_split,
+                             DataInput *input, convoy_error *err) {
     *input = (DataInput){0};
     if (call->operands.count > 1 || (call->operands.count == 1 && convoy_options_text(call->options, "data")))
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "name one data set; put a pattern of shards in quotes");
@@ -47,18 +48,30 @@ convoy_status cvy_data_input_prepare(Invocation *call, convoy_split split, DataI
                         "this command reads files; time a stream with `convoy bench --data %s`",
                         options.path);
     convoy_dataset_choices choices = {.struct_size = sizeof choices,
-                                      .split = convoy_options_text(call->options, "split"),
+                                      .split = unlabelled_split ? unlabelled_split
+                                                                : convoy_options_text(call->options, "split"),
+                                      .without_labels = unlabelled_split,
                                       .images = convoy_options_text(call->options, "images"),
                                       .file_column = convoy_options_text(call->options, "file-column"),
                                       .label_column = convoy_options_text(call->options, "label-column"),
                                       .validates_training = split == CONVOY_SPLIT_VAL};
     CVY_TRY(convoy_dataset_open_with(&options, &choices, &input->dataset, err));
-    if (convoy_options_text(call->options, "labels"))
+    if (convoy_options_text(call->options, "labels") && !unlabelled_split)
         CVY_TRY(convoy_dataset_relabel_from_file(input->dataset, convoy_options_text(call->options, "labels"),
                                                  err));
     input->interpolation = (convoy_interpolation)convoy_options_integer(call->options, "interpolation");
     read_loader_options(call, convoy_dataset_describe(input->dataset).image_size, &input->options);
     return CONVOY_OK;
+}
+
+convoy_status cvy_data_input_prepare(Invocation *call, convoy_split split, DataInput *input,
+                                     convoy_error *err) {
+    return prepare(call, split, NULL, input, err);
+}
+
+convoy_status cvy_data_input_unlabelled(Invocation *call, const char *split, DataInput *input,
+                                        convoy_error *err) {
+    return prepare(call, CONVOY_SPLIT_TRAIN, split, input, err);
 }
 
 convoy_status cvy_data_input_open(Invocation *call, DataInput *input, int64_t steps, convoy_error *err) {

@@ -22,4 +22,7 @@ static inline convoy_status cvy_data_input_start(DataInput *input, const convoy_
                                                  convoy_error *err) {
     return convoy_loader_create_with(input->dataset, options, input->interpolation, &input->loader, err);
 }
+/* The images of one split, whether or not they have labels. */
+convoy_status cvy_data_input_unlabelled(Invocation *call, const char *split, DataInput *input,
+                                        convoy_error *err);
 void cvy_data_input_close(DataInput *input);

@@ -5,9 +5,14 @@
 
 #include "base/clock.h"
 #include "base/sizes.h"
-#include "commands/data.h"
+#include "commands/duplicates.h"
 
-enum { SHEET_COLUMNS = 8, SHEET_ROWS = 4, SHEET_GAP = 2, MAX_SHEET_IMAGE_SIZE = 1024 };
+enum { SHEET_COLUMNS = 8, SHEET_ROWS = 4, SHEET_GAP = 2, MAX_SHEET_IMAGE_SIZE = 1024, MOST_SPLITS = 16 };
+
+typedef struct {
+    DataInput items[MOST_SPLITS];
+    int count;
+} DataInputs;
 
 static convoy_status write_preview(DataInput *input, const char *path, convoy_error *err) {
     convoy_loader_options options = input->options;
@@ -41,6 +46,7 @@ static convoy_status decode_all(Invocation *call, DataInput *input, convoy_error
     options.transform.image_size = 8;
     options.global_batch = 256;
     options.prefetch = 4;
+    CVY_TRY(convoy_dataset_keep_digests(input->dataset, err));
     CVY_TRY(cvy_data_input_start(input, &options, err));
     int64_t count = convoy_dataset_describe(input->dataset).count, start_ns = cvy_now_ns();
     Progress progress = cvy_progress_start(&call->console, "image", 0, count);
@@ -118,7 +124,33 @@ static convoy_status check_val(Invocation *call, const convoy_dataset_info *trai
     return CONVOY_OK;
 }
 
-static convoy_status check(Invocation *call, DataInput *train, DataInput *val, convoy_error *err) {
+/* A test split is not counted, but what leaks into it is reported. */
+static convoy_status read_other_splits(Invocation *call, DataInputs *inputs, convoy_error *err) {
+    const char *name;
+    for (int i = 0;
+         inputs->count < MOST_SPLITS && (name = convoy_dataset_split_at(inputs->items[0].dataset, i)); i++) {
+        bool is_read = false;
+        for (int j = 0; j < inputs->count; j++)
+            is_read |= strcmp(name, convoy_dataset_split(inputs->items[j].dataset)) == 0;
+        if (is_read)
+            continue;
+        DataInput *input = &inputs->items[inputs->count];
+        convoy_error problem;
+        convoy_status status = cvy_data_input_unlabelled(call, name, input, &problem);
+        inputs->count += status == CONVOY_OK;
+        if (status == CONVOY_OK) {
+            CVY_TRY(decode_all(call, input, err));
+        } else {
+            cvy_note(&call->console, "the split '%s' is not searched for duplicates: %s", name,
+                     problem.message);
+            cvy_data_input_close(input);
+        }
+    }
+    return CONVOY_OK;
+}
+
+static convoy_status check(Invocation *call, DataInputs *inputs, convoy_error *err) {
+    DataInput *train = &inputs->items[inputs->count++], *val = train + 1;
     CVY_TRY(cvy_data_input_prepare(call, CONVOY_SPLIT_TRAIN, train, err));
     convoy_dataset_info info = convoy_dataset_describe(train->dataset);
     CVY_TRY(decode_all(call, train, err));
@@ -128,22 +160,30 @@ static convoy_status check(Invocation *call, DataInput *train, DataInput *val, c
         CVY_TRY(write_preview(train, preview, err));
         cvy_note(&call->console, "wrote %d training samples to %s", SHEET_COLUMNS * SHEET_ROWS, preview);
     }
-    return info.has_val ? check_val(call, &info, val, err) : CONVOY_OK;
+    inputs->count += info.has_val;
+    if (info.has_val)
+        CVY_TRY(check_val(call, &info, val, err));
+    cvy_json_put_integer(&call->result, "val_images",
+                         info.has_val ? convoy_dataset_describe(val->dataset).count -
+                                            convoy_dataset_failure_count(val->dataset)
+                                      : 0);
+    CVY_TRY(read_other_splits(call, inputs, err));
+    return cvy_report_duplicates(call, inputs->items, inputs->count, err);
 }
 
 static convoy_status run(Invocation *call, convoy_error *err) {
     CVY_TRY(cvy_invocation_join(call, err));
-    DataInput train = {0}, val = {0};
-    convoy_status status = check(call, &train, &val, err);
-    cvy_data_input_close(&train);
-    cvy_data_input_close(&val);
+    DataInputs inputs = {0};
+    convoy_status status = check(call, &inputs, err);
+    while (inputs.count > 0)
+        cvy_data_input_close(&inputs.items[--inputs.count]);
     return status;
 }
 
 const Command cvy_command_data_check = {
     .name = "data check",
     .operands = "[PATH]",
-    .summary = "Decode every image of a data set; count each class and name the bad files",
+    .summary = "Decode every image of a data set; count each class, and name bad and duplicate files",
     .details =
         "Where the path holds train/ and val/, both are checked, and the JSON has the second under \"val\".",
     .example = "convoy data check --data photos --preview sheet.png",

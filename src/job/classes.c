@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/sizes.h"
 #include "io/text.h"
 #include "job/network.h"
 #include "weights/fit.h"
@@ -15,6 +16,16 @@ typedef struct {
 
 static convoy_status add_name(ClassNames *names, const char *name, convoy_error *err) {
     return cvy_class_names_add(names, name, strlen(name), err);
+}
+
+/* Until there are `count` names. */
+static convoy_status add_numbers(ClassNames *names, int count, convoy_error *err) {
+    while (names->count < count) {
+        char number[16];
+        snprintf(number, sizeof number, "%d", (int)names->count);
+        CVY_TRY(add_name(names, number, err));
+    }
+    return CONVOY_OK;
 }
 
 static convoy_status read_labels(const char *path, ClassNames *names, convoy_error *err) {
@@ -54,6 +65,28 @@ static convoy_status take_names(ClassNames *names, const char *labels, const Jso
     return CONVOY_OK;
 }
 
+/* For weights without names. Text order would put folder 10 before folder 2. */
+static convoy_status take_numbers(ClassNames *names, const JobSetup *job, int count,
+                                  const convoy_dataset *data, convoy_error *err) {
+    convoy_dataset_info info = convoy_dataset_describe(data);
+    int largest = -1;
+    for (int i = 0; i < info.class_count; i++) {
+        if (cvy_name_number(info.class_names[i]) < 0)
+            return CONVOY_OK;
+        largest = (int)cvy_max(largest, cvy_name_number(info.class_names[i]));
+    }
+    if (largest >= count && info.class_count <= count)
+        return CVY_FAIL(err, CONVOY_ERROR_INPUT,
+                        "the classes of the data are numbers up to %d, and those of the weights go from 0 to "
+                        "%d; give `labels` a file with the data's numbers in the weights' order",
+                        largest, count - 1);
+    if (largest < count)
+        cvy_log(&job->notes, CONVOY_LOG_INFO,
+                "the weights have no class names, so each class's number is taken as its index; `labels` "
+                "gives another order");
+    return largest < count ? add_numbers(names, count, err) : CONVOY_OK;
+}
+
 static bool names_differ(const JsonValue *stored, const JobClasses *classes) {
     if (!stored || !stored->count || !classes->named)
         return false;
@@ -64,8 +97,8 @@ static bool names_differ(const JsonValue *stored, const JobClasses *classes) {
 }
 
 /* A folder that was left empty gives a model that looks good and never names that class. */
-static convoy_status warn_of_empty_classes(const convoy_dataset *training, const JobSetup *job,
-                                           convoy_error *err) {
+static convoy_status check_training_classes(const convoy_dataset *training, const JobSetup *job,
+                                            convoy_error *err) {
     convoy_dataset_info info = convoy_dataset_describe(training);
     bool *has_image = calloc((size_t)info.class_count, sizeof *has_image);
     if (!has_image)
@@ -77,6 +110,16 @@ static convoy_status warn_of_empty_classes(const convoy_dataset *training, const
         if (!has_image[label] && empty++ == 0)
             first = label;
     free(has_image);
+    if (empty && training->unread_file)
+        return CVY_FAIL(err, CONVOY_ERROR_INPUT,
+                        "a class has files but no image, such as %s; convert them to JPEG or PNG, or move "
+                        "the folder out of the data",
+                        training->unread_file);
+    if (info.class_count - empty < 2)
+        return CVY_FAIL(err, CONVOY_ERROR_INPUT,
+                        "all training images are of one class, '%s', so there is nothing to tell apart; give "
+                        "`data` a folder for each class, or a table of labels",
+                        info.class_names[convoy_dataset_label(training, 0)]);
     if (empty)
         cvy_log(&job->notes, CONVOY_LOG_WARNING,
                 "%d of the %d classes cannot be learned, for lack of training images; the first is '%s'",
@@ -115,6 +158,8 @@ static convoy_status settle(JobClasses *classes, JobSetup *job, const StoredHead
     bool trains = job->task == CONVOY_TASK_TRAIN;
     bool learns_classes =
         trains && (training || config->labels || (config->classes && config->classes != head->count));
+    if (job->task == CONVOY_TASK_EVAL && head->count && !head->names && !config->labels)
+        CVY_TRY(take_numbers(names, job, head->count, validation, err));
     CVY_TRY(take_names(names, config->labels, learns_classes ? NULL : head->names,
                        training || job->task != CONVOY_TASK_EVAL ? training : validation, err));
     int named = classes->named = (int)names->count;
@@ -127,14 +172,10 @@ static convoy_status settle(JobClasses *classes, JobSetup *job, const StoredHead
         config->classes = head->count && !learns_classes ? head->count : named ? named : 1000;
     int needed = named || !validation ? named : convoy_dataset_describe(validation).class_count;
     CVY_TRY(check_count(job, head, needed, err));
-    for (int i = named; i < config->classes; i++) {
-        char number[16];
-        snprintf(number, sizeof number, "%d", i);
-        CVY_TRY(add_name(names, number, err));
-    }
+    CVY_TRY(add_numbers(names, config->classes, err));
     classes->replaces_head =
         trains && job->weights && (head->count != config->classes || names_differ(head->names, classes));
-    return trains && training ? warn_of_empty_classes(training, job, err) : CONVOY_OK;
+    return trains && training ? check_training_classes(training, job, err) : CONVOY_OK;
 }
 
 convoy_status cvy_classes_settle(JobClasses *classes, JobSetup *job, const convoy_model *model,

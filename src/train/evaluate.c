@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/sizes.h"
 #include "comm/ranks.h"
-#include "train/trainer.h"
+#include "train/unread.h"
 
 convoy_status cvy_trainer_score_batch(convoy_trainer *trainer, const void *images, convoy_error *err) {
     size_t rows = (size_t)trainer->info.feed_images;
@@ -103,7 +103,10 @@ convoy_status convoy_trainer_evaluate(convoy_trainer *trainer, const convoy_call
         return CVY_FAIL(err, CONVOY_ERROR_INPUT,
                         "none of the %" PRId64 " images to score is usable; `convoy data check` says why",
                         trainer->info.validation_images);
-    return CONVOY_OK;
+    int64_t unread; /* a training run says so once, at its end */
+    return trainer->job.task == CONVOY_TASK_EVAL
+               ? cvy_unread_count(trainer, trainer->inputs.validation, &unread, err)
+               : CONVOY_OK;
 }
 
 convoy_status convoy_trainer_evaluation_details(convoy_trainer *trainer, int mistakes,

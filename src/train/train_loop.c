@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/sizes.h"
 #include "comm/ranks.h"
-#include "train/trainer.h"
+#include "train/unread.h"
 
 /* Without --checkpoint-every: after an epoch, unless saving would take more than a tenth of the time, and in
  * a long epoch every ten minutes. The clock is rank 0's, so it is consulted only now and then. */
@@ -20,6 +20,7 @@ typedef struct {
     int64_t start_ns, saved_ns, saving_ns;
     bool is_saved;     /* the checkpoint holds the present state */
     bool input_failed; /* on some rank, between two steps, so that the run can still be saved */
+    int64_t known_failures;
     convoy_progress progress;
 } Run;
 
@@ -61,22 +62,20 @@ static convoy_status record(Run *run, const char *event, const Metric *metrics, 
     return cvy_ranks_fail_alone(run->trainer->world, status, err);
 }
 
-/* Ranks meet the same bad image in different epochs, so they are counted as a set. */
 static convoy_status count_skipped_images(Run *run, convoy_error *err) {
-    const convoy_dataset *data = run->trainer->inputs.training;
-    int64_t failures = data ? convoy_dataset_failure_count(data) : 0, distinct = 0, marks[4096];
-    CVY_TRY(cvy_ranks_sum(run->trainer->world, &failures, 1, err));
-    for (int64_t first = 0; failures && first < run->trainer->info.train_images;
-         first += CVY_COUNT_OF(marks)) {
-        int64_t count = cvy_min(CVY_COUNT_OF(marks), run->trainer->info.train_images - first);
-        for (int64_t i = 0; i < count; i++)
-            marks[i] = convoy_dataset_failure(data, first + i) != NULL;
-        CVY_TRY(cvy_ranks_sum(run->trainer->world, marks, count, err));
-        for (int64_t i = 0; i < count; i++)
-            distinct += marks[i] > 0;
-    }
-    run->state->skipped_images = cvy_max(run->state->skipped_images, distinct);
+    const Inputs *inputs = &run->trainer->inputs;
+    int64_t count;
+    CVY_TRY(cvy_unread_count(run->trainer, inputs->validation, &count, err));
+    CVY_TRY(cvy_unread_count(run->trainer, inputs->training, &count, err));
+    run->state->skipped_images = cvy_max(run->state->skipped_images, count);
     return CONVOY_OK;
+}
+
+/* Takes a status that all ranks share. */
+static convoy_status note_input(Run *run, convoy_status status) {
+    run->input_failed = status != CONVOY_OK && status != CONVOY_STOPPED &&
+                        cvy_world_check(run->trainer->world, NULL) == CONVOY_OK && run->has_out;
+    return status;
 }
 
 static convoy_status save(Run *run, convoy_error *err) {
@@ -120,10 +119,7 @@ static convoy_status take_step(Run *run, convoy_error *err) {
     if (run->has_out) {
         convoy_status status = cvy_supply_deliver(trainer, err);
         trainer->measured.input_ns += cvy_now_ns() - start_ns;
-        status = cvy_ranks_share_status(trainer->world, status, err);
-        run->input_failed = status != CONVOY_OK && status != CONVOY_STOPPED &&
-                            cvy_world_check(trainer->world, NULL) == CONVOY_OK;
-        CVY_TRY(status);
+        CVY_TRY(note_input(run, cvy_ranks_share_status(trainer->world, status, err)));
     }
     CVY_TRY(convoy_trainer_step(trainer, step, err));
     double seconds = cvy_seconds_since(start_ns), batch = (double)state->global_batch;
@@ -215,6 +211,8 @@ static convoy_status run_steps(Run *run, convoy_error *err) {
     const RunState *state = run->state;
     for (;;) {
         bool ends_epoch = state->data_step % trainer->info.steps_per_epoch == 0 || is_finished(trainer);
+        if (ends_epoch || state->step % STEPS_BETWEEN_CLOCK_CHECKS == 0)
+            CVY_TRY(note_input(run, cvy_unread_check_classes(trainer, &run->known_failures, err)));
         if (ends_epoch && state->closed_step != state->step)
             CVY_TRY(close_epoch(run, err));
         if (is_finished(trainer))
