@@ -187,7 +187,6 @@ def test_a_run_inside_its_data_is_no_class(convoy, tmp_path):
 
 
 def test_an_accent_is_the_same_however_it_is_stored(convoy, tmp_path):
-    convoy.require("utf8proc")
     names = [
         f"{split}/{unicodedata.normalize(form, 'café')}" for split, form in (("train", "NFC"), ("val", "NFD"))
     ]
