@@ -41,9 +41,10 @@ static bool can_measure(const Suite *suite, Row *row, bool is_best) {
     size_t size = sizeof row->why_planned;
     if (row->job.out_of_memory)
         snprintf(why, size, "a device would need more than 22 GiB");
-    else if (strcmp(suite->measure, "none") == 0 || (strcmp(suite->measure, "best") == 0 && !is_best))
+    else if (strcmp(suite->measure, "none") == 0 ||
+             strcmp(suite->measure, is_best ? "published" : "best") == 0)
         snprintf(why, size, "--measure %s", suite->measure);
-    else if (suite->chunks && suite->chunks < GPIPE_BATCH && row->run.batch == GPIPE_BATCH)
+    else if (suite->chunks && suite->chunks < GPIPE_BATCH && row->job.chunks == 1)
         snprintf(why, size, "its peak depends on the whole batch, which --measure-chunks rules out");
     else if (!cvy_gpipe_is_on_gpus(&row->job) && needed_bytes > system.available_memory_bytes)
         snprintf(why, size, "it needs %s, and this machine has %s free", cvy_bytes_text(needed_bytes).text,
@@ -56,7 +57,9 @@ static convoy_status measure_row(Suite *suite, Row *row, bool is_best, convoy_er
     const GpipeExperiment *experiment = row->job.experiment;
     snprintf(row->device, sizeof row->device, "%s", row->job.device);
     row->run = row->job;
-    int chunks = suite->chunks ? (int)suite->chunks : 2 * experiment->stages;
+    int chunks = suite->chunks                           ? (int)suite->chunks
+                 : cvy_gpipe_holds_all_chunks(&row->job) ? GPIPE_BATCH
+                                                         : 2 * experiment->stages;
     CVY_TRY(cvy_gpipe_shorten(&row->run, call->options, chunks, err));
     if (!can_measure(suite, row, is_best))
         return CONVOY_OK;
@@ -130,7 +133,9 @@ static void report_published(Invocation *call, const char *source, const char *d
 
 static void report_ours(Invocation *call, const Row *row) {
     const GpipeJob *job = &row->job;
-    bool measured = row->peak_bytes > 0;
+    /* A run that held fewer chunks than the published one only vouches for the plan. */
+    bool measured =
+        row->peak_bytes > 0 && (row->run.chunks == job->chunks || !cvy_gpipe_holds_all_chunks(job));
     int64_t activation_bytes = measured ? row->peak_bytes - job->model_bytes : job->activation_bytes;
     report_cells(call, &(Cells){row->source, row->device, (double)job->parameters, (double)job->model_bytes,
                                 (double)activation_bytes, "planned", measured ? "measured" : "planned",
@@ -138,6 +143,7 @@ static void report_ours(Invocation *call, const Row *row) {
     JsonWriter *json = &call->result;
     cvy_json_put_string(json, "schedule", job->schedule);
     cvy_json_put_string(json, "recompute", job->recompute);
+    cvy_json_put_string(json, "recompute_scope", job->scope);
     cvy_json_put_string(json, "balance", job->balance);
     cvy_json_put_integer(json, "chunks", job->chunks);
     cvy_json_put_integer(json, "planned_activation_bytes", job->activation_bytes);
@@ -150,7 +156,7 @@ static void report_ours(Invocation *call, const Row *row) {
         cvy_json_end_object(json);
     }
     cvy_json_end_array(json);
-    if (measured) {
+    if (row->peak_bytes > 0) {
         cvy_json_begin_object(json, "measurement");
         cvy_json_put_integer(json, "chunks", row->run.chunks);
         cvy_json_put_integer(json, peak_key(row), row->peak_bytes);
@@ -164,8 +170,9 @@ static void report_ours(Invocation *call, const Row *row) {
 
 static void print_footnote(Console *console, const Row *row) {
     const GpipeJob *job = &row->job;
-    cvy_print(console, "  * %s: %s, recompute %s, balance %s; %.2f GiB of activations planned.\n",
-              row->source, job->schedule, job->recompute, job->balance, (double)job->activation_bytes / GIB);
+    cvy_print(console, "  * %s: %s, recompute %s by %s, balance %s; %.2f GiB of activations planned.\n",
+              row->source, job->schedule, job->recompute, job->scope, job->balance,
+              (double)job->activation_bytes / GIB);
     if (row->peak_bytes == 0) {
         cvy_print(console, "    Not measured: %s.\n", row->why_planned);
         return;
@@ -234,9 +241,10 @@ static convoy_status run_gpipe_memory(Invocation *call, convoy_error *err) {
     OnceLog once;
     Suite suite = {call, measure ? measure : "all", cvy_flag_text(call, "out"),
                    .child_log = cvy_once_logger(&once, call->logger)};
-    if (measure && strcmp(measure, "all") != 0 && strcmp(measure, "best") != 0 &&
-        strcmp(measure, "none") != 0)
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--measure takes all, best or none, not '%s'", measure);
+    if (measure && strcmp(measure, "all") != 0 && strcmp(measure, "published") != 0 &&
+        strcmp(measure, "best") != 0 && strcmp(measure, "none") != 0)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--measure takes all, published, best or none, not '%s'",
+                        measure);
     CVY_TRY(cvy_flag_integer(call, "measure-chunks", 1, GPIPE_BATCH, &suite.chunks, err));
     bool chosen[GPIPE_EXPERIMENTS];
     CVY_TRY(choose_experiments(call, chosen, err));
@@ -252,8 +260,9 @@ static convoy_status run_gpipe_memory(Invocation *call, convoy_error *err) {
     cvy_json_end_array(&call->result);
     cvy_print(
         &call->console,
-        "Recomputation here keeps the input of every layer, and torchgpipe's that of every stage. Under the\n"
-        "published schedule, which holds all 128 chunks at once, convoy therefore needs more.\n");
+        "The published schedule is torchgpipe's work, with its balance and its recomputation by stage; the "
+        "best\n"
+        "row is another schedule. torchgpipe's figures are what PyTorch's allocator reserved on GPUs.\n");
     cvy_record_system(&call->result, call->options, NULL);
     if (suite.out)
         CVY_TRY(cvy_record_save(&call->result, suite.out, "gpipe-memory", err));
@@ -267,20 +276,20 @@ const Command cvy_command_suite_gpipe_memory = {
     .summary = "Compare AmoebaNet-D's memory with torchgpipe's and the GPipe paper's",
     .details =
         "It measures one real step of each row that fits this machine's memory, and plans the rest. A\n"
-        "measured activation figure is the peak resident memory of that process, or what it takes of its "
-        "GPUs, less the model's 12 bytes\n"
-        "a parameter. Under 1f1b the peak does not grow with the chunks, so two a stage are run. The other\n"
-        "rows take the whole batch, which is minutes each on a small machine; --measure best leaves out\n"
-        "the published schedule's. Stages share the GPUs where there are too few.",
+        "measured activation figure is the peak resident memory of that process, or what it takes of its\n"
+        "GPUs, less the model's 12 bytes a parameter. Under 1f1b the peak does not grow with the chunks, so\n"
+        "two a stage are run. The other rows take the whole batch, which is minutes each on a small "
+        "machine;\n"
+        "with --measure-chunks their cells stay planned. Stages share the GPUs where there are too few.",
     .example = "convoy suite gpipe-memory pipeline-1 --measure best --out results",
     .options =
         (const char *const[]){"device", "threads", "isa", "convolutions", "image-size", "gpu", "no-fuse",
                               "no-graph", "no-engine-timing", "no-nccl", "plain-kernels", NULL},
     .flags =
-        (const Flag[]){{"measure", "all|best|none", "Which of our rows to measure, where they fit [all]"},
-                       {"measure-chunks", "N",
-                        "Measure with this many chunks, and only plan the rows that need all 128"},
-                       {"out", "DIR", "Write the record of each run, and the table, into this folder"},
-                       {NULL}},
+        (const Flag[]){
+            {"measure", "all|published|best|none", "Which of our rows to measure, where they fit [all]"},
+            {"measure-chunks", "N", "Measure with this many chunks, against the plan for as many"},
+            {"out", "DIR", "Write the record of each run, and the table, into this folder"},
+            {NULL}},
     .run = run_gpipe_memory,
 };

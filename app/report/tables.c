@@ -167,7 +167,7 @@ static void add_memory_row(Document *document, const JsonValue *experiment, cons
     char basis[96];
     int used = snprintf(basis, sizeof basis, "%.20s%s", cvy_json_get_string(activations, "basis", "?"),
                         is_out ? ": out of memory" : "");
-    if (chunks > 0 && chunks < cvy_json_get_integer(row, "chunks", 0))
+    if (strcmp(basis, "measured") == 0 && chunks > 0 && chunks < cvy_json_get_integer(row, "chunks", 0))
         snprintf(basis + used, sizeof basis - (size_t)used, " with %d chunks", (int)chunks);
     cvy_table_row(document, "%s %s %.0f %.0f %.2f %s %.2f %s %s",
                   cvy_json_get_string(experiment, "name", "?"), cvy_json_get_string(row, "source", "?"),

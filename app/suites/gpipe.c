@@ -26,9 +26,9 @@ static convoy_status job_options(const GpipeJob *job, const convoy_options *base
                                  convoy_error *err) {
     return cvy_options_derive(base, out, err,
                               "model=%s stages=%d balance=%s batch=%d chunks=%d schedule=%s recompute=%s "
-                              "optimizer=rmsprop warmup=0 steps=1",
+                              "recompute-scope=%s optimizer=rmsprop warmup=0 steps=1",
                               job->experiment->model, job->experiment->stages, job->balance, job->batch,
-                              job->chunks, job->schedule, job->recompute);
+                              job->chunks, job->schedule, job->recompute, job->scope);
 }
 
 static void take_layout(GpipeJob *job, const convoy_layout *layout) {
@@ -63,9 +63,13 @@ static convoy_status plan_job(GpipeJob *job, const convoy_options *base, convoy_
     return status;
 }
 
-static GpipeJob published_work(const GpipeExperiment *experiment, const char *schedule,
-                               const char *recompute) {
-    GpipeJob job = {experiment, schedule, recompute, .batch = GPIPE_BATCH,
+static GpipeJob published_work(const GpipeExperiment *experiment, const char *schedule, const char *recompute,
+                               const char *scope) {
+    GpipeJob job = {experiment,
+                    schedule,
+                    recompute,
+                    scope,
+                    .batch = GPIPE_BATCH,
                     .chunks = experiment->balance ? GPIPE_BATCH : 1};
     snprintf(job.balance, sizeof job.balance, "%s", experiment->balance ? experiment->balance : "");
     return job;
@@ -73,13 +77,13 @@ static GpipeJob published_work(const GpipeExperiment *experiment, const char *sc
 
 convoy_status cvy_gpipe_plan_published(const GpipeExperiment *experiment, const convoy_options *options,
                                        GpipeJob *job, convoy_error *err) {
-    *job = published_work(experiment, "gpipe", experiment->balance ? "except_last" : "never");
+    *job = published_work(experiment, "gpipe", experiment->balance ? "except_last" : "never", "stage");
     return plan_job(job, options, err);
 }
 
 convoy_status cvy_gpipe_plan_best(const GpipeExperiment *experiment, const convoy_options *options,
                                   GpipeJob *job, convoy_error *err) {
-    *job = published_work(experiment, "1f1b", "always");
+    *job = published_work(experiment, "1f1b", "always", "layer");
     CVY_TRY(plan_job(job, options, err));
     if (experiment->stages == 1)
         return CONVOY_OK;
@@ -93,11 +97,15 @@ convoy_status cvy_gpipe_plan_best(const GpipeExperiment *experiment, const convo
 
 convoy_status cvy_gpipe_shorten(GpipeJob *job, const convoy_options *options, int chunks, convoy_error *err) {
     chunks = (int)cvy_max(chunks, job->experiment->stages + 1);
-    if (strcmp(job->schedule, "1f1b") != 0 || chunks >= job->chunks)
+    if (chunks >= job->chunks)
         return CONVOY_OK;
     job->batch = job->batch / job->chunks * chunks;
     job->chunks = chunks;
     return plan_job(job, options, err);
+}
+
+bool cvy_gpipe_holds_all_chunks(const GpipeJob *job) {
+    return strcmp(job->schedule, "gpipe") == 0;
 }
 
 bool cvy_gpipe_is_on_gpus(const GpipeJob *job) {

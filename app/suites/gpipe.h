@@ -25,7 +25,7 @@ extern const GpipeExperiment cvy_gpipe_experiments[GPIPE_EXPERIMENTS];
 
 typedef struct {
     const GpipeExperiment *experiment;
-    const char *schedule, *recompute;
+    const char *schedule, *recompute, *scope;
     char balance[64];
     int batch, chunks;
 
@@ -36,15 +36,17 @@ typedef struct {
     bool out_of_memory; /* a stage needs more than GPIPE_DEVICE_BYTES */
 } GpipeJob;
 
-/* `options` give the device and the image size. Our best is 1f1b with every layer recomputed, on the
- * published balance or our own, whichever needs less. */
+/* `options` give the device and the image size. The published job keeps only each stage's input, as
+ * torchgpipe does. Our best is 1f1b with every layer recomputed, on the published balance or our own,
+ * whichever needs less. */
 convoy_status cvy_gpipe_plan_published(const GpipeExperiment *experiment, const convoy_options *options,
                                        GpipeJob *job, convoy_error *err);
 convoy_status cvy_gpipe_plan_best(const GpipeExperiment *experiment, const convoy_options *options,
                                   GpipeJob *job, convoy_error *err);
-/* The job with `chunks` chunks of the same size, but enough to fill the pipeline. Where its peak depends on
- * their number, it stays as it is. */
+/* The job with `chunks` chunks of the same size, but enough to fill the pipeline. It never gains chunks. */
 convoy_status cvy_gpipe_shorten(GpipeJob *job, const convoy_options *options, int chunks, convoy_error *err);
+/* Whether all chunks are in flight at once, so that a shortened run needs less than the job. */
+bool cvy_gpipe_holds_all_chunks(const GpipeJob *job);
 bool cvy_gpipe_is_on_gpus(const GpipeJob *job);
 /* Runs one step in a process of its own, and gives its bench record. */
 convoy_status cvy_gpipe_measure(const GpipeJob *job, const convoy_options *options, const convoy_logger *log,

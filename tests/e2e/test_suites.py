@@ -101,7 +101,7 @@ def test_other_work_is_not_set_beside_published_figures(convoy):
         ("scaling --repeats 0", "--repeats"),
         ("scaling --model resnet51", "resnet50"),
         ("gpipe-memory pipeline-3", "pipeline-4"),
-        ("gpipe-memory --measure some", "all, best or none"),
+        ("gpipe-memory --measure some", "all, published, best or none"),
     ],
 )
 def test_wrong_usage_of_a_suite(convoy, line, words):
@@ -122,6 +122,10 @@ def test_the_gpipe_table_marks_every_cell_and_halves_torchgpipes_activations(con
         )
         assert best["activation_bytes"]["value"] <= targets[experiment["name"]] * GIB
         assert (same_schedule["schedule"], best["device"], best["out_of_memory"]) == ("gpipe", "cpu", False)
+    for experiment in table[1:]:
+        _, torchgpipe, same, _ = experiment["rows"]
+        assert (same["recompute"], same["recompute_scope"], same["chunks"]) == ("except_last", "stage", 128)
+        assert same["activation_bytes"]["value"] <= 0.6 * torchgpipe["activation_bytes"]["value"]
     assert table[0]["rows"][1]["out_of_memory"]
     assert table[3]["rows"][2]["balance"] == "16,12,7,7"
 
@@ -144,7 +148,10 @@ def test_the_gpipe_table_measures_a_real_step(convoy, tmp_path):
     assert "with 2 of the 128 chunks" in text and "not comparable" in text
     summary = json.loads((tmp_path / "results/gpipe-memory.json").read_text())
     same_schedule, best = summary["experiments"][0]["rows"][2:]
-    assert same_schedule["activation_bytes"]["basis"] == "planned"
+    assert same_schedule["activation_bytes"]["basis"] == "planned"  # two chunks hold less than 128
+    shortened = same_schedule["measurement"]
+    assert shortened["chunks"] == 2
+    assert shortened["peak_rss_bytes"] == pytest.approx(shortened["planned_total_bytes"], rel=0.05)
     peak = json.loads((tmp_path / "results/pipeline-1-best.json").read_text())["peak_rss_bytes"]
     assert best["activation_bytes"] == {"value": peak - best["model_bytes"]["value"], "basis": "measured"}
     assert peak == pytest.approx(best["measurement"]["planned_total_bytes"], rel=0.05)
