@@ -168,9 +168,10 @@ static void write_turn(FILE *stream, const JsonValue *turn, int64_t lanes) {
 }
 
 static void write_timeline(FILE *stream, const Piped *piped, const JsonValue *turns, int64_t lanes) {
-    char title[256];
-    snprintf(title, sizeof title, "%s of %.64s, %.0f chunks: planned, %.1f%% idle", describe(piped).schedule,
-             setting(piped, "model", "?"), cvy_json_get_number(piped->layout, "chunks", NAN),
+    char title[320];
+    snprintf(title, sizeof title, "%s of %.64s, %.0f chunks, recompute %s: planned, %.1f%% idle",
+             describe(piped).schedule, setting(piped, "model", "?"),
+             cvy_json_get_number(piped->layout, "chunks", NAN), describe(piped).recompute,
              100 * cvy_json_get_number(piped->layout, "idle_share", NAN));
     fputs("<figure><figcaption>", stream);
     cvy_write_escaped(stream, title);

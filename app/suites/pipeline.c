@@ -44,7 +44,8 @@ static convoy_status cross(const WordList *lists, int axis, const convoy_options
             return CVY_OUT_OF_MEMORY(err);
         return convoy_options_copy(options, &cases->items[cases->count - 1].options, err);
     }
-    if (lists[axis].count == 0)
+    bool is_moot = axis == SWEEP_SCOPE && strcmp(convoy_options_text(options, "recompute"), "never") == 0;
+    if (lists[axis].count == 0 || is_moot)
         return cross(lists, axis + 1, options, published_rate, cases, err);
     for (int i = 0; i < lists[axis].count; i++) {
         const char *word = lists[axis].items[i];

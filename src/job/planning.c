@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/sizes.h"
 #include "comm/ranks.h"
 #include "exec/layer_times.h"
 #include "ir/model.h"
@@ -85,13 +86,18 @@ static void warn_of_small_chunks(const JobSetup *job) {
     int images = cvy_chunk_images(setup, request->chunks - 1);
     if (images >= request->least_chunk_images || (request->chunks == 1 && request->stages == 1))
         return;
+    int sharers = request->sync_bn ? request->replicas : 1;
+    int64_t batch = cvy_max(request->least_chunk_images, setup->chunk_size) * request->chunks;
+    bool has_fewest =
+        cvy_schedule(request->schedule)->needs_whole_rounds && request->chunks == request->stages;
     cvy_log(&job->notes, CONVOY_LOG_WARNING,
             "batch norm will see a chunk of %d image%s at a time, and fewer than %d can ruin accuracy; raise "
-            "`batch` to "
-            "%lld, %s%sor use `freeze`",
-            images, images == 1 ? "" : "s", request->least_chunk_images,
-            (long long)request->least_chunk_images * request->chunks,
-            request->chunks > 1 ? "lower `chunks`, " : "",
+            "`batch` to %lld, %s%sor use `freeze`",
+            images * sharers, images * sharers == 1 ? "" : "s", request->least_chunk_images * sharers,
+            (long long)batch,
+            request->chunks == 1 ? ""
+            : has_fewest         ? "take another `schedule`, "
+                                 : "lower `chunks`, ",
             request->replicas > 1 && !request->sync_bn ? "add `sync-bn`, " : "");
 }
 

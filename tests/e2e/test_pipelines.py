@@ -19,6 +19,7 @@ SCHEDULES = ["gpipe", "1f1b", "zero-bubble", "interleaved", "zbv"]
         ("--schedule interleaved --stages 3 --chunks 4", ["multiple of 3", "--chunks 6"]),
         ("--schedule interleaved --stages 2 --chunks 6 --batch 9", ["multiple of 2", "makes 5", "12"]),
         ("--schedule interleaved --stages 4 --virtual-stages 3", ["needs 12 layers", "has 11"]),
+        ("--schedule interleaved --stages 4 --batch 3", ["multiple of 4", "makes 3"]),
         ("--schedule zbv --stages 6", ["needs 12 layers", "has 11"]),
         ("--schedule zbv --stages 2 --virtual-stages 3", ["--virtual-stages 2"]),
         ("--schedule zbv --stages 2 --balance 5,6", ["give 4 counts"]),
@@ -75,6 +76,9 @@ def test_train_keeps_eight_images_in_a_chunk_or_warns(convoy, make_images, tmp_p
     chunks, warning = train("d", "--stages", 2, "--batch", 8, "--chunks", 4, "--replicas", 2)
     assert chunks == 4 and "2 images" in warning
     assert all(remedy in warning for remedy in ("--batch to 32", "--chunks", "--sync-bn", "--freeze"))
+    assert "--batch to 27" in train("e", "--batch", 25, "--chunks", 3)[1]
+    assert train("f", "--stages", 4, "--batch", 16, "--schedule", "auto") == (2, "")
+    assert "another --schedule" in train("g", "--stages", 2, "--batch", 8, "--schedule", "interleaved")[1]
 
 
 def test_a_trace_names_each_turn_and_joins_them_with_arrows(convoy, tmp_path):
@@ -127,6 +131,13 @@ def test_the_suite_sweeps_and_the_report_keeps_its_settings_apart(convoy):
     assert len({row["pipeline"] for row in rows if row["table"].startswith("Images per second")}) == 2
     page = convoy("report", "results", "--format", "html").stdout
     assert page.count("Timeline of a step") == 11 and "weight gradients, stage 1, chunk 3" in page
+    assert len(set(re.findall(r"<figcaption>([^<]*: planned)", page))) == 11
+
+
+def test_the_suite_crosses_scopes_only_with_recomputation(convoy):
+    lists = ["--schedule", "gpipe", "--recompute", "never,always", "--recompute-scope", "layer,stage"]
+    cases = convoy.json("suite", "pipeline", *SHORT, *lists, "--measure", "none")["pipelines"]
+    assert [case["config"]["recompute"] for case in cases] == ["never", "always", "always"]
 
 
 @pytest.mark.parametrize(("preset", "rates"), [("amoebanet", [41.133]), ("resnet101", [81.796])])

@@ -15,6 +15,9 @@ static bool is_open(const PlanRequest *request, ScheduleKind kind) {
     PlanSetup setup;
     trial.schedule = kind;
     bool can_run = cvy_setup_create(&trial, &setup, NULL) == CONVOY_OK;
+    /* Speed is no reason to cut the batch finer than batch norm can bear. */
+    if (can_run && !request->chunks && setup.request.chunks > 1)
+        can_run = cvy_chunk_images(&setup, setup.request.chunks - 1) >= request->least_chunk_images;
     cvy_setup_release(&setup);
     return can_run;
 }
@@ -32,7 +35,7 @@ int cvy_list_candidates(const PlanRequest *request, PlanRequest candidates[MAX_C
         }
     if (count > 0)
         return count;
-    /* No schedule can run, and this one will say why. */
+    /* No schedule suits, and this one will say why if it cannot run. */
     candidates[0] = *request;
     candidates[0].schedule = request->virtual_stages > 1 ? SCHEDULE_INTERLEAVED : SCHEDULE_1F1B;
     return 1;

@@ -102,8 +102,9 @@ static bool suits_schedule(const PlanRequest *request, int chunks) {
 
 /* The most that are large enough, else the fewest that the schedule takes. */
 static int default_chunks(const PlanRequest *request) {
-    int chosen = 1, most = request->stages == 1 ? 1 : CHUNKS_PER_STAGE * request->stages;
-    for (int chunks = (int)cvy_min(most, request->batch); chunks > 0; chunks--) {
+    int chosen =
+        request->stages == 1 ? 1 : (int)cvy_min(CHUNKS_PER_STAGE * (int64_t)request->stages, request->batch);
+    for (int chunks = chosen; chunks > 0; chunks--) {
         if (!suits_schedule(request, chunks))
             continue;
         chosen = chunks;
