@@ -48,12 +48,19 @@ def iterate(batches: Batches, timeout_seconds: float) -> Iterator[Sequence[Array
 
 
 def as_images(images: ArrayLike) -> NDArray[Any]:
-    """Contiguous NHWC uint8 or float32, from NHWC or NCHW."""
+    """Contiguous NHWC uint8 or float32, from NHWC or NCHW. One grey channel becomes three."""
     array = np.asarray(images)
     if array.dtype != np.uint8 and array.dtype.kind != "f":
         raise TypeError(f"images are {array.dtype}; give uint8 pixels, or floats that are already normalized")
-    if array.ndim == 4 and array.shape[1] == 3 and array.shape[3] != 3:
+    if (
+        array.ndim == 4
+        and array.shape[1] in (1, 3)
+        and array.shape[3] != 3
+        and array.shape[2] == array.shape[3]
+    ):
         array = array.transpose(0, 2, 3, 1)
+    if array.ndim == 4 and array.shape[3] == 1:
+        array = array.repeat(3, axis=3)
     if array.ndim != 4 or array.shape[3] != 3 or array.shape[1] != array.shape[2]:
         raise ValueError(f"images have shape {np.shape(images)}; give [N, S, S, 3] or [N, 3, S, S]")
     return np.require(array, np.uint8 if array.dtype == np.uint8 else np.float32, ["C", "ALIGNED"])

@@ -56,6 +56,12 @@ def test_normalized_nchw_floats_as_from_a_dataloader_are_the_same_images(expecte
     assert step.loss == pytest.approx(expected[0].loss, rel=1e-4)
 
 
+def test_one_channel_is_a_grey_image():
+    trainer, grey = small(), BATCHES[0][0][..., :1]
+    for images in (grey, grey.transpose(0, 3, 1, 2)):
+        np.testing.assert_array_equal(trainer.score(images), trainer.score(np.tile(grey, 3)))
+
+
 def test_saved_weights_score_alike(tmp_path):
     trainer = small()
     trainer.fit(BATCHES, epochs=2)
