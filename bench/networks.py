@@ -65,6 +65,15 @@ def build(name: str) -> Any:
     return model
 
 
+def fit_head(model: Any, images: Any) -> None:
+    """The older exporter cannot write the adaptive pool that enlarges AlexNet's and VGG's small maps."""
+    if isinstance(model, (torchvision.models.AlexNet, torchvision.models.VGG)):
+        shape = model.features(images[:1]).shape
+        model.avgpool = nn.AdaptiveAvgPool2d(shape[2:])
+        first = next(i for i, part in enumerate(model.classifier) if isinstance(part, nn.Linear))
+        model.classifier[first] = nn.Linear(shape.numel(), model.classifier[first].out_features)
+
+
 def enliven(model: Any, images: Any) -> None:
     """Fresh networks have scales of 0 or 1e-6 and statistics of 1, which would hide whole branches.
     Batch norms shift their channels far above and below zero in turn, so that rounding seldom
@@ -139,6 +148,8 @@ def compare(name: str, mode: str, folder: Path) -> bool:
     model, size = build(name), case.size_for(name)
     images = torch.randn(case.BATCH * case.STEPS, 3, size, size)
     labels = torch.arange(len(images)) % case.CLASSES
+    if mode != "builtin":
+        fit_head(model, images)
     enliven(model, images)
     start, pixels = copy.deepcopy(model.state_dict()), images.permute(0, 2, 3, 1).numpy()
     exact_logits, exact, _ = run_torch(model, images, labels, torch.float64)
@@ -230,10 +241,14 @@ def main() -> None:
         *(MORE_OF_TORCHVISION + TIMM if options.mode == "imported" else []),
     ]
     print("| Network | Logits (PyTorch's) | Weights | Statistics | Export | |\n" + "|---" * 6 + "|")
-    with tempfile.TemporaryDirectory() as folder:
-        results = [
-            compare(name, "dynamo" if options.dynamo else options.mode, Path(folder)) for name in names
-        ]
+    results = []
+    for name in names:
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                results.append(compare(name, "dynamo" if options.dynamo else options.mode, Path(folder)))
+        except (convoy.ConvoyError, ValueError, RuntimeError) as error:
+            print(f"| {name} | | | | | FAILS: {error} |", flush=True)
+            results.append(False)
     sys.exit(0 if all(results) else 3)
 
 
