@@ -203,7 +203,7 @@ static void report_choices(const convoy_trainer *trainer) {
         cvy_log(&job->notes, CONVOY_LOG_INFO, "resuming after step %" PRId64, trainer->state.step);
     else if (trainer->inputs.classes.replaces_head)
         cvy_log(&job->notes, CONVOY_LOG_INFO,
-                "%s is not of these %d classes, so its head is replaced by a new one", job->config.weights,
+                "%s has no head that fits these %d classes, so the head is replaced", job->config.weights,
                 job->layout.classes);
 }
 

@@ -59,6 +59,10 @@ def test_a_folded_export_scores_the_same_and_says_how_to_keep_it_whole(name):
     np.testing.assert_allclose(score(model=FILES / f"{name}.onnx"), LOGITS, atol=1e-5 * abs(LOGITS).max())
 
 
+def test_a_stored_network_of_version_1_scores_as_pytorch():
+    np.testing.assert_allclose(score(weights=FILES.parent / "graph_v1.safetensors"), LOGITS, rtol=1e-5)
+
+
 def test_an_imported_network_runs_in_stages():
     np.testing.assert_allclose(score(model=FILES / "older.onnx", stages=2, chunks=1), LOGITS, rtol=1e-5)
 

@@ -164,11 +164,10 @@ convoy_status cvy_onnx_finish_variables(Importer *importer) {
                 "at a low `lr`, but its weights will not load back; to keep it whole, %s",
                 file->path, remedy);
     else if (unnamed)
-        cvy_log(
-            importer->logger, CONVOY_LOG_WARNING,
-            "%lld tensors of %s, such as %s, were computed, shared or renamed. Each trains as a parameter of "
-            "its own, and will not load back by name; if the module has them by name, %s",
-            (long long)unnamed, file->path, first, remedy);
+        cvy_log(importer->logger, CONVOY_LOG_WARNING,
+                "%s has computed, shared or renamed tensors (%lld, first %s). Each trains as a parameter of "
+                "its own, and will not load back by name; if the module has them by name, %s",
+                file->path, (long long)unnamed, first, remedy);
     if (importer->has_mixed_momenta)
         cvy_log(importer->logger, CONVOY_LOG_WARNING,
                 "the batch norms of %s differ in momentum, and convoy has one for all; choose it with "
