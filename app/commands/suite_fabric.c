@@ -58,7 +58,7 @@ const Command cvy_command_suite_fabric = {
     .options = (const char *const[]){"timeout", NULL},
     .flags =
         (const Flag[]){{"max-bytes", "SIZE", "The largest all-reduce; sizes rise fourfold from 1KiB [64MiB]"},
-                       {"link-bytes", "SIZE", "What each pair exchanges, both ways at once [16MiB]"},
+                       {"link-bytes", "SIZE", "What each node of a pair sends the other, in turn [16MiB]"},
                        {"repeats", "N", "Measurements of each size and pair [3]"},
                        {"out", "DIR", "Write the record into this folder, as fabric.json"},
                        CVY_VERDICT_FLAGS,

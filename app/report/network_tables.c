@@ -37,7 +37,8 @@ void cvy_add_network_tables(Document *document, const RecordSet *set) {
                           1e-9 * cvy_json_get_number(size, "bytes_per_second", NAN),
                           1e-9 * cvy_json_get_number(size, "bus_bytes_per_second", NAN));
         }
-    cvy_table_begin(document, "Links", "Each way, with both directions busy.", link_columns);
+    cvy_table_begin(document, "Links", "A link is timed one way at a time, and the slower way counts.",
+                    link_columns);
     for (const Record *record = NULL; cvy_records_next(set, &record);)
         add_links(document, cvy_record_list(record->json, "hosts"), cvy_record_list(record->json, "links"));
 }

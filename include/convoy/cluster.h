@@ -43,8 +43,8 @@ CONVOY_API convoy_status convoy_cluster_all_gather(convoy_cluster *cluster, cons
  * the slowest rank. It is 0 for a single rank. */
 CONVOY_API convoy_status convoy_cluster_measure_all_reduce(convoy_cluster *cluster, int64_t size_bytes,
                                                            double *bytes_per_second, convoy_error *err);
-/* Called by two ranks that name each other: size_bytes over the time in which each sends the other that many.
- */
+/* Called by two ranks that name each other: each in turn sends the other size_bytes, and gets the rate
+ * of its own sending. */
 CONVOY_API convoy_status convoy_cluster_measure_exchange(convoy_cluster *cluster, int peer,
                                                          int64_t size_bytes, double *bytes_per_second,
                                                          convoy_error *err);

@@ -72,17 +72,21 @@ convoy_status convoy_cluster_measure_all_reduce(convoy_cluster *cluster, int64_t
     return status;
 }
 
-/* The untimed exchange connects the two and lets an RDMA card register the buffer. The byte after each shows
- * that the peer has all that was sent. */
+/* The two send in turn: at once, over TCP, one's go-ahead may wait behind its own data, which halves the rate
+ * of a sound link. The untimed exchange connects them and lets an RDMA card register the buffer. The byte
+ * after each shows that the peer has all that was sent. */
 static convoy_status time_exchange(World *world, int peer, char *buffer, int64_t size_bytes,
                                    double *bytes_per_second, convoy_error *err) {
-    int64_t start_ns = 0;
-    for (int turn = 0; turn < 2; turn++) {
-        start_ns = cvy_now_ns();
-        CVY_TRY(cvy_world_exchange(world, peer, buffer, buffer + size_bytes, size_bytes, err));
-        CVY_TRY(cvy_world_exchange(world, peer, buffer, buffer + size_bytes, 1, err));
+    enum { BOTH, LOWER_RANK, HIGHER_RANK };
+    int own_turn = cvy_world_info(world)->rank < peer ? LOWER_RANK : HIGHER_RANK;
+    for (int turn = BOTH; turn <= HIGHER_RANK; turn++) {
+        int64_t start_ns = cvy_now_ns(), out_bytes = turn == BOTH || turn == own_turn ? size_bytes : 1;
+        CVY_TRY(cvy_world_exchange(world, peer, buffer, out_bytes, buffer + size_bytes,
+                                   turn == own_turn ? 1 : size_bytes, err));
+        CVY_TRY(cvy_world_exchange(world, peer, buffer, 1, buffer + size_bytes, 1, err));
+        if (turn == own_turn)
+            *bytes_per_second = (double)size_bytes / cvy_seconds_since(start_ns);
     }
-    *bytes_per_second = (double)size_bytes / cvy_seconds_since(start_ns);
     return CONVOY_OK;
 }
 

@@ -203,10 +203,9 @@ convoy_status cvy_world_sum_floats(World *world, float *values, int64_t count, c
     return world->info.size > 1 ? cvy_channel_collect(&world->all, &message, 1, err) : CONVOY_OK;
 }
 
-convoy_status cvy_world_exchange(World *world, int peer, void *out, void *in, int64_t size_bytes,
-                                 convoy_error *err) {
-    Parcel both[] = {{CALL_RECEIVE, in, size_bytes, .peer = peer},
-                     {CALL_SEND, out, size_bytes, .peer = peer}};
+convoy_status cvy_world_exchange(World *world, int peer, void *out, int64_t out_bytes, void *in,
+                                 int64_t in_bytes, convoy_error *err) {
+    Parcel both[] = {{CALL_RECEIVE, in, in_bytes, .peer = peer}, {CALL_SEND, out, out_bytes, .peer = peer}};
     return cvy_channel_transfer_all(&world->all, both, 2, err);
 }
 

@@ -40,9 +40,9 @@ convoy_status cvy_world_all_gather(World *world, const void *mine, int64_t size_
                                    convoy_error *err);
 convoy_status cvy_world_sum(World *world, double *values, int64_t count, convoy_error *err);
 convoy_status cvy_world_sum_floats(World *world, float *values, int64_t count, convoy_error *err);
-/* Called by two ranks alone: each sends the other size_bytes. */
-convoy_status cvy_world_exchange(World *world, int peer, void *out, void *in, int64_t size_bytes,
-                                 convoy_error *err);
+/* Called by two ranks alone: one's out_bytes are the other's in_bytes. */
+convoy_status cvy_world_exchange(World *world, int peer, void *out, int64_t out_bytes, void *in,
+                                 int64_t in_bytes, convoy_error *err);
 /* Returns when all ranks have called it. Waiting takes next to no processor time, and may last any time. */
 convoy_status cvy_world_barrier(World *world, convoy_error *err);
 
