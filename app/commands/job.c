@@ -1,6 +1,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "frame/arguments.h"
 #include "frame/words.h"
@@ -132,6 +133,9 @@ static convoy_status read_node_suite(const Invocation *suite, BatchJob *job, con
             status = CVY_OUT_OF_MEMORY(err);
         else if (strcmp(flag->name, "require") == 0)
             status = cvy_requirement_parse(flag->value, &checked, err);
+        /* It may be one that only the nodes can see. */
+        else if (strcmp(flag->name, "require-file") == 0 && access(flag->value, F_OK) == 0)
+            status = cvy_requirements_read(flag->value, &checked, err);
     }
     free(checked.items);
     return status;

@@ -44,9 +44,10 @@ static convoy_status read_rules(const Invocation *call, VerdictRules *rules, con
             CVY_TRY(cvy_requirement_parse(flag->value, &rules->requirements, err));
         else if (strcmp(flag->name, "require-file") == 0)
             CVY_TRY(cvy_requirements_read(flag->value, &rules->requirements, err));
+        else if (strcmp(flag->name, "expect-hosts") == 0)
+            CVY_TRY(cvy_hosts_expand(flag->name, flag->value, &rules->expected_hosts, err));
     }
-    const char *hosts = cvy_flag_text(call, "expect-hosts");
-    return hosts ? cvy_hosts_expand("expect-hosts", hosts, &rules->expected_hosts, err) : CONVOY_OK;
+    return CONVOY_OK;
 }
 
 convoy_status cvy_reporting_start(Invocation *call, Reporting *reporting, convoy_error *err) {

@@ -20,7 +20,8 @@ typedef struct {
     const JsonValue *hosts, *links;
     int64_t count;
     Endpoint *ends;
-    double typical, bus_bandwidth; /* over all nodes; at the best message size */
+    double typical, fastest; /* over all nodes */
+    double bus_bandwidth;    /* at the best message size */
 } NetworkSurvey;
 
 double cvy_link_rate(const JsonValue *links, int64_t a, int64_t b) {
@@ -47,6 +48,7 @@ static NetworkSurvey survey(const Record *record) {
             measured += isfinite(rates[measured] = cvy_link_rate(network.links, node, other));
         double median = cvy_median(rates, measured);
         network.ends[node].typical = measured > 0 && measured <= FEW_PARTNERS ? rates[measured - 1] : median;
+        network.fastest = fmax(network.fastest, measured > 0 ? rates[measured - 1] : 0);
         known += isfinite(typicals[known] = network.ends[node].typical);
     }
     if (isfinite(cvy_median(typicals, known)))
@@ -78,8 +80,21 @@ static void find_bad_nodes(const NetworkSurvey *network, double floor) {
     }
 }
 
-static void judge_links(Judge *judge, const NetworkSurvey *network, int64_t node, Expectation expected) {
+/* In GB/s. A link is slow if it falls short of what is expected, or of a requirement. */
+static double find_floor(const VerdictRules *rules, double expected) {
+    const Quantity *quantity = cvy_quantity_find("link_bandwidth");
+    double floor = expected * (1 - rules->tolerance - quantity->slack);
+    for (int64_t i = 0; i < rules->requirements.count; i++)
+        if (rules->requirements.items[i].quantity == quantity &&
+            rules->requirements.items[i].relation[0] == '>')
+            floor = fmax(floor, rules->requirements.items[i].value);
+    return floor;
+}
+
+/* Judges the slowest link that the node answers for. True if a requirement covers it. */
+static bool judge_links(Judge *judge, const NetworkSurvey *network, int64_t node, Expectation expected) {
     const Endpoint *end = &network->ends[node];
+    double floor = 1e9 * find_floor(judge->rules, expected.value);
     int64_t partner = -1;
     for (int64_t i = 0; end->slow_links > 0 && i < network->count; i++) {
         double rate = cvy_link_rate(network->links, node, i);
@@ -91,7 +106,10 @@ static void judge_links(Judge *judge, const NetworkSurvey *network, int64_t node
         cvy_figure_make("link_bandwidth", "",
                         1e-9 * (partner < 0 ? end->typical : cvy_link_rate(network->links, node, partner)));
     char source[160];
-    if (end->is_bad) {
+    if (network->count > 2 && network->fastest < floor) {
+        snprintf(figure.part, sizeof figure.part,
+                 "the switches, or MPI's transport, since every link is slow");
+    } else if (end->is_bad) {
         snprintf(source, sizeof source, "%s, and %d of its links are slow", expected.source,
                  (int)end->slow_links);
         expected.source = source;
@@ -104,9 +122,9 @@ static void judge_links(Judge *judge, const NetworkSurvey *network, int64_t node
                  host_name(network, node < partner ? node : partner),
                  host_name(network, node < partner ? partner : node));
     }
-    if (partner >= 0 ||
-        end->typical * 1e-9 >= expected.value * (1 - judge->rules->tolerance - figure.quantity->slack))
+    if (partner >= 0 || end->typical >= floor)
         cvy_judge_figure(judge, &figure, expected);
+    return isfinite(figure.value) && cvy_judge_requirements(judge, &figure);
 }
 
 /* The last such record of the baseline; its rates are NaN where there is none. */
@@ -137,8 +155,7 @@ static void judge_test(const VerdictRules *rules, Verdict *verdict, const Record
     Expectation expected = {1e-9 * (has_baseline ? baseline.typical : network.typical),
                             .source = has_baseline ? "the baseline" : "the median link"};
     Figure bus = cvy_figure_make("bus_bandwidth", "", 1e-9 * network.bus_bandwidth);
-    find_bad_nodes(&network, 1e9 * expected.value *
-                                 (1 - rules->tolerance - cvy_quantity_find("link_bandwidth")->slack));
+    find_bad_nodes(&network, 1e9 * find_floor(rules, expected.value));
     for (int64_t node = 0; node < network.count; node++)
         has_slow_link |= network.ends[node].slow_links > 0;
 
@@ -148,14 +165,13 @@ static void judge_test(const VerdictRules *rules, Verdict *verdict, const Record
         if (error && judge.host->is_in_fabric && !is_blamed(error, judge.host->name))
             continue;
         judge.host->is_in_fabric = true;
-        bool is_required = isfinite(link.value) && cvy_judge_requirements(&judge, &link);
+        bool is_required = judge_links(&judge, &network, node, expected);
         /* One slow link slows everyone's all-reduce, which then says nothing of a sound node. */
         if (isfinite(bus.value) && (!has_slow_link || network.ends[node].slow_links > 0))
             is_required |= cvy_judge_requirements(&judge, &bus);
         if (baseline.count == network.count && !has_slow_link)
             cvy_judge_figure(&judge, &bus,
                              (Expectation){1e-9 * baseline.bus_bandwidth, .source = "the baseline"});
-        judge_links(&judge, &network, node, expected);
         if (error)
             cvy_find(&judge, is_blamed(error, judge.host->name) ? FINDING_FAIL : FINDING_INCONCLUSIVE,
                      "the node, or its network port", "the network test was cut short: %s", error);

@@ -1,5 +1,6 @@
 #include "verdict/requirements.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,10 +29,10 @@ static double take_prefix(const char **unit) {
 static convoy_status read_value(Requirement *requirement, convoy_error *err) {
     const char *key = requirement->quantity->key, *own = requirement->quantity->unit;
     bool is_text = strcmp(key, "processor") == 0 || strcmp(key, "gpu") == 0 || strcmp(key, "gpu_driver") == 0;
-    if (is_text && (requirement->relation[0] != '=' || !requirement->text[0]))
+    if (is_text && (requirement->relation[0] != '=' || !isalnum((unsigned char)requirement->text[0])))
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
-                        "%s is text; write %s==TEXT, which it must contain, not '%s'", key, key,
-                        requirement->line);
+                        "%s is text; write %s==TEXT, which it must contain, with no quotes, not '%s'", key,
+                        key, requirement->line);
     if (is_text)
         return CONVOY_OK;
     char *end;
@@ -43,18 +44,23 @@ static convoy_status read_value(Requirement *requirement, convoy_error *err) {
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "the requirement '%s' must end in a plain number%s%s",
                         requirement->line, *requirement->quantity->unit ? ", which is of " : "",
                         requirement->quantity->unit);
+    if (*own == '%' && !*end && requirement->value > 0 && requirement->value <= 1)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "%s is a percentage, so '%s' is unclear; write %g%% or %g%%",
+                        key, requirement->line, 100 * requirement->value, requirement->value);
     return CONVOY_OK;
 }
 
 convoy_status cvy_requirement_parse(const char *line, RequirementList *list, convoy_error *err) {
     Requirement parsed = {0};
-    int length = (int)strcspn(line, "<>="), dot = (int)strcspn(line, ".<>=");
-    int relation = line[length] ? 1 + (line[length + 1] == '=') : 0;
+    /* The key ends at any other mark, so that != or a leading // is not read as if it were not there. */
+    int length = 0, dot = (int)strcspn(line, ".<>=");
+    while (isalnum((unsigned char)line[length]) || (line[length] && strchr("_-. \t", line[length])))
+        length++;
+    int relation = line[length] && strchr("<>=", line[length]) ? 1 + (line[length + 1] == '=') : 0;
     if (!relation || strlen(line) >= sizeof parsed.line)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
-                        "a requirement is KEY>=VALUE, or has <=, >, < or ==, unlike '%.100s'; put it in "
-                        "quotes, or the shell takes > for its own",
-                        line);
+                        "a requirement is KEY>=VALUE, or has <=, >, < or ==, unlike '%.100s'%s", line,
+                        line[length] ? "" : "; put it in quotes, or the shell takes > for its own");
     if (list->count == MOST_REQUIREMENTS)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
                         "there are more than %d requirements; a key with no place covers every device",

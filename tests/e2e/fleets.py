@@ -103,10 +103,10 @@ def slow_down(node, share, spread=0.0):
         case.update(images_per_second=case["images_per_second"] * share, spread=spread)
 
 
-def slow_links(fabric, *pairs):
+def slow_links(fabric, *pairs, share=0.25):
     """Hosts are numbered from 1, as their names are."""
     for low, high in map(sorted, pairs):
-        fabric["links"][high - 1][low - 1] /= 4
+        fabric["links"][high - 1][low - 1] *= share
 
 
 def troubles(result):

@@ -234,6 +234,12 @@ def test_mistakes_are_refused_before_the_queue(convoy, arguments, words):
     assert words in convoy.error("job", *arguments, status=2)
 
 
+def test_a_faulty_contract_is_refused_before_the_queue(convoy):
+    (convoy.folder / "contract").write_text("cores>=96\nspeed>=1\n")
+    arguments = ["slurm", "--", "suite", "node", "--require-file", "contract"]
+    assert "contract, line 2" in convoy.error("job", *arguments, status=2)
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -1,5 +1,6 @@
 """The verdict, on made-up fleets."""
 
+import itertools
 import json
 
 import pytest
@@ -164,6 +165,25 @@ def test_a_bad_node_is_told_from_a_bad_link(judge, size, pairs, named):
     ] == []
 
 
+@pytest.mark.parametrize(
+    ("pairs", "named"), [([(1, 3)], ["g1", "g3"]), ([(2, 1), (2, 3), (2, 4)], ["g2"])], ids=["link", "port"]
+)
+def test_a_floor_holds_for_every_link_and_fails_only_those_at_fault(judge, pairs, named):
+    fleet = make_fleet(4)
+    slow_links(fleet["fabric"], *pairs, share=0.8)
+    found = judge(fleet, "--require", "link_bandwidth>=39")
+    assert sorted(found) == named and all("is 32 GB/s" in text for _, text in found.values())
+
+
+def test_a_network_that_is_slow_throughout_is_blamed_on_no_port_or_link(convoy, judge):
+    fleet = make_fleet(4)
+    write_records(convoy.folder / "good", fleet)
+    slow_links(fleet["fabric"], *itertools.combinations(range(1, 5), 2))
+    assert ["every link is slow" in text for _, text in judge(fleet, "--baseline", "good").values()] == [
+        True
+    ] * 4
+
+
 def test_one_link_needs_a_baseline_or_a_requirement(convoy, judge):
     assert {outcome for outcome, _ in judge(make_fleet(2)).values()} == {"inconclusive"}
     assert judge(make_fleet(2), "--require", "link_bandwidth>=39", status=0) == {}
@@ -310,6 +330,10 @@ def test_a_failure_gives_its_figures_as_numbers(convoy):
         ("--require", "cores", "put it in quotes"),
         ("--require", "memory>=1,5", "plain number"),
         ("--require", "port_rate>=50GB/s", "Gb/s"),
+        ("--require", "gpu!=H200", "has <=, >, < or =="),
+        ("--require", "// cores>=128", "has <=, >, < or =="),
+        ("--require", 'gpu=="H200"', "no quotes"),
+        ("--require", "sustained_rate>=0.95", "write 95% or 0.95%"),
         ("--require", "gpu>=H100", "gpu==TEXT"),
         ("--require-file", "/dev/null", "holds no requirement"),
         ("--expect-hosts", "g[3-1]", "g[001-128,130]"),
@@ -329,6 +353,7 @@ def test_hosts_without_a_record_fail(convoy, judge):
     assert (
         "13 of the 16 expected nodes have no record" in judge(records, "--expect-nodes", 16)["(node 16)"][1]
     )
+    assert set(judge(records, "--expect-hosts", "a", "--expect-hosts", "b")) == {"a", "b"}
     assert len(judge(records, "--expect-devices", 5)) == 3
     assert "suite fabric" in judge(records, "--expect-fabric")["r1n09"][1]
     fabric = {"fabric": make_fabric([*records, "r3"])}
