@@ -37,7 +37,11 @@ class Part(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, x: Any) -> Any:
         y = self.layers(x.permute(0, 3, 1, 2))
-        return y.permute(0, 2, 3, 1) if y.dim() == 4 else y
+        if y.dim() != 4:
+            return y
+        y = y.permute(0, 2, 3, 1)
+        # A split backward detaches its output in place, which autograd refuses for what it knows as a view.
+        return torch.ops.aten._unsafe_view(y, y.shape)
 
 
 def run_rank(rank: int, rendezvous: str, options: argparse.Namespace) -> None:
