@@ -170,8 +170,10 @@ static void report_ours(Invocation *call, const Row *row) {
 
 static void print_footnote(Console *console, const Row *row) {
     const GpipeJob *job = &row->job;
-    cvy_print(console, "  * %s: %s, recompute %s by %s, balance %s; %.2f GiB of activations planned.\n",
-              row->source, job->schedule, job->recompute, job->scope, job->balance,
+    cvy_print(console, "  * %s: %s, recompute %s", row->source, job->schedule, job->recompute);
+    if (strcmp(job->recompute, "never") != 0)
+        cvy_print(console, " by %s", job->scope);
+    cvy_print(console, ", balance %s; %.2f GiB of activations planned.\n", job->balance,
               (double)job->activation_bytes / GIB);
     if (row->peak_bytes == 0) {
         cvy_print(console, "    Not measured: %s.\n", row->why_planned);
