@@ -1,4 +1,7 @@
-"""Times the index of tars of tiny members with ImageNet's names: the first start, and the second."""
+"""Times the index of tars of tiny members with ImageNet's names: the first start, and the second.
+
+Then the same with the labels in a table, which has a row for each member.
+"""
 
 import argparse
 import io
@@ -16,6 +19,18 @@ from PIL import Image
 CLASSES = 1000
 
 
+def member_of(number: int) -> tuple[str, str]:
+    """Its path and its class."""
+    wnid = f"n{number * 7 % CLASSES:08}"
+    return f"imagenet/train/{wnid}/{wnid}_{number // CLASSES}.JPEG", wnid
+
+
+def write_table(path: Path, members: int) -> None:
+    with path.open("w") as file:
+        file.write("file,label\n")
+        file.writelines(",".join(member_of(number)) + "\n" for number in range(members))
+
+
 def write_tar(path: Path, members: int) -> None:
     """The members are out of order, so that the index has to be sorted."""
     picture = io.BytesIO()
@@ -26,17 +41,16 @@ def write_tar(path: Path, members: int) -> None:
     checksum = int(header[148:154], 8)
     with path.open("wb") as file:
         for number in range(members):
-            wnid = f"n{number * 7 % CLASSES:08}"
-            name = f"imagenet/train/{wnid}/{wnid}_{number // CLASSES}.JPEG".encode()
+            name = member_of(number)[0].encode()
             file.write(
                 name + header[len(name) : 148] + b"%06o" % (checksum + sum(name)) + header[154:] + contents
             )
         file.write(bytes(1024))
 
 
-def start(tar: Path, cache: Path) -> str:
+def start(flags: list[object], cache: Path) -> str:
     """From launching the program to its exit after one batch."""
-    command = [str(PROGRAM), "data", "bench", "--data", str(tar), "--steps", "1", "--warmup", "0", "--json"]
+    command = [str(PROGRAM), "data", "bench", *map(str, flags), "--steps", "1", "--warmup", "0", "--json"]
     began = time.perf_counter()
     output = subprocess.run(
         command, env={**os.environ, "CONVOY_CACHE_DIR": str(cache)}, capture_output=True, check=True
@@ -51,10 +65,17 @@ def main() -> None:
     parser.add_argument("--members", type=int, nargs="+", default=[325_000, 650_000, 1_300_000])
     for members in parser.parse_args().members:
         with tempfile.TemporaryDirectory() as folder:
-            tar, cache = Path(folder, "set.tar"), Path(folder, "cache")
+            tar, table = Path(folder, "set.tar"), Path(folder, "labels.csv")
             write_tar(tar, members)
+            write_table(table, members)
             time.sleep(0.1)  # an archive that has only just changed is not cached
-            print(f"{members:>9,} members: first start {start(tar, cache)}; second {start(tar, cache)}")
+            sources: dict[str, list[object]] = {
+                "members": ["--data", tar],
+                "rows": ["--data", table, "--images", tar],
+            }
+            for unit, flags in sources.items():
+                first, second = (start(flags, Path(folder, f"cache-{unit}")) for _ in range(2))
+                print(f"{members:>9,} {unit + ':':8} first start {first}; second {second}", flush=True)
 
 
 if __name__ == "__main__":

@@ -16,9 +16,12 @@ def main() -> None:
     parser.add_argument("data", help="a folder of class folders with at least 32 images")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument(
+        "--augment", choices=["imagenet", "trivial"], default="imagenet", help="on both sides"
+    )
     options = parser.parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    flags = ["--data", options.data, "--batch", 32, "--steps", options.steps]
+    flags = ["--data", options.data, "--batch", 32, "--steps", options.steps, "--augment", options.augment]
     rates: dict[str, list[float]] = {"convoy": [], "usual": [], "uint8": []}
     for _ in range(options.rounds):
         rates["convoy"].append(

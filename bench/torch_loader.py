@@ -12,18 +12,16 @@ from torchvision.transforms import v2
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def make_dataset(folder: str, pipeline: str) -> datasets.ImageFolder:
+def make_dataset(folder: str, pipeline: str, augment: str) -> datasets.ImageFolder:
+    family = v2 if pipeline == "uint8" else transforms
+    steps = [family.RandomResizedCrop(224), family.RandomHorizontalFlip()]
+    if augment == "trivial":
+        steps.append(family.TrivialAugmentWide(interpolation=transforms.InterpolationMode.NEAREST))
     if pipeline == "uint8":
-        steps = [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()]
         return datasets.ImageFolder(
             folder, v2.Compose(steps), loader=lambda path: io.decode_image(path, mode="RGB")
         )
-    steps = [
-        transforms.RandomResizedCrop(224),
-        transforms.RandomHorizontalFlip(),
-        transforms.ToTensor(),
-        transforms.Normalize(MEAN, STD),
-    ]
+    steps += [transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
     return datasets.ImageFolder(folder, transforms.Compose(steps))
 
 
@@ -31,12 +29,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True)
     parser.add_argument("--pipeline", choices=["usual", "uint8"], default="usual")
+    parser.add_argument("--augment", choices=["imagenet", "trivial"], default="imagenet")
     parser.add_argument("--batch", type=int, default=32)
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--warmup", type=int, default=3)
     options = parser.parse_args()
     torch.set_num_threads(1)
-    dataset = make_dataset(options.data, options.pipeline)
+    dataset = make_dataset(options.data, options.pipeline, options.augment)
     loader = torch.utils.data.DataLoader(dataset, options.batch, shuffle=True, drop_last=True)
     batches = itertools.chain.from_iterable(itertools.repeat(loader))
     for _ in range(options.warmup):
