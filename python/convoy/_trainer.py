@@ -6,7 +6,7 @@ import ctypes
 import os
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Union
 
 import numpy as np
@@ -29,6 +29,8 @@ def _option_text(value: Option) -> bytes | None:
         return None
     if isinstance(value, (str, os.PathLike)):
         return os.fsencode(value)
+    if isinstance(value, Mapping):
+        raise TypeError("no option takes a dict; give class_weights= a list in the classes' order, or a file")
     if hasattr(value, "tolist"):  # an array or a tensor
         value = value.tolist()
     return (",".join(map(str, value)) if isinstance(value, Sequence) else str(value).lower()).encode()

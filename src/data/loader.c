@@ -216,17 +216,17 @@ static convoy_status check_options(const convoy_loader_options *options, int64_t
                         "a batch of %" PRId64 " has no %" PRId64 " rows from row %" PRId64,
                         options->global_batch, options->slice_rows, options->slice_begin);
     if (options->workers < 1 || options->workers > MAX_WORKERS)
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--workers is %d; give 1 to %d", options->workers,
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "`workers` is %d; give 1 to %d", options->workers,
                         MAX_WORKERS);
     if (options->prefetch < 0 || options->prefetch > MAX_PREFETCH)
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--prefetch is %d; give 0 to %d", options->prefetch,
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "`prefetch` is %d; give 0 to %d", options->prefetch,
                         MAX_PREFETCH);
     if (options->first_step < 0 || options->steps < 0)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "step numbers cannot be negative");
     if (options->training && !options->wrap_around && count < options->global_batch)
         return CVY_FAIL(err, CONVOY_ERROR_INPUT,
                         "a step takes %" PRId64 " images (batch x replicas), but the data set has %" PRId64
-                        "; lower --batch",
+                        "; lower `batch`",
                         options->global_batch, count);
     return CONVOY_OK;
 }
@@ -243,13 +243,13 @@ static convoy_status start(convoy_loader *loader, convoy_error *err) {
                        calloc(rows, sizeof(int64_t))};
         if (!slot->images || !slot->labels || !slot->samples)
             return CVY_FAIL(err, CONVOY_ERROR_MEMORY,
-                            "no memory for %d batches of %s; lower --batch or --prefetch", loader->slot_count,
+                            "no memory for %d batches of %s; lower `batch` or `prefetch`", loader->slot_count,
                             cvy_bytes_text((int64_t)rows * loader->image_bytes).text);
     }
     for (; loader->thread_count < loader->options.workers; loader->thread_count++) {
         int cause = pthread_create(&loader->threads[loader->thread_count], NULL, work, loader);
         if (cause != 0)
-            return CVY_FAIL(err, CONVOY_ERROR_MEMORY, "cannot start a loader thread: %s; lower --workers",
+            return CVY_FAIL(err, CONVOY_ERROR_MEMORY, "cannot start a loader thread: %s; lower `workers`",
                             strerror(cause));
     }
     return CONVOY_OK;

@@ -49,7 +49,7 @@ convoy_status cvy_dataset_read(const convoy_dataset *dataset, int64_t sample, By
         return CVY_FAIL(
             err, CONVOY_ERROR_INPUT, "%s",
             entry->offset == OFFSET_NO_LABEL ? "no .cls, .json or .txt file of the same key gives its class"
-            : entry->offset == OFFSET_SPARSE ? "it is a sparse member; pack it without --sparse"
+            : entry->offset == OFFSET_SPARSE ? "it is a sparse member; pack it without `tar --sparse`"
                                              : "it links to a file outside the archive; pack with tar -h");
     cvy_listing_path(listing, listing->paths.items + listing->stamps.items[entry->archive].path, path);
     int kept = dataset->store->descriptors[entry->archive];

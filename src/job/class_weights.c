@@ -40,17 +40,26 @@ static double read_weight(const char *field) {
 
 typedef struct {
     const char *origin;
-    const ClassNames *names;
-    float *weights; /* NaN until given */
+    const ClassNames *names; /* composed */
+    float *weights;          /* NaN until given */
     int64_t given;
+    bool goes_by_order;
 } WeightList;
+
+/* The number of classes where there is none of that name. */
+static int64_t find_class(const WeightList *list, const char *name) {
+    char *composed = cvy_compose(name);
+    int64_t label = 0;
+    while (label < list->names->count && strcmp(list->names->items[label], composed ? composed : name) != 0)
+        label++;
+    free(composed);
+    return label;
+}
 
 /* `name` is NULL for the next class in order. */
 static convoy_status take_weight(WeightList *list, const char *name, const char *text, int line,
                                  convoy_error *err) {
-    int64_t count = list->names->count, label = name ? 0 : list->given;
-    while (name && label < count && strcmp(list->names->items[label], name) != 0)
-        label++;
+    int64_t count = list->names->count, label = name ? find_class(list, name) : list->given;
     double weight = read_weight(text);
     if (!(weight >= 0 && weight <= MOST_WEIGHT))
         return CVY_FAIL(
@@ -70,6 +79,7 @@ static convoy_status take_weight(WeightList *list, const char *name, const char 
                         list->origin, line, list->names->items[label]);
     list->weights[label] = (float)weight;
     list->given++;
+    list->goes_by_order = !name;
     return CONVOY_OK;
 }
 
@@ -88,10 +98,34 @@ static const char *cut_name(const TextRow *row, char *weight) {
     return row->fields[0];
 }
 
+static int find_heading(const TextRow *row, const char *words) {
+    for (int i = 0; i < row->field_count; i++)
+        if (cvy_is_one_of(row->fields[i], strlen(row->fields[i]), words))
+            return i;
+    return -1;
+}
+
+/* Sets `has_headings` where a row names both columns, which may then stand anywhere among others. */
+static convoy_status take_headed_rows(WeightList *list, const TextTable *table, bool *has_headings,
+                                      convoy_error *err) {
+    int name = -1, weight = -1;
+    for (const TextRow *row = table->rows.items; row < table->rows.items + table->rows.count; row++)
+        if (name < 0 || weight < 0) {
+            name = find_heading(row, "class|classes|classname|name|label|category");
+            weight = find_heading(row, "weight|weights|classweight");
+        } else {
+            CVY_TRY(take_weight(list, name < row->field_count ? row->fields[name] : "",
+                                weight < row->field_count ? row->fields[weight] : "", row->line, err));
+        }
+    *has_headings = name >= 0 && weight >= 0;
+    return CONVOY_OK;
+}
+
 /* Rows of a name and a weight, or bare weights in the order of the classes, in one column or one row. */
-static convoy_status take_rows(WeightList *list, const TextTable *table, convoy_error *err) {
+static convoy_status take_plain_rows(WeightList *list, const TextTable *table, convoy_error *err) {
     const TextRow *row = table->rows.items, *end = row + table->rows.count;
-    while (row < end && isnan(read_weight(weight_text(row))))
+    while (row < end && isnan(read_weight(weight_text(row))) &&
+           find_class(list, row->fields[0]) == list->names->count)
         row++; /* titles and headings */
     bool is_one_row = end - row == 1 && !isnan(read_weight(row->fields[0]));
     for (int i = 0; is_one_row && i < row->field_count; i++)
@@ -104,6 +138,14 @@ static convoy_status take_rows(WeightList *list, const TextTable *table, convoy_
         char *weight = weight_text(row);
         CVY_TRY(take_weight(list, cut_name(row, weight), weight, row->line, err));
     }
+    return CONVOY_OK;
+}
+
+static convoy_status take_rows(WeightList *list, const TextTable *table, convoy_error *err) {
+    bool has_headings;
+    CVY_TRY(take_headed_rows(list, table, &has_headings, err));
+    if (!has_headings)
+        CVY_TRY(take_plain_rows(list, table, err));
     double sum = 0;
     for (int64_t label = 0; label < list->names->count; label++)
         if (isnan(sum += list->weights[label]))
@@ -126,11 +168,20 @@ convoy_status cvy_class_weights_settle(JobSetup *job, const Inputs *inputs, conv
     for (int i = 0; i < classes; i++)
         job->class_weights[i] = NAN;
     bool is_list = strchr(source, ',') && !source[strspn(source, "0123456789.,e+- ")];
-    WeightList list = {is_list ? "`class-weights`" : source, &inputs->classes.names, job->class_weights};
+    const ClassNames *names = &inputs->classes.names;
+    ClassNames composed = {0};
+    WeightList list = {is_list ? "`class-weights`" : source, &composed, job->class_weights};
     TextTable table;
     CVY_TRY(is_list ? cvy_text_parse(list.origin, source, (int64_t)strlen(source), TEXT_CSV, &table, err)
                     : cvy_text_read(source, TEXT_CSV, &table, err));
-    convoy_status status = take_rows(&list, &table, err);
+    convoy_status status =
+        cvy_class_names_copy(&composed, (const char *const *)names->items, names->count, true, err);
+    if (status == CONVOY_OK)
+        status = take_rows(&list, &table, err);
+    if (status == CONVOY_OK && list.goes_by_order)
+        cvy_log(&job->notes, CONVOY_LOG_INFO, "%s names no classes, so its weights go in their order: %s",
+                list.origin, cvy_names_text(names).text);
+    cvy_class_names_release(&composed);
     cvy_text_release(&table);
     return status;
 }

@@ -1,5 +1,8 @@
 #include "job/inputs.h"
 
+#include <string.h>
+#include <sys/stat.h>
+
 #include "base/sizes.h"
 #include "job/network.h"
 #include "job/split.h"
@@ -55,6 +58,40 @@ static convoy_status open_datasets(Inputs *inputs, JobSetup *job, convoy_error *
     return trains && val ? open_dataset(job, val, CONVOY_SPLIT_VAL, &inputs->validation, err) : CONVOY_OK;
 }
 
+static bool has_format(const Inputs *inputs, const char *format) {
+    return (inputs->training && strcmp(convoy_dataset_describe(inputs->training).format, format) == 0) ||
+           (inputs->validation && strcmp(convoy_dataset_describe(inputs->validation).format, format) == 0);
+}
+
+static bool is_same_file(const char *one, const char *other) {
+    struct stat a, b;
+    return stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+/* Each of these leaves a score that is not the one that was asked for. */
+static void warn_of_misreadings(const Inputs *inputs, const JobSetup *job) {
+    const Config *config = &job->config;
+    if (!inputs->training && !inputs->validation)
+        return;
+    bool has_fields = has_format(inputs, "table") || has_format(inputs, "webdataset") || config->val_labels;
+    bool names_label = config->label_column && strcmp(config->label_column, "none") != 0;
+    const char *idle = config->images && !has_format(inputs, "table") ? "images"
+                       : names_label && !has_fields                   ? "label-column"
+                       : config->file_column && !has_fields           ? "file-column"
+                                                                      : NULL;
+    if (idle)
+        cvy_log(&job->notes, CONVOY_LOG_WARNING,
+                "`%s` has no effect, since %s is no table; give one as `data`", idle, config->data);
+    if (job->task == CONVOY_TASK_TRAIN && config->val_labels &&
+        (!inputs->validation || config->val_split > 0))
+        cvy_log(&job->notes, CONVOY_LOG_WARNING, "%s is not read; give the images that it labels as `val`",
+                config->val_labels);
+    if (job->task == CONVOY_TASK_TRAIN && inputs->training && config->val &&
+        !convoy_dataset_describe(inputs->training).has_val && is_same_file(config->data, config->val))
+        cvy_log(&job->notes, CONVOY_LOG_WARNING,
+                "`val` is the training set, which flatters the score; `val-split` holds images out");
+}
+
 static void fit_to_data(const Inputs *inputs, JobSetup *job) {
     Config *config = &job->config;
     const convoy_dataset *first = inputs->training ? inputs->training : inputs->validation;
@@ -77,6 +114,7 @@ convoy_status cvy_inputs_open(Inputs *inputs, JobSetup *job, const convoy_model 
     if (!job->weights && !model && !cvy_job_trains(job))
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "there is no trained model; give `weights=FILE`");
     CVY_TRY(open_datasets(inputs, job, err));
+    warn_of_misreadings(inputs, job);
     fit_to_data(inputs, job);
     CVY_TRY(cvy_classes_settle(&inputs->classes, job, model, inputs->training, inputs->validation, err));
     CVY_TRY(cvy_job_set_model(job, model, err));

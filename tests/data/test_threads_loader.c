@@ -134,7 +134,7 @@ static void each_epoch_has_a_new_order_that_the_seed_fixes(void **state) {
         assert_int_equal(second.samples[i], i % 32);
     convoy_loader *loader;
     options.global_batch = 34;
-    ASSERT_FAILS(convoy_loader_create(set, &options, &loader, &err), CONVOY_ERROR_INPUT, "lower --batch");
+    ASSERT_FAILS(convoy_loader_create(set, &options, &loader, &err), CONVOY_ERROR_INPUT, "lower `batch`");
     convoy_dataset_destroy(set);
 }
 

@@ -90,6 +90,7 @@ def test_flat_splits_beside_a_table_give_the_command_that_reads_them(convoy, tmp
         "file,label\na.bmp,cat\nb.bmp,cat\nc.bmp,dog\n",
         "a.bmp,cat\nb.bmp,cat\nc.bmp,dog\n",
         "image,cat,dog\na,1,0\nb,1.0,0\nc,0,1\n",
+        "image,cat,dog\na,1.00E+00,0.00\nb,TRUE,\nc,0,1\n",
         "image,fold,target\na,0,cat\nb,1,cat\nc,0,dog\n",
         "Width,Height,ClassId,Path\n2,2,cat,a.bmp\n2,2,cat,b.bmp\n2,2,dog,c.bmp\n",
         ",name,kind\n0,a.bmp,cat\n1,b.bmp,cat\n2,c.bmp,dog\n",
@@ -109,6 +110,35 @@ def test_a_table_with_two_plausible_columns_lists_both(convoy, tmp_path):
     assert all(word in line for word in ("'kind'", "'colour'", "--label-column"))
     assert census(convoy, "set/labels.csv", "--label-column", "KIND") == COUNTS
     assert census(convoy, "set/labels.csv", "--label-column", 3) == [("grey", 1), ("red", 2)]
+
+
+@pytest.mark.parametrize("typed", ["Sea Lion", "sea lion.", "sea_lion"])
+def test_classes_that_look_like_one_are_named(convoy, tmp_path, typed):
+    table = f"file,label\na.bmp,sea lion\nb.bmp,{typed}\nc.bmp,dog\n"
+    write_tree(tmp_path / "set", flat("") | {"labels.csv": table.encode()})
+    said = convoy("data", "check", "set/labels.csv", "--quiet").stderr
+    assert all(words in said for words in ("'sea lion'", f"'{typed}'", "taken as two classes"))
+
+
+@pytest.mark.parametrize("typed", ["trian", "train (blurred)"])
+def test_a_row_in_a_mistyped_split_is_named(convoy, tmp_path, typed):
+    table = f"file,label,split\na.bmp,cat,train\nb.bmp,cat,{typed}\nc.bmp,dog,train\n"
+    write_tree(tmp_path / "set", flat("") | {"labels.csv": table.encode()})
+    assert f"'{typed}', such as line 3" in convoy("data", "check", "set/labels.csv", "--quiet").stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--label-column", "kind"], "--label-column has no effect"),
+        (["--images", "set"], "--images has no effect"),
+        (["--val-labels", "val.csv"], "val.csv is not read"),
+        (["--val", "./set"], "--val is the training set"),
+    ],
+)
+def test_options_that_do_not_give_the_score_asked_for_are_named(convoy, tmp_path, flags, words):
+    write_tree(tmp_path / "set", pets(""))
+    assert words in convoy(*TRAIN, "--data", "set", "--steps", 1, "--quiet", *flags).stderr
 
 
 def test_rows_without_files_and_files_without_rows_are_counted_and_named(convoy, tmp_path):
@@ -192,6 +222,9 @@ def test_an_accent_is_the_same_however_it_is_stored(convoy, tmp_path):
     ]
     files = {f"{name}/a.bmp": dot(number) for number, name in enumerate([*names, "train/tea"])}
     assert convoy.json("data", "check", write_tree(tmp_path / "set", files))["val"]["counts"] == [1, 0]
+    (tmp_path / "weights.csv").write_text(unicodedata.normalize("NFD", "café,3\ntea,1\n"))
+    step = [*TRAIN, "--data", "set", "--steps", 1, "--class-weights"]
+    assert convoy.json(*step, "weights.csv")["loss"] == convoy.json(*step, "3,1")["loss"]
 
 
 def test_a_class_that_is_only_in_validation_is_counted_and_named(convoy, tmp_path):

@@ -33,6 +33,7 @@ def train(photos):
         "ant,5\nbee,5\ncat,10\n",
         "\ufeffMy weights\r\n\r\nClass;Weight\r\ncat;1,0\r\nant;0,5\r\nbee;0,5\r\n",
         ",name,weight\n0,bee,1\n1,cat,2\n2,ant,1\n",
+        "weight,class,images\n2,cat,4\n1,ant,8\n1,bee,8\n",
         "ant 1\nbee 1\ncat 2\n",
         "1\n1\n2\n",
     ],
@@ -51,6 +52,7 @@ def test_balanced_weights_are_inverse_to_the_class_sizes(convoy, train, text):
         ("ant,1\nbee,1\n", "no weight for class 'cat'"),
         ("ant,1\nbee,1\ncat,1\ndog,1\n", "line 4: there is no class 'dog'"),
         ("ant,1\nbee,-1\ncat,1\n", "line 2: '-1' is no weight"),
+        ("ant,N/A\nbee,1\ncat,1\n", "line 1: 'N/A' is no weight"),
         ("ant,1\nant,2\n", "has a weight already"),
         ("1,2,3,4", "more weights than the 3 classes"),
         ("0,0,0", "are 0"),
@@ -59,6 +61,12 @@ def test_balanced_weights_are_inverse_to_the_class_sizes(convoy, train, text):
 def test_bad_class_weights_are_named(convoy, train, text, words):
     (convoy.folder / "weights.csv").write_text(text)
     assert words in convoy.error(*train, "--class-weights", "weights.csv")
+
+
+def test_bare_class_weights_say_their_order_and_survive_a_resume(convoy, train):
+    said = convoy(*train, "--class-weights", "1,2,3", "--steps", 1, "--out", "run").stderr
+    assert "in their order: ant, bee, cat" in said
+    assert "warning" not in convoy("train", "--out", "run", "--resume", "--steps", 2).stderr
 
 
 def test_a_resume_keeps_balanced_weights_and_notices_others(convoy, train):

@@ -73,6 +73,8 @@ static void what_is_not_a_table_is_refused(void **state) {
 #endif
     ASSERT_FAILS(cvy_text_parse("t", BYTES("cat\n\0dog\n"), TEXT_LINES, &table, &err), CONVOY_ERROR_INPUT,
                  "not a text file");
+    ASSERT_FAILS(cvy_text_parse("t", BYTES("c\0a\0t\0"), TEXT_LINES, &table, &err), CONVOY_ERROR_INPUT,
+                 "save it as text or CSV in UTF-8");
     ASSERT_FAILS(cvy_text_parse("t", BYTES("PK\3\4\x14\0\0\0\x08"), TEXT_CSV, &table, &err),
                  CONVOY_ERROR_INPUT, "workbook");
 }

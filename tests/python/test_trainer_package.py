@@ -124,6 +124,8 @@ def test_a_queue_passes_on_errors_and_times_out():
 
 
 def test_mistakes_are_named():
+    with pytest.raises(TypeError, match="a list in the classes' order"):
+        convoy.Trainer(class_weights={"dark": 2})
     with pytest.raises(convoy.ConvoyError, match="momentum"):
         small(momentun=0.5)
     images, labels = BATCHES[0]

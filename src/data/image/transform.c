@@ -30,13 +30,13 @@ void cvy_workspace_release(ImageWorkspace *workspace) {
 
 convoy_status cvy_transform_check(const convoy_transform *transform, convoy_error *err) {
     if (transform->image_size < 1 || transform->image_size > MAX_IMAGE_SIZE)
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--image-size is %d; give 1 to %d", transform->image_size,
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "`image-size` is %d; give 1 to %d", transform->image_size,
                         MAX_IMAGE_SIZE);
     if (!(transform->crop_fraction >= 0.01 && transform->crop_fraction <= 1))
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--crop-fraction is %g; give 0.01 to 1",
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "`crop-fraction` is %g; give 0.01 to 1",
                         transform->crop_fraction);
     if (!(transform->random_erasing >= 0 && transform->random_erasing <= 1))
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "--random-erasing is %g; give a probability from 0 to 1",
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "`random-erasing` is %g; give a probability from 0 to 1",
                         transform->random_erasing);
     if (transform->shift < 0 || transform->shift > transform->image_size)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE, "the shift is %d pixels; give 0 to the image size",

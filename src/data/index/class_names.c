@@ -1,5 +1,6 @@
 #include "data/index/class_names.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -82,6 +83,22 @@ char *cvy_compose(const char *name) {
         return composed;
 #endif
     return strdup(name);
+}
+
+char *cvy_fold(const char *name) {
+    char *folded = NULL;
+#ifdef CVY_HAVE_UTF8PROC
+    folded = (char *)utf8proc_NFKC_Casefold((const utf8proc_uint8_t *)name);
+#endif
+    if (!folded && !(folded = strdup(name)))
+        return NULL;
+    char *end = folded;
+    for (char *at = folded; *at; at++) {
+        *at = *at == '_' || *at == '-' ? ' ' : (char)tolower((unsigned char)*at);
+        end = strchr(" .,;", *at) ? end : at + 1;
+    }
+    *end = '\0';
+    return folded;
 }
 
 int cvy_name_number(const char *name) {

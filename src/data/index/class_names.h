@@ -26,6 +26,8 @@ NamesText cvy_names_text(const ClassNames *names);
 /* A copy with its accents composed (NFC), which macOS stores apart from their letters. NULL without memory.
  */
 char *cvy_compose(const char *name);
+/* A copy without what typing gets wrong: case, width, the kind of gap between words, and marks at the end. */
+char *cvy_fold(const char *name);
 /* The value of a name that is up to six digits, or else -1. */
 int cvy_name_number(const char *name);
 /* Whether it is one of "a|b|c", which are in lower case. Its case, spaces and punctuation do not count. */

@@ -180,11 +180,13 @@ static convoy_status find_file_column(Columns *columns, ImageFinder *finder, con
 
 /* 1 or 0 as it says yes or no, and otherwise -1. */
 static int truth_of(const char *cell) {
-    return cvy_is_one_of(cell, strlen(cell), "true") || strcmp(cell, "1") == 0 || strcmp(cell, "1.0") == 0 ? 1
-           : !*cell || cvy_is_one_of(cell, strlen(cell), "false") || strcmp(cell, "0") == 0 ||
-                   strcmp(cell, "0.0") == 0
-               ? 0
-               : -1;
+    char *end;
+    double number = strtod(cell, &end);
+    if (!*end || strcmp(end, ".0") == 0) /* under a locale with decimal commas, strtod stops there */
+        return number == 1 ? 1 : number == 0 ? 0 : -1;
+    return cvy_is_one_of(cell, strlen(cell), "true")    ? 1
+           : cvy_is_one_of(cell, strlen(cell), "false") ? 0
+                                                        : -1;
 }
 
 const char *cvy_row_split(const Columns *columns, const TextRow *row) {

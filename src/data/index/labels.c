@@ -1,5 +1,6 @@
 #include "data/index/labels.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -82,6 +83,42 @@ static convoy_status number_samples(convoy_dataset *set, const char *texts, cons
             sample->label = cvy_class_names_find(classes, name, strlen(name));
     }
     return as_indices ? cvy_label_by_index(set, err) : CONVOY_OK;
+}
+
+typedef struct {
+    char *folded;
+    const char *name;
+} FoldedName;
+
+static int compare_folded(const void *left, const void *right) {
+    const FoldedName *a = left, *b = right;
+    int order = strcmp(a->folded, b->folded);
+    return order ? order : strcmp(a->name, b->name);
+}
+
+/* They stay apart, since "a" and "A" are two classes in a set of letters. */
+convoy_status cvy_warn_of_lookalikes(const convoy_dataset *set, convoy_error *err) {
+    int64_t count = set->numbered ? 0 : set->classes.count, made = 0, pairs = 0, first = 0;
+    FoldedName *all = calloc((size_t)count + 1, sizeof *all);
+    while (all && made < count && (all[made].folded = cvy_fold(set->classes.items[made]))) {
+        all[made].name = set->classes.items[made];
+        made++;
+    }
+    if (!all)
+        return CVY_OUT_OF_MEMORY(err);
+    qsort(all, (size_t)made, sizeof *all, compare_folded);
+    for (int64_t i = 1; i < made; i++)
+        if (strcmp(all[i - 1].folded, all[i].folded) == 0 && pairs++ == 0)
+            first = i;
+    if (pairs > 0)
+        cvy_log(&set->logger, CONVOY_LOG_WARNING,
+                "'%.80s' and '%.80s' are taken as two classes (%" PRId64
+                " such pair%s); spell them alike if they are one",
+                all[first - 1].name, all[first].name, pairs, pairs == 1 ? "" : "s");
+    for (int64_t i = 0; i < made; i++)
+        free(all[i].folded);
+    free(all);
+    return made == count ? CONVOY_OK : CVY_OUT_OF_MEMORY(err);
 }
 
 convoy_status cvy_label_by_text(convoy_dataset *set, const char *texts, bool as_indices, convoy_error *err) {

@@ -11,3 +11,5 @@ bool cvy_is_label_heading(const char *name);
 convoy_status cvy_label_by_text(convoy_dataset *set, const char *texts, bool as_indices, convoy_error *err);
 /* Names the classes of samples whose labels are indices already. */
 convoy_status cvy_label_by_index(convoy_dataset *set, convoy_error *err);
+/* Of class names that differ only as cvy_fold allows. */
+convoy_status cvy_warn_of_lookalikes(const convoy_dataset *set, convoy_error *err);

@@ -147,6 +147,7 @@ static convoy_status fill(Reading *reading, convoy_error *err) {
         CVY_TRY(read_files(reading, NULL, err));
     }
     tell_findings(reading);
+    CVY_TRY(cvy_warn_of_lookalikes(reading->set, err));
     return cvy_dataset_seal(reading->set, err);
 }
 
@@ -173,7 +174,7 @@ convoy_status convoy_dataset_open_with(const convoy_dataset_options *options,
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
                         "call convoy_dataset_options_init first, from this version's header");
     if (!options->path || !*options->path)
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "no data set was named; give --data PATH");
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "no data set was named; give `data=PATH`");
     CVY_TRY(cvy_dataset_create(NULL, &options->logger, out, err));
     Reading reading = {*out, *options, choices ? *choices : (convoy_dataset_choices){0}};
     if (reading.choices.validates_training && !cvy_is_none(reading.choices.split))

@@ -142,6 +142,18 @@ static convoy_status choose_split(const Matching *matching, const char **split, 
     }
     CVY_TRY(cvy_split_choose(&set->splits, &reading->options, &reading->choices, &set->split, err));
     *split = set->splits.items[set->split];
+    /* A mistyped cell would otherwise take its image out of every run. */
+    for (int64_t i = columns->first_row; i < columns->text->rows.count && !reading->choices.split; i++) {
+        const char *name = split_of_row(matching, i);
+        SplitRole role = cvy_split_role(name, strlen(name));
+        if (*name && strcmp(name, *split) != 0 && (!role || role == cvy_split_role(*split, strlen(*split)))) {
+            cvy_log(&set->logger, CONVOY_LOG_WARNING,
+                    "%s: left out the rows of the split '%.80s', such as line %d; respell them if they "
+                    "belong to '%.80s'",
+                    columns->path, name, columns->text->rows.items[i].line, *split);
+            break;
+        }
+    }
     return CONVOY_OK;
 }
 

@@ -167,7 +167,7 @@ convoy_status cvy_export_run(const ExportJob *job, const convoy_export *target, 
                              convoy_error *err) {
     *result = (convoy_export_result){job->counts[0], job->counts[1], 0, (int)job->classes->count};
     if (!target->out || !*target->out || strlen(target->out) > PATH_MAX / 2)
-        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "give --out FOLDER or --out FILE.tar");
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "give `out=FOLDER` or `out=FILE.tar`");
     for (int64_t i = 0; i < job->classes->count; i++) {
         const char *name = job->classes->items[i];
         if (!*name || cvy_is_hidden(name) || strchr(name, '/') || strlen(name) > NAME_MAX)
@@ -181,7 +181,7 @@ convoy_status cvy_export_run(const ExportJob *job, const convoy_export *target, 
         convoy_error cause;
         if (verify(job, target->out, &cause) != CONVOY_OK)
             return CVY_FAIL(err, CONVOY_ERROR_IO,
-                            "%s already holds other data (%s); remove it, or choose another --out",
+                            "%s already holds other data (%s); remove it, or choose another `out`",
                             target->out, cause.message);
         result->resumed_from = job->counts[0] + job->counts[1];
         cvy_log(&target->logger, CONVOY_LOG_WARNING,

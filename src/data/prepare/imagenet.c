@@ -95,7 +95,7 @@ static convoy_status open_sources(const convoy_imagenet_sources *sources, Prepar
     }
     if (!*val && sources->val_labels)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
-                        "--val-labels needs the images too; give --val ILSVRC2012_img_val.tar");
+                        "`val-labels` needs the images too; give `val=ILSVRC2012_img_val.tar`");
     const ClassNames *classes = &(*train)->classes;
     return *val ? convoy_dataset_relabel(*val, (const char *const *)classes->items, (int)classes->count, err)
                 : CONVOY_OK;
@@ -112,7 +112,7 @@ static convoy_status describe_job(Preparation *preparation, convoy_error *err) {
         const char *path = set->store->listing.root;
         if (set->store->listing.raw.channels)
             return CVY_FAIL(err, CONVOY_ERROR_INPUT,
-                            "%s is an IDX file, which needs no preparing; give it to --data", path);
+                            "%s is an IDX file, which needs no preparing; give it to `data`", path);
         if (set->images_without_row > 0)
             return CVY_FAIL(err, CONVOY_ERROR_INPUT,
                             "%s has no label for %s (images without one: %" PRId64 "); check `val-labels`",
@@ -138,10 +138,10 @@ convoy_status convoy_data_prepare_imagenet(const convoy_imagenet_sources *source
                                            convoy_error *err) {
     if (!sources->train && !sources->val)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
-                        "give --train ILSVRC2012_img_train.tar, --val ILSVRC2012_img_val.tar or both");
+                        "give ILSVRC2012_img_train.tar to train on, `val=ILSVRC2012_img_val.tar`, or both");
     if (sources->shrink < 0 || sources->quality < 0 || sources->quality > 100)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
-                        "--shrink must be a number of pixels, and --quality 1 to 100");
+                        "the side to shrink to must be a number of pixels, and the quality 1 to 100");
     Preparation preparation = {.job = {.label = label, .produce = produce},
                                .shrink = sources->shrink,
                                .quality = sources->quality ? sources->quality : DEFAULT_QUALITY,

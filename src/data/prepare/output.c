@@ -20,7 +20,7 @@ static const char *const splits[] = {"train", "val"};
 static convoy_status refused(const char *folder, const char *name, convoy_error *err) {
     bool is_full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
     return CVY_FAIL(err, CONVOY_ERROR_IO, "cannot write %s%s%s: %s; %s", folder, *name ? "/" : "", name,
-                    strerror(errno), is_full ? "make room and run it again to resume" : "check --out");
+                    strerror(errno), is_full ? "make room and run it again to resume" : "check `out`");
 }
 
 void cvy_output_init(const char *path, bool has_train, bool has_val, Output *output) {

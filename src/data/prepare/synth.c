@@ -70,7 +70,7 @@ convoy_status convoy_data_synth(const convoy_synth_request *request, const convo
     if (request->class_count < 1 || request->class_count > MAX_CLASSES || request->val_images < 0 ||
         request->train_images < request->class_count)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
-                        "cannot put %" PRId64 " images into %d classes; raise --images or lower --classes",
+                        "cannot put %" PRId64 " images into %d classes; raise `images` or lower `classes`",
                         request->train_images, request->class_count);
     ClassNames classes = {0};
     convoy_status status = CONVOY_OK;

@@ -13,7 +13,7 @@ convoy_status cvy_buffered_allocate(BufferedSource *buffered, convoy_error *err)
     buffered->labels = calloc((size_t)options->rows, sizeof *buffered->labels);
     return buffered->images && buffered->labels
                ? CONVOY_OK
-               : CVY_FAIL(err, CONVOY_ERROR_MEMORY, "out of memory for one batch of input; lower --batch");
+               : CVY_FAIL(err, CONVOY_ERROR_MEMORY, "out of memory for one batch of input; lower `batch`");
 }
 
 convoy_batch cvy_buffered_batch(const BufferedSource *buffered) {

@@ -124,7 +124,7 @@ convoy_status cvy_stream_open_fake(const char *location, const StreamOptions *op
     if (strcmp(location, "python-queue") == 0 || strcmp(location, "python-dataset") == 0)
         return cvy_stream_open_python(location, options, out, err);
     return CVY_FAIL(err, CONVOY_ERROR_USAGE,
-                    "--fake-location %s gives no batches to train on; use gpu, cpu, python-queue, "
+                    "`fake-location=%s` gives no batches to train on; use gpu, cpu, python-queue, "
                     "python-dataset or zmq-consume",
                     location);
 }

@@ -37,7 +37,7 @@ convoy_status cvy_message_check(const WireBatch *message, int image_size, convoy
         return CVY_FAIL(err, CONVOY_ERROR_INPUT,
                         "the images are %s, but the shape must be [batch, %d, %d, 3]; %s",
                         describe(images).text, image_size, image_size,
-                        is_nchw ? "transpose them from NCHW to NHWC" : "change the producer or --image-size");
+                        is_nchw ? "transpose them from NCHW to NHWC" : "change the producer or `image-size`");
     }
     bool is_column = labels->rank == 1 || (labels->rank == 2 && labels->dims[1] == 1);
     if ((labels->kind != 'i' && labels->kind != 'u') || !is_column || labels->dims[0] != dims[0])
@@ -56,7 +56,7 @@ convoy_status cvy_message_labels(const WireBatch *message, int classes, int32_t 
         if (label < 0 || label >= classes)
             return CVY_FAIL(err, CONVOY_ERROR_INPUT,
                             "the label %" PRId64 " of image %" PRId64
-                            " is outside the range 0 to %d; change the producer or --classes",
+                            " is outside the range 0 to %d; change the producer or `classes`",
                             label, row, classes - 1);
         labels[row] = (int32_t)label;
     }

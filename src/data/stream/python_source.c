@@ -83,7 +83,7 @@ static convoy_status start(BufferedSource *buffered, const char *location, convo
     if (code != 0) {
         close(pair[0]);
         return CVY_FAIL(err, CONVOY_ERROR_UNSUPPORTED,
-                        "--fake-location %s cannot run python3: %s; put python3 on PATH", location,
+                        "`fake-location=%s` cannot run python3: %s; put python3 on PATH", location,
                         strerror(code));
     }
     buffered->producer = child;

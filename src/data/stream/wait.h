@@ -21,7 +21,7 @@ static inline convoy_status cvy_keep_waiting(const Patience *patience, int64_t s
         return CVY_FAIL(err, CONVOY_STOPPED, "stopped while waiting for %s", peer);
     if (patience->timeout_seconds > 0 && cvy_seconds_since(start_ns) >= patience->timeout_seconds)
         return CVY_FAIL(err, CONVOY_ERROR_PEER,
-                        "timed out: %s %s for %g s; check that the other side is running, or raise --timeout",
+                        "timed out: %s %s for %g s; check that the other side is running, or raise `timeout`",
                         silence, peer, patience->timeout_seconds);
     return CONVOY_OK;
 }

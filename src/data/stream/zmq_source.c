@@ -39,7 +39,7 @@ static convoy_status accept_message(ZmqSource *zmq, const void *data, int64_t si
     if ((rows != options->replica_rows && rows != options->rows) || rows_filled + rows > options->rows)
         return CVY_FAIL(err, CONVOY_ERROR_INPUT,
                         "its shape holds %" PRId64 " images, but the batch is %" PRId64
-                        "; change the producer or --batch",
+                        "; change the producer or `batch`",
                         rows, options->replica_rows);
     if (zmq->message_count > 1 && pixel_type_of(&zmq->message) != options->pixel_type)
         return CVY_FAIL(err, CONVOY_ERROR_INPUT,
@@ -103,7 +103,7 @@ static convoy_status start(ZmqSource *zmq, const char *endpoint, convoy_error *e
     int64_t message_bytes = options->replica_rows * cvy_stream_image_bytes(options);
     if (message_bytes > WIRE_MAX_IMAGE_BYTES)
         return CVY_FAIL(err, CONVOY_ERROR_USAGE,
-                        "a ZeroMQ message holds up to 1 GiB of images; lower --batch");
+                        "a ZeroMQ message holds up to 1 GiB of images; lower `batch`");
     SocketOptions socket = {.endpoint = zmq->endpoint,
                             .binds = !options->connect,
                             .queue_length = options->prefetch > 0 ? options->prefetch
