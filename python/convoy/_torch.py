@@ -91,11 +91,12 @@ class ModuleTrainer(Trainer):
     def __init__(self, module: Any, example: Any, **options: Option) -> None:
         if missing := [name for name in ("onnx", "safetensors") if not find_spec(name)]:
             raise ImportError(f"from_torch needs {' and '.join(missing)}; install convoy[torch]")
-        self._module, self._prefix = _unwrap(module)
-        _check_layers(self._module, bool(options.get("freeze")))
+        self._module = module
+        inner, self._prefix = _unwrap(module)
+        _check_layers(inner, bool(options.get("freeze")))
         self._folder = tempfile.TemporaryDirectory(prefix="convoy-")
-        path = Path(self._folder.name) / f"{type(self._module).__name__}.onnx"
-        _export(self._module, example, path)
+        path = Path(self._folder.name) / f"{type(inner).__name__}.onnx"
+        _export(inner, example, path)
         super().__init__(model=path, **options)
 
     def close(self) -> None:
@@ -111,17 +112,20 @@ class ModuleTrainer(Trainer):
 
         path = Path(self._folder.name) / "weights.safetensors"
         self.save(path)
-        trained, state = load(path.read_bytes()), dict(self._module.state_dict())
+        trained = {self._prefix + name: tensor for name, tensor in load(path.read_bytes()).items()}
+        state: dict[str, Any] = self._module.state_dict()  # carries the versions that some modules ask for
         if foreign := [name for name in trained if name not in state and "num_batches_tracked" not in name]:
             raise ValueError(
                 f"{foreign[0]} was trained, but is no tensor of the module, which computes or shares it; "
                 "use save() and convoy's own eval and predict"
             )
-        for name, tensor in trained.items():
+        for name, own in state.items():
+            tensor = trained.get(name, own)
             # A head of one logit was trained as two scores, whose difference it is.
-            if name in state and (state[name].shape[:1], tensor.shape[:1]) == ((1,), (2,)):
-                trained[name] = tensor[1:] - tensor[:1]
-        return {self._prefix + name: trained.get(name, own).to(own.dtype) for name, own in state.items()}
+            if (own.shape[:1], tensor.shape[:1]) == ((1,), (2,)):
+                tensor = tensor[1:] - tensor[:1]
+            state[name] = tensor.to(own.dtype)
+        return state
 
 
 def from_torch(module: Any, example: Any, **options: Option) -> ModuleTrainer:

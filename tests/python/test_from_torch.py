@@ -43,7 +43,8 @@ def test_a_step_gives_pytorchs_state_and_leaves_the_module_alone(wrap, channels)
     loss.backward()
     torch.optim.SGD(module.parameters(), 0.1).step()
     assert step.loss == pytest.approx(loss.item(), rel=1e-5)
-    torch.testing.assert_close(trained, dict(module.state_dict()))
+    torch.testing.assert_close(trained, module.state_dict())
+    assert trained._metadata == start._metadata
 
 
 def test_one_logit_comes_back_as_one():
