@@ -24,10 +24,16 @@ static void write_strip(FILE *stream, const Verdict *verdict, const char *figure
     cvy_write_escaped(stream, figure);
     fprintf(stream, "</text><path class=\"dots%s\" d=\"", verdict->hosts.count > 100 ? " many" : "");
     Random jitter = {1};
-    for (const Standing *standing = begin; standing < end; standing++)
-        if (standing->outcome == FINDING_PASS && strcmp(standing->figure, figure) == 0)
+    bool has_circle[STRIP_LEFT + STRIP_WIDTH + 1] = {0};
+    for (const Standing *standing = begin; standing < end; standing++) {
+        if (strcmp(standing->figure, figure) != 0)
+            continue;
+        if (standing->outcome == FINDING_PASS)
             fprintf(stream, "M%.0f %dh0", strip_x(standing->ratio),
                     y - 5 + (int)cvy_random_below(&jitter, 11));
+        else
+            has_circle[(int)strip_x(standing->ratio)] = true;
+    }
     fputs("\"/>", stream);
     double named_at[MOST_NAMED_IN_STRIP];
     int named = 0;
@@ -36,6 +42,9 @@ static void write_strip(FILE *stream, const Verdict *verdict, const char *figure
             continue;
         double x = strip_x(standing->ratio);
         bool has_room = named < MOST_NAMED_IN_STRIP && strlen(standing->host->name) < 16;
+        /* Under another circle, g200 would read as g20. */
+        for (int step = 3; step < 60; step++)
+            has_room &= !has_circle[(int)x + (standing->ratio < 0.2 ? step : -step)];
         for (int i = 0; i < named; i++)
             has_room &= fabs(named_at[i] - x) > 90;
         fprintf(stream, "<circle class=\"%s\" cx=\"%.0f\" cy=\"%d\" r=\"4\"><title>",
@@ -159,7 +168,8 @@ static void plot_pairs(FILE *stream, const JsonValue *hosts, const JsonValue *li
     fprintf(stream,
             "<figure><figcaption>Pairs of nodes <small>Pale at %.3g GB/s, red at half of that; columns as "
             "rows%s</small></figcaption>\n<svg viewBox=\"0 0 540 %d\" role=\"img\">\n",
-            usual * 1e-9, hosts->count > cells ? "; a cell is the slowest link of a block" : "",
+            usual * 1e-9,
+            hosts->count > cells ? "; a row is a block of nodes, and a cell its slowest link" : "",
             MATRIX_SIDE + 4);
     for (int i = 0; i < cells * cells; i++) {
         int row = i / cells, column = i % cells;
@@ -169,7 +179,7 @@ static void plot_pairs(FILE *stream, const JsonValue *hosts, const JsonValue *li
             fprintf(stream, "<text x=\"%d\" y=\"%.0f\" text-anchor=\"end\">", MATRIX_LEFT - 5,
                     (row + 0.5) * side + 4);
             write_host(stream, hosts, cvy_share_begin(hosts->count, cells, row));
-            fputs("</text>\n", stream);
+            fputs(hosts->count > cells ? "&#8230;</text>\n" : "</text>\n", stream);
         }
         if (!isfinite(link.rate))
             continue;

@@ -94,7 +94,9 @@ void cvy_judge_figure(Judge *judge, const Figure *figure, Expectation expected) 
             ratio > 1 ? "above" : "below", cvy_figure_text(figure, expected.value).text, expected.source,
             100 * allowed,
             standing.outcome == FINDING_INCONCLUSIVE ? ", but the runs' spread could account for it" : "");
-    snprintf(standing.figure, sizeof standing.figure, "%s", figure->name);
+    /* A link is named for its far end, and still stands among the other links. */
+    snprintf(standing.figure, sizeof standing.figure, "%s",
+             figure->quantity->weighing == WEIGHED_APART ? figure->quantity->name : figure->name);
     judge->verdict->out_of_memory |= isfinite(ratio) && !CVY_PUSH(judge->verdict->standings, standing);
 }
 

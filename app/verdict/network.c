@@ -18,7 +18,7 @@ typedef struct {
 
 typedef struct {
     const JsonValue *hosts, *links;
-    int64_t count;
+    int64_t count, link_bytes;
     Endpoint *ends;
     double typical, fastest; /* over all nodes */
     double bus_bandwidth;    /* at the best message size */
@@ -39,6 +39,7 @@ static const char *host_name(const NetworkSurvey *network, int64_t index) {
 static NetworkSurvey survey(const Record *record) {
     NetworkSurvey network = {cvy_record_list(record->json, "hosts"), cvy_record_list(record->json, "links"),
                              .typical = NAN, .bus_bandwidth = NAN};
+    network.link_bytes = cvy_json_get_integer(record->json, "link_bytes", 0);
     int64_t count = network.count = network.hosts->count, known = 0;
     double *rates = calloc(2 * (size_t)count + 1, sizeof *rates), *typicals = rates + count;
     network.ends = rates ? calloc((size_t)count + 1, sizeof *network.ends) : NULL;
@@ -151,7 +152,8 @@ static void judge_test(const VerdictRules *rules, Verdict *verdict, const Record
     if (!network.ends)
         return;
     const char *error = cvy_json_get_string(record->json, "interrupted", NULL);
-    bool has_baseline = isfinite(baseline.typical), has_slow_link = false;
+    bool sizes_differ = isfinite(baseline.typical) && baseline.link_bytes != network.link_bytes;
+    bool has_baseline = isfinite(baseline.typical) && !sizes_differ, has_slow_link = false;
     Expectation expected = {1e-9 * (has_baseline ? baseline.typical : network.typical),
                             .source = has_baseline ? "the baseline" : "the median link"};
     Figure bus = cvy_figure_make("bus_bandwidth", "", 1e-9 * network.bus_bandwidth);
@@ -169,7 +171,7 @@ static void judge_test(const VerdictRules *rules, Verdict *verdict, const Record
         /* One slow link slows everyone's all-reduce, which then says nothing of a sound node. */
         if (isfinite(bus.value) && (!has_slow_link || network.ends[node].slow_links > 0))
             is_required |= cvy_judge_requirements(&judge, &bus);
-        if (baseline.count == network.count && !has_slow_link)
+        if (has_baseline && baseline.count == network.count && !has_slow_link)
             cvy_judge_figure(&judge, &bus,
                              (Expectation){1e-9 * baseline.bus_bandwidth, .source = "the baseline"});
         if (error)
@@ -177,6 +179,10 @@ static void judge_test(const VerdictRules *rules, Verdict *verdict, const Record
                      "the node, or its network port", "the network test was cut short: %s", error);
         else if (!isfinite(link.value))
             cvy_find(&judge, FINDING_INCONCLUSIVE, NULL, "none of its links was measured");
+        else if (sizes_differ)
+            cvy_find(&judge, FINDING_INCONCLUSIVE, NULL,
+                     "its links are not compared with the baseline: --link-bytes is %lld here and %lld there",
+                     (long long)network.link_bytes, (long long)baseline.link_bytes);
         else if (network.count < 3 && !has_baseline && !is_required)
             cvy_find_of_figure(&judge, FINDING_INCONCLUSIVE, &link, NAN,
                                "with no other link to compare it with; give a --baseline, or --require "

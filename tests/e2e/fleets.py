@@ -81,6 +81,7 @@ def make_fabric(hosts, noise=0.0):
         "kind": "suite fabric",
         "hosts": hosts,
         "all_reduce": sizes,
+        "link_bytes": 1 << 24,
         "links": [[round(draw(40e9, 40e9 * noise)) for _ in range(row)] for row in range(len(hosts))],
         "system": {"host": hosts[0], "ranks": len(hosts)},
     }

@@ -84,6 +84,7 @@ def test_the_page_opens_with_the_answer(convoy):
     assert hosts[:2] == ["g30", "g9"] and hosts[4] == "g2" and len(hosts) == 70
     plots = {figure.find("figcaption").text.strip(): figure for figure in body.iter("figure")}
     assert {"g30", "g9"} <= {text.text for text in plots["Each node against the fleet"].iter("text")}
+    assert not [text for text in plots["Each node against the fleet"].iter("text") if "link to" in text.text]
     assert len(list(plots["Burn-in"].iter("polyline"))) == 70
     red = [cell[0].text for cell in plots["Pairs of nodes"].iter("rect") if "179,38,30" in cell.get("style")]
     assert [title.split(":")[0] for title in red] == ["g60 and g61", "g61 and g60"]

@@ -184,6 +184,12 @@ def test_a_network_that_is_slow_throughout_is_blamed_on_no_port_or_link(convoy, 
     ] * 4
 
 
+def test_links_are_not_compared_with_a_baseline_of_other_messages(convoy, judge):
+    write_records(convoy.folder / "good", {"fabric": make_fabric(["a", "b"]) | {"link_bytes": 1024}})
+    outcome, text = judge({"fabric": make_fabric(["g1", "g2", "g3"])}, "--baseline", "good")["g1"]
+    assert outcome == "inconclusive" and "16777216 here and 1024 there" in text
+
+
 def test_one_link_needs_a_baseline_or_a_requirement(convoy, judge):
     assert {outcome for outcome, _ in judge(make_fleet(2)).values()} == {"inconclusive"}
     assert judge(make_fleet(2), "--require", "link_bandwidth>=39", status=0) == {}
