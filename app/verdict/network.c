@@ -52,7 +52,7 @@ static NetworkSurvey survey(const Record *record) {
         network.fastest = fmax(network.fastest, measured > 0 ? rates[measured - 1] : 0);
         known += isfinite(typicals[known] = network.ends[node].typical);
     }
-    if (isfinite(cvy_median(typicals, known)))
+    if (known > 0 && isfinite(cvy_median(typicals, known)))
         network.typical = typicals[known / 2];
     CVY_EACH_IN_LIST (size, record->json, "all_reduce") {
         network.bus_bandwidth =
