@@ -70,9 +70,12 @@ static inline bool cvy_records_next(const RecordSet *set, const Record **record)
 const JsonValue *cvy_record_list(const JsonValue *object, const char *key);
 /* Heads a loop over its items. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): `item` is declared here */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `item` is a name */
 #define CVY_EACH_IN_LIST(item, object, key)                                                                  \
     for (const JsonValue *item##_list = cvy_record_list(object, key), *item = item##_list->items;            \
          item && item < item##_list->items + item##_list->count; item++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
 /* NOLINTEND(bugprone-macro-parentheses) */
 /* The rate of one replica, over that of the record's smallest case of the same settings; NaN for a bench. */
 double cvy_case_efficiency(const Record *record, const Case *timed);

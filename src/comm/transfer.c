@@ -1,5 +1,7 @@
 /* Transfers between two workers. Within a rank the sender offers its buffer and the receiver copies from it;
  * between ranks MPI carries it. Nothing is buffered, as with NCCL. */
+#include <assert.h>
+
 #include "comm/switchboard.h"
 
 static convoy_status offer(Courier *courier, Courier *receiver, const CommOp *op, convoy_error *err) {
@@ -23,6 +25,7 @@ static convoy_status take_offer(Courier *courier, Courier *sender, const CommOp 
     convoy_status status = cvy_switchboard_status(board, err);
     pthread_mutex_unlock(&board->lock);
     CVY_TRY(status);
+    assert(send); /* the wait ends with an offer or a failure */
     if (send->count != op->count)
         return CVY_FAIL(err, CONVOY_ERROR_INTERNAL, "worker %d sends %lld bytes, but worker %d expects %lld",
                         sender->worker, (long long)send->count, courier->worker, (long long)op->count);

@@ -60,14 +60,11 @@ static void print_arrow_end(const Track *track, const TraceEvent *event, bool se
     int64_t margin_ns = (event->end_ns - event->begin_ns) / 100;
     print_head(track, sends ? "s" : "f", "transfer",
                sends ? event->end_ns - margin_ns : event->begin_ns + margin_ns);
-    fprintf(
-        track->out, ",\"name\":\"%s\",\"bp\":\"e\",\"id\":%lld}", is_forward ? "activations" : "gradients",
-        (long long)((((track->step * request->replicas + track->worker->replica) * cvy_stage_count(request) +
-                      (sends ? run->stage : other)) *
-                         request->chunks +
-                     run->chunk) *
-                        2 +
-                    is_forward));
+    long long stage = (track->step * request->replicas + track->worker->replica) * cvy_stage_count(request) +
+                      (sends ? run->stage : other);
+    fprintf(track->out, ",\"name\":\"%s\",\"bp\":\"e\",\"id\":%lld}",
+            is_forward ? "activations" : "gradients",
+            (stage * request->chunks + run->chunk) * 2 + is_forward);
 }
 
 static void print_events(const Engine *engine, FILE *out) {

@@ -48,7 +48,7 @@ static int list_gpus(const NumberList *named, int present, int *gpus) {
 }
 
 static convoy_status test_backend(SelfTest test, const char *name, unsigned chosen, convoy_error *err) {
-    BackendProbe probe;
+    BackendProbe probe = {0};
     convoy_error problem;
     const NumberList *named = &test.asked->gpu;
     convoy_status status = CONVOY_OK;

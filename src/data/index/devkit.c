@@ -71,9 +71,9 @@ static convoy_status read_synsets(const char *path, const Bytes *meta, WordNetId
     close(copy);
     return classes ? CONVOY_OK
                    : CVY_FAIL(err, CONVOY_ERROR_INPUT,
-                              "%s: " META " is damaged, is over 1 MiB, or lists no ILSVRC2012_ID and WNID; "
-                                          "fetch the 2012 devkit again",
-                              path);
+                              "%s: %s is damaged, is over 1 MiB, or lists no ILSVRC2012_ID and WNID; "
+                              "fetch the 2012 devkit again",
+                              path, META);
 }
 
 #else

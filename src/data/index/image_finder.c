@@ -1,5 +1,6 @@
 #include "data/index/image_finder.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -118,6 +119,7 @@ convoy_status cvy_finder_find(ImageFinder *finder, const char *name, int64_t fou
         EndingMap *map = &finder->by_parts[parts - 1];
         if (!map->next)
             CVY_TRY(fill_map(&finder->tree, parts, map, err));
+        assert(map->next);
         int32_t place = *chain_of(map, &wanted, ending_of(&wanted, parts));
         for (int compared = 0; place && compared < 2 * MAX_COMPARED; place = map->next[place], compared++) {
             int score = fit(finder, &wanted, parts, place - 1);

@@ -100,10 +100,14 @@ static bool spells(msgpack_object value, const char *word) {
     return text.ptr && text.size == strlen(word) && memcmp(text.ptr, word, text.size) == 0;
 }
 
+static bool is_among(char letter, const char *letters) {
+    return letter && strchr(letters, letter);
+}
+
 /* NumPy's notation, such as |u1 or <f4. */
 static bool read_type(msgpack_object_bin text, WireTensor *tensor) {
-    if (text.size != 3 || !memchr("<>|=", text.ptr[0], 4) || !memchr("uifbc", text.ptr[1], 5) ||
-        !memchr("1248", text.ptr[2], 4))
+    if (text.size != 3 || !is_among(text.ptr[0], "<>|=") || !is_among(text.ptr[1], "uifbc") ||
+        !is_among(text.ptr[2], "1248"))
         return false;
     tensor->big_endian = text.ptr[0] == '>';
     tensor->kind = text.ptr[1];

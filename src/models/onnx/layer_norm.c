@@ -54,7 +54,7 @@ static bool suits(const Importer *importer, int step, const Value *x, const Valu
          is_number = is_constant && other->tensor.count == 1;
     switch (steps[step].partner) {
     case WITH_STAGE:
-        return other->kind == steps[step].stage && other->map == x->map &&
+        return other && other->kind == steps[step].stage && other->map == x->map &&
                other->tensor.rank == x->tensor.rank && cvy_onnx_same_order(&other->order, &x->order);
     case WITH_TWO:
         return is_number && cvy_stored_element(&other->tensor, 0) == 2;
