@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/sizes.h"
+#include "commands/estimate.h"
 #include "frame/command.h"
 #include "records/record.h"
 
@@ -85,6 +86,8 @@ static convoy_status run_plan(Invocation *call, convoy_error *err) {
         print_plan(&call->console, plan);
     }
     free(dump);
+    if (status == CONVOY_OK && cvy_flag_text(call, "card"))
+        status = cvy_report_estimate(call, plan, cvy_flag_text(call, "card"), err);
     cvy_record_layout(&call->result, convoy_plan_layout(plan), convoy_plan_pipeline(plan));
     cvy_record_config(&call->result, convoy_plan_options(plan), CONVOY_TASK_PLAN);
     convoy_plan_destroy(plan);
@@ -100,9 +103,11 @@ const Command cvy_command_plan = {
         "convoy plan --model amoebanetd-36x544 --stages 4 --batch 128 --chunks 128 --memory-limit 22GiB",
     .tasks = CONVOY_TASK_PLAN | CONVOY_TASK_BENCH,
     .flags =
-        (const Flag[]){{"dump", "PASS",
-                        "Print the graph after partition, mode, precision, autodiff, sync-bn, recompute, "
-                        "epilogues, prologues, layout or split"},
-                       {NULL}},
+        (const Flag[]){
+            {"dump", "PASS",
+             "Print the graph after partition, mode, precision, autodiff, sync-bn, recompute, "
+             "epilogues, prologues, layout, kept-inputs, tables or split"},
+            {"card", "NAME", "With --device cuda, estimate a step's time on a v100, a100, h100 or h200"},
+            {NULL}},
     .run = run_plan,
 };

@@ -132,7 +132,7 @@ convoy_status cvy_profile_report(Invocation *call, convoy_trainer *trainer, cons
     ProfileLine *ops = nodes + node_count;
     int op_count = sum_by_op(nodes, node_count, ops);
 
-    bool by_launch = node_count > 0 && nodes[0].traffic_bytes > 0;
+    bool by_launch = strncmp(layout->device, "cuda", 4) == 0;
     cvy_json_begin_object(&call->result, "profile");
     report_table(&profile, "ops", "op", ops, op_count, op_count);
     report_table(&profile, "nodes", by_launch ? "slowest launches [kernel]" : "slowest nodes [kernel]", nodes,
@@ -140,9 +140,10 @@ convoy_status cvy_profile_report(Invocation *call, convoy_trainer *trainer, cons
     report_whole_step(call, layout, &result->times, peak_flops);
     if (peak_bandwidth > 0) {
         cvy_json_put_number(&call->result, "peak_bytes_per_second", peak_bandwidth * layout->ranks);
-        cvy_print(&call->console,
-                  "Memory: a large copy moves %.0f GB/s (measured); a launch's bytes are counted\n",
-                  profile.peak_bandwidth * 1e-9);
+        cvy_print(
+            &call->console,
+            "Memory: a large copy moves %.0f GB/s (measured); a row's bytes are counted, each operand once\n",
+            profile.peak_bandwidth * 1e-9);
     }
     cvy_json_end_object(&call->result);
     free(nodes);

@@ -230,12 +230,11 @@ CONVOY_API convoy_status convoy_trainer_profile(convoy_trainer *trainer, const c
 /* The arithmetic peak of this rank's workers together, in FLOP/s; 0 where the back end cannot measure it. */
 CONVOY_API convoy_status convoy_trainer_measure_peak(convoy_trainer *trainer, double *flops,
                                                      convoy_error *err);
-/* On a GPU each row of the latest profile is one launch of a node. This gives the bytes that its calls read
- * and wrote, counting each operand once; 0 on other devices. */
+/* The bytes that the calls of a row of the latest profile read and wrote, counting each operand once. On a
+ * GPU a row is one launch of a node. */
 CONVOY_API int64_t convoy_trainer_profile_traffic(const convoy_trainer *trainer, int row);
-/* Of this rank's GPUs together, and 0 for other devices: the rate of a large copy, its reads and writes both
- * counted; and the memory that the trainer has taken, by the driver's count, libraries and graphs included.
- */
+/* Of this rank's devices together: the rate of a large copy, its reads and writes both counted; and, on
+ * GPUs, the memory that the trainer has taken, by the driver's count, libraries and graphs included. */
 CONVOY_API convoy_status convoy_trainer_measure_bandwidth(convoy_trainer *trainer, double *bytes_per_second,
                                                           convoy_error *err);
 CONVOY_API convoy_status convoy_trainer_measure_gpu_memory(convoy_trainer *trainer, double *size_bytes,

@@ -27,6 +27,7 @@ typedef struct {
     const char *isa;  /* NULL for the best that the processor runs */
     ConvolutionChoice convolutions;
     bool no_winograd;
+    int64_t cache_bytes; /* that the blocks should suit; 0 for the processor's second level */
 
     /* cuda */
     int gpu;

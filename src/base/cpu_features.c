@@ -1,5 +1,13 @@
 #include "base/cpu_features.h"
 
+#include <unistd.h>
+
+#include "base/sizes.h"
+
+int cvy_cpu_cache_bytes(void) {
+    return (int)cvy_min(cvy_max(sysconf(_SC_LEVEL2_CACHE_SIZE), 512 << 10), 4 << 20);
+}
+
 #ifdef __x86_64__
 #include <cpuid.h>
 #include <stdbool.h>

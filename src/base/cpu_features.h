@@ -9,3 +9,5 @@ enum {
 };
 
 unsigned cvy_cpu_features(void);
+/* Of one core's second level, from 512 KiB to 4 MiB; the least where the system does not say. */
+int cvy_cpu_cache_bytes(void);

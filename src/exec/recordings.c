@@ -12,7 +12,7 @@
 
 enum {
     MOST_SPAN_LAUNCHES = 1 << 14,
-    PIECE_CALLS = 128,
+    PIECE_CALLS = 64,
     MOST_PIECE_LAUNCHES = 1 << 16 /* in all of a worker's pieces; further ones are not recorded */
 };
 

@@ -62,8 +62,10 @@ static bool add_to_profile(ProfileRows *rows, const Machine *machine, int64_t i)
     const Signature *signature = &machine->signatures.items[i];
     const LinkedKernel *kernel = &machine->kernels[i];
     if (!machine->backend->ops->launch_time)
-        return add_launch(rows, &signature->spec, "",
-                          &(LaunchTime){signature->info.kernel, 0, true, kernel->elapsed_ns}, kernel->calls);
+        return add_launch(
+            rows, &signature->spec, "",
+            &(LaunchTime){signature->info.kernel, cvy_spec_bytes(&signature->spec), true, kernel->elapsed_ns},
+            kernel->calls);
     for (int index = 0; index < signature->info.launches; index++) {
         char suffix[40] = "";
         if (signature->info.launches > 1)

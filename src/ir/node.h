@@ -61,9 +61,13 @@ typedef enum {
     ROLE_X,
     ROLE_X_COEF,
     ROLE_X_SCALE,
+    ROLE_X_OTHER,
+    ROLE_X_OTHER_COEF,
+    ROLE_X_TABLE,
     ROLE_DY,
     ROLE_TAIL,
     ROLE_WEIGHT,
+    ROLE_GAMMA,
     ROLE_BETA,
     ROLE_COEF,
     ROLE_SCALE,
@@ -84,6 +88,8 @@ typedef enum {
     ROLE_MOMENTS,
     ROLE_GRAD_SUMS,
     ROLE_ARGMAX,
+    ROLE_X_KEPT,
+    ROLE_TABLE,
     /* State that is read and written in place. */
     ROLE_TARGET,
     ROLE_TARGET2,
@@ -110,6 +116,8 @@ typedef struct {
     uint8_t x_activation, activation;
     uint8_t gate; /* the one whose derivative GATE feeds */
     bool gate_first;
+    float norm_epsilon;       /* with TABLE */
+    int32_t gate_is_bn_input; /* in a NodeSpec: a hint that they need be read only once */
 } Stages;
 
 /* What an average pool divides by, and where its windows lie. An adaptive one's height and width are those of

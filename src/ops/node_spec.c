@@ -27,6 +27,8 @@ NodeSpec cvy_node_spec(const Graph *graph, const Node *node) {
     spec.op = cvy_op_def(node->op)->is_map ? OP_MAP : node->op;
     spec.stages = node->stages;
     spec.attributes = node->attributes;
+    spec.stages.gate_is_bn_input =
+        node->operands[ROLE_GATE] && node->operands[ROLE_GATE] == node->operands[ROLE_BN_INPUT];
     for (int role = 0; role < ROLE_COUNT; role++)
         if (node->operands[role])
             spec.operands[role] = tensor_spec(graph, node->operands[role]);
@@ -45,5 +47,7 @@ int64_t cvy_spec_bytes(const NodeSpec *spec) {
         total += (role < ROLE_FIRST_STATE ? 1 : 2) * cvy_spec_pixels(tensor) * tensor->c *
                  cvy_dtype_bytes(tensor->dtype);
     }
-    return total;
+    const TensorSpec *gate = &spec->operands[ROLE_GATE];
+    return total -
+           spec->stages.gate_is_bn_input * cvy_spec_pixels(gate) * gate->c * cvy_dtype_bytes(gate->dtype);
 }

@@ -11,6 +11,10 @@
  *     X_COEF        x = x * X_COEF
  *     x_activation  x = f(x)
  *     X_SCALE       x = x * X_SCALE
+ *   With X_KEPT, on OP_CONV and OP_CONV_DATA_GRAD, it reads a second map and stores its result there, which
+ *   may be the memory of X or of X_OTHER:
+ *     X_TABLE       x = what OP_BN_GRAD_APPLY makes of x, X_OTHER and this table
+ *     otherwise     x += X_OTHER * X_OTHER_COEF, the factor being optional, ahead of x_activation
  *   Epilogue, on OP_MAP, OP_CONV, OP_CONV_DATA_GRAD, OP_AVG_POOL and the pools' gradients, in this order:
  *     COEF          v = v * COEF
  *     SCALE         v = v * SCALE
@@ -20,6 +24,8 @@
  *                   gate_first moves this stage ahead of ADDEND.
  *     MOMENTS       [2, C] = the mean and the biased variance of v
  *     GRAD_SUMS     [2, C] = sum of v, sum of v * (BN_INPUT - BN_MOMENTS[0])
+ *     TABLE         the RESULT of OP_BN_FINALIZE or OP_BN_GRAD_FINALIZE from those sums, with GAMMA for its
+ *                   WEIGHT, and its BETA or its TARGETs. With MOMENTS, a TARGET is OP_BN_TRACK's.
  *   max(NaN, 0) is NaN, so that divergence shows in the loss. RESULT may be the same memory as ADDEND, and in
  *   OP_MAP, OP_BIAS and OP_BN_GRAD_APPLY as X.
  *
@@ -147,6 +153,8 @@ typedef uint64_t Features;
 #define FEATURE_ADAPTIVE ROLE_BIT(47)
 #define ACTIVATION_BIT(activation) ROLE_BIT(48 + (activation)) /* in whichever stage */
 
+#define KEPT_PROLOGUE (HAS(X_OTHER) | HAS(X_OTHER_COEF) | HAS(X_TABLE) | HAS(X_KEPT))
+#define NORM_TABLE (HAS(TABLE) | HAS(GAMMA) | HAS(BETA) | HAS(TARGET) | HAS(TARGET2))
 #define LOSS_TARGETS (HAS(INDICES) | HAS(OTHER_INDICES) | HAS(OTHER_SHARES) | HAS(WEIGHT))
 
 static inline bool cvy_op_has_window(int32_t op) {

@@ -8,9 +8,15 @@
 static const char *const role_names[ROLE_COUNT] = {[ROLE_X] = "x",
                                                    [ROLE_X_COEF] = "x_coef",
                                                    [ROLE_X_SCALE] = "x_scale",
+                                                   [ROLE_X_OTHER] = "x_other",
+                                                   [ROLE_X_OTHER_COEF] = "x_other_coef",
+                                                   [ROLE_X_TABLE] = "x_table",
+                                                   [ROLE_X_KEPT] = "x_kept",
                                                    [ROLE_DY] = "dy",
                                                    [ROLE_TAIL] = "tail",
                                                    [ROLE_WEIGHT] = "weight",
+                                                   [ROLE_GAMMA] = "gamma",
+                                                   [ROLE_TABLE] = "table",
                                                    [ROLE_BETA] = "beta",
                                                    [ROLE_COEF] = "coef",
                                                    [ROLE_SCALE] = "scale",
@@ -35,8 +41,8 @@ static void append(char *text, size_t capacity, const char *mark, const char *na
 }
 
 void cvy_spec_describe(const NodeSpec *spec, char *text, size_t capacity) {
-    const Features stages = HAS(X_COEF) | HAS(X_SCALE) | HAS(COEF) | HAS(SCALE) | HAS(ADDEND) |
-                            HAS(ADDEND_SCALE) | HAS(GATE) | HAS(MOMENTS) | HAS(GRAD_SUMS);
+    const Features stages = HAS(X_COEF) | HAS(X_SCALE) | HAS(X_KEPT) | HAS(COEF) | HAS(SCALE) | HAS(ADDEND) |
+                            HAS(ADDEND_SCALE) | HAS(GATE) | HAS(MOMENTS) | HAS(GRAD_SUMS) | HAS(TABLE);
     const OpDef *def = cvy_op_def(spec->op);
     const TensorSpec *x = &spec->operands[cvy_spec_has(spec, ROLE_X) ? ROLE_X : ROLE_RESULT];
     char attributes[96] = "", result[32] = "";

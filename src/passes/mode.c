@@ -21,6 +21,18 @@ static convoy_status check_statistics(const Graph *graph, const convoy_model *mo
         cvy_model_variable(model, cvy_graph_tensor(graph, node->operands[ROLE_WEIGHT])->variable)->name);
 }
 
+/* Coefficients from running statistics wait for nothing. Ahead of the layer's convolutions, they can join an
+ * epilogue. */
+static void hoist_coefficients(Graph *graph, int64_t index) {
+    Node *nodes = graph->nodes.items, node = nodes[index];
+    if (node.op != OP_BN_FINALIZE)
+        return;
+    for (; index > 0 && nodes[index - 1].layer == node.layer && nodes[index - 1].op != OP_NORMALIZE_IMAGE;
+         index--)
+        nodes[index] = nodes[index - 1];
+    nodes[index] = node;
+}
+
 convoy_status cvy_pass_mode(Graph *graph, const convoy_model *model, Mode mode, convoy_error *err) {
     convoy_status status = CONVOY_OK;
     NodeList nodes = cvy_graph_take_nodes(graph);
@@ -34,8 +46,11 @@ convoy_status cvy_pass_mode(Graph *graph, const convoy_model *model, Mode mode, 
             rule(graph, *node, trains);
         else
             cvy_graph_add_node(graph, *node);
-        for (int64_t i = first; i < graph->nodes.count; i++)
+        for (int64_t i = first; i < graph->nodes.count; i++) {
             graph->nodes.items[i].layer = node->layer;
+            if (!trains)
+                hoist_coefficients(graph, i);
+        }
     }
     free(nodes.items);
     cvy_graph_prune(graph);

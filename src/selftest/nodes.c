@@ -54,6 +54,14 @@ typedef struct {
     Precision precision;
 } ShapeJob;
 
+/* A table does not scale with the batch as sums do. The op cases and the training steps check those. */
+static OpCase without_table(NodeSpec spec) {
+    const Features dropped = cvy_spec_has(&spec, ROLE_TABLE) ? NORM_TABLE : 0;
+    for (int role = 0; role < ROLE_COUNT; role++)
+        spec.operands[role] = dropped & ROLE_BIT(role) ? (TensorSpec){0} : spec.operands[role];
+    return (OpCase){spec};
+}
+
 /* The nodes of a training step, each cut down to the images that it will repeat. */
 static convoy_status list_nodes(const SelfTest *test, const ShapeJob *job, const Backend *backend,
                                 DType dtype, OpCaseList *cases, convoy_error *err) {
@@ -75,7 +83,7 @@ static convoy_status list_nodes(const SelfTest *test, const ShapeJob *job, const
     const SignatureSet *nodes =
         status == CONVOY_OK ? &plan->stations[0].compiled.items[0].program.signatures : NULL;
     for (int64_t i = 0; status == CONVOY_OK && i < nodes->count; i++)
-        if (!CVY_PUSH(*cases, (OpCase){nodes->items[i].spec}))
+        if (!CVY_PUSH(*cases, without_table(nodes->items[i].spec)))
             status = CVY_OUT_OF_MEMORY(err);
     cvy_plan_destroy(plan);
     convoy_model_destroy(model);

@@ -156,6 +156,44 @@ static void add_grid(OpCaseList *list, OpId op, DType dtype, const OpShape *shap
     }
 }
 
+/* A residual sum ahead of a convolution, and batch norm's gradient ahead of a data gradient. */
+static void add_kept_inputs(OpCaseList *list, DType dtype) {
+    static const OpShape shapes[] = {
+        {3, 9, 7, 70, 16, 1, 1, 1}, {2, 5, 6, 12, 70, 1, 1, 1}, {1, 7, 9, 1100, 6, 1, 1, 1}};
+    static const unsigned layouts[] = {WITH_VIEWS, WITH_KEPT_OVER_X, WITH_KEPT_OVER_OTHER};
+    for (int i = 0; i < 9; i++) {
+        const bool is_gradient = i % 3 == 2;
+        OpCase test = op_case_make(is_gradient ? OP_CONV_DATA_GRAD : OP_CONV, dtype, shapes[i / 3],
+                                   layouts[(i + i / 3) % 3] | (i % 3 ? 0 : PROLOGUE) | WITH_MOMENTS);
+        test.features |= layouts[(i + i / 3) % 3];
+        TensorSpec *operands = test.spec.operands;
+        operands[ROLE_X_OTHER] = operands[ROLE_X_KEPT] = operands[ROLE_X];
+        if (is_gradient || i % 2 == 0)
+            operands[is_gradient ? ROLE_X_TABLE : ROLE_X_OTHER_COEF] =
+                table(is_gradient ? 4 : 2, operands[ROLE_X].c, test.features);
+        op_cases_add(list, test);
+    }
+}
+
+static void add_norm_tables(OpCaseList *list, DType dtype) {
+    for (int i = 0; i < 4; i++) {
+        const bool is_forward = i < 2;
+        OpCase test = op_case_make(i % 2        ? OP_MAP
+                                   : is_forward ? OP_CONV
+                                                : OP_CONV_DATA_GRAD,
+                                   dtype, (OpShape){3, 9, 7, 40, 24, 1, 1, 1},
+                                   is_forward ? WITH_MOMENTS : WITH_GATE | WITH_GRAD_SUMS);
+        TensorSpec *operands = test.spec.operands;
+        const int64_t c = operands[ROLE_RESULT].c;
+        operands[ROLE_GAMMA] = operands[is_forward ? ROLE_BETA : ROLE_TARGET2] = table(1, c, 0);
+        operands[ROLE_TABLE] = table(is_forward ? 2 : 4, c, 0);
+        if (i != 1)
+            operands[ROLE_TARGET] = table(is_forward ? 3 : 1, c, 0);
+        test.spec.stages.norm_epsilon = 1e-2f;
+        op_cases_add(list, test);
+    }
+}
+
 void op_cases_add_convolutions(OpCaseList *list, DType dtype) {
     static const OpShape shapes[] = {{2, 5, 7, 19, 37, 1, 1, 1, 0, 0},  {1, 4, 4, 64, 80, 1, 1, 1, 0, 0},
                                      {2, 7, 6, 24, 17, 1, 1, 2, 0, 0},  {2, 6, 7, 13, 26, 1, 1, 2, -1, -1},
@@ -167,6 +205,8 @@ void op_cases_add_convolutions(OpCaseList *list, DType dtype) {
                                      {1, 2, 2, 1, 3, 3, 3, 2, 1, 1}};
     for (OpId op = OP_CONV; op <= OP_CONV_WEIGHT_GRAD; op++)
         add_grid(list, op, dtype, shapes, CVY_COUNT_OF(shapes), 4);
+    add_kept_inputs(list, dtype);
+    add_norm_tables(list, dtype);
     op_cases_add_modern(list, dtype, true);
 }
 

@@ -19,12 +19,14 @@ enum {
     WITH_MOMENTS = 1 << 9,
     WITH_GRAD_SUMS = 1 << 10,
     WITH_ARGMAX = 1 << 11,
-    WITH_VIEWS = 1 << 12,      /* feature maps and tables are unaligned slices of wider ones */
-    WITH_IN_PLACE = 1 << 13,   /* RESULT is the memory of ADDEND, or else of X */
-    WITH_NO_RESULT = 1 << 14,  /* OP_MAP */
-    WITH_OFFSET = 1 << 15,     /* X has a mean of 1000 and a deviation of 1 */
-    WITH_NAN = 1 << 16,        /* one element of X is NaN; in gated ops, the summary is not finite */
-    WITH_WIDE_RANGE = 1 << 17, /* X and GATE reach past every activation's bends */
+    WITH_VIEWS = 1 << 12,           /* feature maps and tables are unaligned slices of wider ones */
+    WITH_IN_PLACE = 1 << 13,        /* RESULT is the memory of ADDEND, or else of X */
+    WITH_NO_RESULT = 1 << 14,       /* OP_MAP */
+    WITH_OFFSET = 1 << 15,          /* X has a mean of 1000 and a deviation of 1 */
+    WITH_NAN = 1 << 16,             /* one element of X is NaN; in gated ops, the summary is not finite */
+    WITH_WIDE_RANGE = 1 << 17,      /* X and GATE reach past every activation's bends */
+    WITH_KEPT_OVER_X = 1 << 18,     /* X_KEPT is the memory of X, */
+    WITH_KEPT_OVER_OTHER = 1 << 19, /* or of X_OTHER */
 };
 
 typedef struct {

@@ -46,10 +46,18 @@ static void lay_out(Trial *trial, int64_t scratch_bytes) {
     append_region(trial, SCRATCH, scratch_bytes, 0);
     if (trial->features & WITH_IN_PLACE)
         trial->offsets[ROLE_RESULT] = trial->offsets[trial->features & WITH_ADDEND ? ROLE_ADDEND : ROLE_X];
+    if (trial->features & (WITH_KEPT_OVER_X | WITH_KEPT_OVER_OTHER))
+        trial->offsets[ROLE_X_KEPT] =
+            trial->offsets[trial->features & WITH_KEPT_OVER_X ? ROLE_X : ROLE_X_OTHER];
 }
 
 static bool is_gated(const NodeSpec *spec) {
     return spec->op == OP_OPTIMIZER || spec->op == OP_BN_COMMIT;
+}
+
+static bool is_tracked(const NodeSpec *spec, Role role) {
+    return (role == ROLE_TARGET && (spec->op == OP_BN_TRACK || cvy_spec_has(spec, ROLE_MOMENTS))) ||
+           (spec->op == OP_BN_POOL && role == ROLE_X);
 }
 
 static bool must_be_positive(const NodeSpec *spec, Role role, int64_t row) {
@@ -58,7 +66,7 @@ static bool must_be_positive(const NodeSpec *spec, Role role, int64_t row) {
         return kind == OPTIMIZER_ADAMW || kind == OPTIMIZER_RMSPROP;
     if (role == ROLE_BN_MOMENTS || (role == ROLE_X && (op == OP_BN_FINALIZE || op == OP_BN_TRACK)))
         return row == 1;
-    if ((op == OP_BN_TRACK && role == ROLE_TARGET) || (op == OP_BN_POOL && role == ROLE_X))
+    if (is_tracked(spec, role))
         return row != 1;
     return role == ROLE_CONTROL || role == ROLE_SUMMARY;
 }
@@ -79,9 +87,7 @@ static float draw(const Trial *trial, Role role, int64_t row, Random *random) {
     if (tensor->dtype == DTYPE_U8)
         return (float)cvy_random_below(random, 256);
     if (must_be_positive(spec, role, row))
-        return (float)(row == 0 && (spec->op == OP_BN_TRACK || spec->op == OP_BN_POOL)
-                           ? 60
-                           : 0.3 + fabs(value) / 3);
+        return (float)(row == 0 && is_tracked(spec, role) ? 60 : 0.3 + fabs(value) / 3);
     if (role == ROLE_WEIGHT && (spec->op == OP_CONV || spec->op == OP_CONV_DATA_GRAD)) {
         double terms = (double)(tensor->h * tensor->w * spec->operands[ROLE_X].c) / window->groups;
         return cvy_element_round(spec->operands[ROLE_X].dtype, (float)(value / sqrt(terms)));
@@ -177,8 +183,9 @@ static double typical_size(const NodeSpec *spec, Role role) {
                                                     : ROLE_X;
     if (spec->op == OP_SCALE_GRAD && role == ROLE_RESULT)
         return sqrt((double)(spec->operands[ROLE_X].h * spec->operands[ROLE_X].w));
-    if (role == ROLE_GRAD_SUMS || spec->op == OP_CONV_WEIGHT_GRAD || spec->op == OP_BIAS_GRAD ||
-        spec->op == OP_SCALE_GRAD || (spec->op == OP_LAYER_NORM_GRAD && role != ROLE_RESULT))
+    if (role == ROLE_GRAD_SUMS || ((int)role >= ROLE_FIRST_STATE && cvy_spec_has(spec, ROLE_GRAD_SUMS)) ||
+        spec->op == OP_CONV_WEIGHT_GRAD || spec->op == OP_BIAS_GRAD || spec->op == OP_SCALE_GRAD ||
+        (spec->op == OP_LAYER_NORM_GRAD && role != ROLE_RESULT))
         return sqrt((double)cvy_spec_pixels(&spec->operands[summed]));
     return spec->op == OP_LOSS_GRAD ? 1 / (double)spec->operands[ROLE_X].c : 1;
 }

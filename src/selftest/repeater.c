@@ -22,8 +22,9 @@ typedef struct {
 
 static bool is_by_image(const NodeSpec *spec, int role, int images) {
     return spec->operands[role].n == images &&
-           ROLE_BIT(role) & (HAS(X) | HAS(X_SCALE) | HAS(DY) | HAS(SCALE) | HAS(ADDEND) | HAS(ADDEND_SCALE) |
-                             HAS(GATE) | HAS(BN_INPUT) | HAS(INDICES) | HAS(RESULT) | HAS(ARGMAX));
+           ROLE_BIT(role) &
+               (HAS(X) | HAS(X_SCALE) | HAS(X_OTHER) | HAS(X_KEPT) | HAS(DY) | HAS(SCALE) | HAS(ADDEND) |
+                HAS(ADDEND_SCALE) | HAS(GATE) | HAS(BN_INPUT) | HAS(INDICES) | HAS(RESULT) | HAS(ARGMAX));
 }
 
 static NodeSpec resized(const NodeSpec *spec, int from, int to) {

@@ -27,8 +27,11 @@ static Backend *open_variant(const char *isa, int threads, bool no_winograd) {
     Backend *backend = NULL;
     convoy_error err;
     ASSERT_OK(cvy_backend_find("cpu", &ops, &err));
-    BackendConfig config = {
-        .threads = threads, .isa = isa, .convolutions = CONVOLUTIONS_OWN, .no_winograd = no_winograd};
+    BackendConfig config = {.threads = threads,
+                            .isa = isa,
+                            .convolutions = CONVOLUTIONS_OWN,
+                            .no_winograd = no_winograd,
+                            .cache_bytes = (int64_t)512 << (10 + threads % 3)};
     if (ops->open(&config, &backend, &err) != CONVOY_OK) {
         assert_int_equal(err.status, CONVOY_ERROR_UNSUPPORTED);
         print_message("%s\n", err.message);

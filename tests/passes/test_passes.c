@@ -187,6 +187,36 @@ static void a_concatenation_is_copied_only_where_views_are_declined(void **state
     }
 }
 
+static Subject fused(convoy_model *model) {
+    Subject subject = derived(model);
+    cvy_pass_fuse_epilogues(&subject.graph, &takes_all.base);
+    cvy_pass_fuse_prologues(&subject.graph, &takes_all.base);
+    cvy_pass_layout(&subject.graph, &takes_all.base);
+    return subject;
+}
+
+static void a_data_gradient_applies_batch_norms_gradient_for_the_weight_gradient_too(void **state) {
+    (void)state;
+    Subject subject = fused(small_network());
+    cvy_pass_fuse_kept_inputs(&subject.graph, &(PickyBackend){{&picky_ops}, ~HAS(X_KEPT)}.base);
+    assert_int_equal(count(&subject, "  bn_grad_apply"), 3);
+    cvy_pass_fuse_kept_inputs(&subject.graph, &takes_all.base);
+    assert_int_equal(count(&subject, "  bn_grad_apply"), 1); /* the stem has no data gradient */
+    assert_int_equal(count(&subject, "x_table="), 2);
+    release(&subject);
+}
+
+static void the_node_that_takes_sums_can_finish_them(void **state) {
+    (void)state;
+    Subject subject = fused(small_network());
+    cvy_pass_fuse_tables(&subject.graph, &(PickyBackend){{&picky_ops}, ~HAS(TABLE)}.base);
+    assert_int_equal(count(&subject, "_finalize") + count(&subject, "  bn_track"), 9);
+    cvy_pass_fuse_tables(&subject.graph, &takes_all.base);
+    assert_int_equal(count(&subject, "_finalize") + count(&subject, "  bn_track"), 0);
+    assert_int_equal(count(&subject, "+table"), 6);
+    release(&subject);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(partition_forwards_a_tensor_that_a_later_stage_reads),
@@ -196,6 +226,8 @@ int main(void) {
         cmocka_unit_test(recomputation_repeats_a_layer_but_not_its_tracking),
         cmocka_unit_test(fusion_keeps_to_what_the_back_end_takes),
         cmocka_unit_test(a_silu_between_convolutions_is_never_stored),
+        cmocka_unit_test(a_data_gradient_applies_batch_norms_gradient_for_the_weight_gradient_too),
+        cmocka_unit_test(the_node_that_takes_sums_can_finish_them),
         cmocka_unit_test(a_concatenation_is_copied_only_where_views_are_declined),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

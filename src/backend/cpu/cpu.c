@@ -1,10 +1,12 @@
 #include "backend/cpu/cpu.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "backend/cpu/onednn/onednn.h"
+#include "backend/cpu/range.h"
 #include "backend/cpu/variants.h"
 #include "base/clock.h"
 #include "base/cpu_features.h"
@@ -109,11 +111,12 @@ static convoy_status cpu_open(const BackendConfig *config, Backend **out, convoy
     if (!cpu)
         return CVY_OUT_OF_MEMORY(err);
     int threads = (int)cvy_max(config->threads, 1);
-    *cpu = (CpuBackend){{&cvy_cpu_backend, &cpu->device},
-                        cvy_host_device(),
-                        variant,
-                        {threads, config->no_winograd},
-                        config->dtype};
+    *cpu = (CpuBackend){
+        {&cvy_cpu_backend, &cpu->device},
+        cvy_host_device(),
+        variant,
+        {threads, config->no_winograd, config->cache_bytes ? config->cache_bytes : cvy_cpu_cache_bytes()},
+        config->dtype};
     convoy_status status = CONVOY_OK;
     if (onednn_ops && prefers_onednn(config, features))
         status = onednn_ops->open(threads, &cpu->onednn, err);
@@ -231,6 +234,31 @@ static double cpu_measure_peak_flops(Backend *backend) {
     return best;
 }
 
+enum { TRIAL_BYTES = 128 << 20 };
+
+static void copy_halves(void *memory, const TeamMember *member) {
+    Range mine = cvy_range_share(TRIAL_BYTES, 4096, member->count, member->index);
+    memcpy((char *)memory + TRIAL_BYTES + mine.begin, (char *)memory + mine.begin,
+           (size_t)cvy_range_size(mine));
+}
+
+/* The best of several copies by all threads, with reads and writes both counted. */
+static double cpu_measure_peak_bandwidth(Backend *backend) {
+    CpuBackend *cpu = (CpuBackend *)backend;
+    void *memory;
+    if (cpu->device.allocate(&cpu->device, MEMORY_DEVICE, 2 * TRIAL_BYTES, &memory, NULL))
+        return 0;
+    memset(memory, 1, TRIAL_BYTES);
+    double best = 0;
+    for (int i = 0; i < 6; i++) {
+        int64_t start_ns = cvy_now_ns();
+        cvy_team_run(cpu->team, cpu->settings.threads, copy_halves, memory);
+        best = fmax(best, 2.0 * TRIAL_BYTES / cvy_seconds_since(start_ns));
+    }
+    cpu->device.release(&cpu->device, MEMORY_DEVICE, memory, 2 * TRIAL_BYTES);
+    return best;
+}
+
 const BackendOps cvy_cpu_backend = {.name = "cpu",
                                     .uses_host_memory = true,
                                     .probe = cpu_probe,
@@ -241,4 +269,5 @@ const BackendOps cvy_cpu_backend = {.name = "cpu",
                                     .prepare = cpu_prepare,
                                     .release = cpu_release,
                                     .run = cpu_run,
-                                    .measure_peak_flops = cpu_measure_peak_flops};
+                                    .measure_peak_flops = cpu_measure_peak_flops,
+                                    .measure_peak_bandwidth = cpu_measure_peak_bandwidth};

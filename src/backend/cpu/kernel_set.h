@@ -12,6 +12,7 @@ enum { CONV_FILTER_BLOCK = 16 };
 typedef struct {
     int threads; /* the size of the team */
     bool no_winograd;
+    int64_t cache_bytes; /* of one core's second level */
 } KernelSettings;
 
 typedef struct {

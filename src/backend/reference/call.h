@@ -37,6 +37,12 @@ static inline void add_to(const ReferenceCall *call, Role role, int64_t pixel, i
     put(call, role, pixel, c, get(call, role, pixel, c) + value);
 }
 
+static inline double norm_gradient(const ReferenceCall *call, Role table, int64_t c, double dy,
+                                   double input) {
+    return get(call, table, 0, c) * dy + get(call, table, 1, c) * (input - get(call, table, 3, c)) +
+           get(call, table, 2, c);
+}
+
 /* The pixel's index, or -1 in the padding. */
 static inline int64_t pixel_at(const TensorSpec *tensor, int64_t n, int64_t y, int64_t x) {
     bool inside = y >= 0 && y < tensor->h && x >= 0 && x < tensor->w;

@@ -50,9 +50,8 @@ static void run_bn_grad_finalize(const ReferenceCall *call) {
 
 static double input_gradient_at(const ReferenceCall *call, Position at) {
     int64_t pixel = pixel_at(shape(call, ROLE_X), at.n, at.y, at.x), c = at.c;
-    double deviation = get(call, ROLE_BN_INPUT, pixel, c) - get(call, ROLE_WEIGHT, 3, c);
-    return get(call, ROLE_WEIGHT, 0, c) * get(call, ROLE_X, pixel, c) +
-           get(call, ROLE_WEIGHT, 1, c) * deviation + get(call, ROLE_WEIGHT, 2, c);
+    return norm_gradient(call, ROLE_WEIGHT, c, get(call, ROLE_X, pixel, c),
+                         get(call, ROLE_BN_INPUT, pixel, c));
 }
 
 static void run_bn_merge(const ReferenceCall *call) {

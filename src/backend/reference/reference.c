@@ -45,6 +45,34 @@ int64_t cvy_reference_scratch_bytes(const NodeSpec *spec) {
     return counts.sums * (int64_t)sizeof(double) + (counts.input + counts.filter) * (int64_t)sizeof(float);
 }
 
+/* Runs one of the ops that TABLE stands for, with each of its operands in the role that `from` gives. */
+static void run_on_sums(OpId op, const NodeSpec *spec, void *const *operands, const Role from[][2],
+                        int count) {
+    const TensorSpec *map = &spec->operands[cvy_spec_has(spec, ROLE_RESULT) ? ROLE_RESULT : ROLE_X];
+    NodeSpec part = {op,
+                     .attributes.norm = {spec->stages.norm_epsilon, .count = (float)cvy_spec_pixels(map)}};
+    void *own[ROLE_COUNT] = {0};
+    for (int i = 0; i < count; i++) {
+        part.operands[from[i][0]] = spec->operands[from[i][1]];
+        own[from[i][0]] = operands[from[i][1]];
+    }
+    kernel_of(&part)->run(&(ReferenceCall){&part, own});
+}
+
+static void finish_sums(const NodeSpec *spec, void *const *operands) {
+    const bool is_forward = cvy_spec_has(spec, ROLE_MOMENTS);
+    const Role from[][2] = {{ROLE_X, is_forward ? ROLE_MOMENTS : ROLE_GRAD_SUMS},
+                            {ROLE_WEIGHT, ROLE_GAMMA},
+                            {ROLE_RESULT, ROLE_TABLE},
+                            {ROLE_BETA, ROLE_BETA},
+                            {ROLE_BN_MOMENTS, ROLE_BN_MOMENTS},
+                            {ROLE_TARGET, ROLE_TARGET},
+                            {ROLE_TARGET2, ROLE_TARGET2}};
+    run_on_sums(is_forward ? OP_BN_FINALIZE : OP_BN_GRAD_FINALIZE, spec, operands, from, CVY_COUNT_OF(from));
+    if (is_forward && cvy_spec_has(spec, ROLE_TARGET))
+        run_on_sums(OP_BN_TRACK, spec, operands, from, CVY_COUNT_OF(from));
+}
+
 void cvy_reference_run(const NodeSpec *spec, void *const operands[ROLE_COUNT], void *scratch) {
     ScratchCounts counts = scratch_counts(spec);
     ReferenceCall call = {.spec = spec, .operands = operands, .sums = scratch};
@@ -57,6 +85,8 @@ void cvy_reference_run(const NodeSpec *spec, void *const operands[ROLE_COUNT], v
         kernel->run(&call);
     else
         cvy_reference_produce(&call, kernel->anchor);
+    if (cvy_spec_has(spec, ROLE_TABLE))
+        finish_sums(spec, operands);
 }
 
 static convoy_status reference_probe(const BackendConfig *config, BackendProbe *probe, convoy_error *err) {
@@ -89,6 +119,7 @@ static int32_t reference_filter_block(const TensorSpec *filter) {
 static KernelInfo reference_query(const Backend *backend, const NodeSpec *spec) {
     (void)backend;
     Features taken = kernel_of(spec)->taken | cvy_reference_activations();
+    taken |= taken & HAS(MOMENTS) && cvy_spec_has(spec, ROLE_TABLE) ? NORM_TABLE : 0;
     return (KernelInfo){cvy_spec_fits(spec, taken), cvy_reference_scratch_bytes(spec), "reference"};
 }
 

@@ -59,6 +59,10 @@ static double factor(const ReferenceCall *call, Role scale, Role map, int64_t pi
 
 double cvy_reference_prologue(const ReferenceCall *call, int64_t pixel, int64_t c) {
     double value = affine(call, ROLE_X_COEF, c, get(call, ROLE_X, pixel, c));
+    if (has(call, ROLE_X_TABLE))
+        value = norm_gradient(call, ROLE_X_TABLE, c, value, get(call, ROLE_X_OTHER, pixel, c));
+    else if (has(call, ROLE_X_OTHER))
+        value += affine(call, ROLE_X_OTHER_COEF, c, get(call, ROLE_X_OTHER, pixel, c));
     return activate(call->spec->stages.x_activation, value).value *
            factor(call, ROLE_X_SCALE, ROLE_X, pixel, c);
 }

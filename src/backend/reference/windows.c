@@ -59,7 +59,10 @@ static double conv_at(const ReferenceCall *call, Position at) {
 }
 
 static void run_conv(const ReferenceCall *call) {
+    const TensorSpec *kept = shape(call, ROLE_X_KEPT);
     unpack_input(call);
+    for (int64_t i = 0; i < cvy_spec_pixels(kept) * kept->c; i++)
+        put(call, ROLE_X_KEPT, i / kept->c, i % kept->c, call->input[i]);
     unpack_filter(call, call->spec->op == OP_CONV_DATA_GRAD);
     cvy_reference_produce(call, conv_at);
 }
@@ -170,8 +173,8 @@ static double average_gradient_at(const ReferenceCall *call, Position at) {
 #define AVERAGE (POOL | FEATURE_COUNTS_PADDING | FEATURE_ADAPTIVE)
 
 const ReferenceKernel cvy_reference_windows[OP_KERNEL_COUNT] = {
-    [OP_CONV] = {CONV | HAS(WEIGHT) | HAS(RESULT) | PROLOGUE | EPILOGUE, run_conv},
-    [OP_CONV_DATA_GRAD] = {CONV | HAS(WEIGHT) | HAS(RESULT) | EPILOGUE, run_conv},
+    [OP_CONV] = {CONV | HAS(WEIGHT) | HAS(RESULT) | PROLOGUE | KEPT_PROLOGUE | EPILOGUE, run_conv},
+    [OP_CONV_DATA_GRAD] = {CONV | HAS(WEIGHT) | HAS(RESULT) | PROLOGUE | KEPT_PROLOGUE | EPILOGUE, run_conv},
     [OP_CONV_WEIGHT_GRAD] = {CONV | HAS(DY) | HAS(TARGET) | PROLOGUE, run_conv_weight_grad},
     [OP_MAX_POOL] = {POOL | HAS(ARGMAX) | PROLOGUE, .anchor = maximum_at},
     [OP_MAX_POOL_GRAD] = {POOL | HAS(INDICES) | EPILOGUE, .anchor = maximum_gradient_at},

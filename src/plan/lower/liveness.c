@@ -24,12 +24,12 @@ static TensorId temporary_root(const Graph *graph, TensorId id) {
 }
 
 /* Whether the node's result can overwrite the operand: it dies here, and nothing else reads it meanwhile. */
-static bool can_overwrite(const Liveness *live, int32_t position, Role role) {
+static bool can_overwrite(const Liveness *live, int32_t position, Role written, Role role) {
     const Graph *graph = live->graph;
     const TensorId *operands = graph->nodes.items[position].operands;
     TensorId id = operands[role];
     if (!id || temporary_root(graph, id) != id || live->last_use[id] != position ||
-        cvy_graph_tensor(graph, id)->dtype != cvy_graph_tensor(graph, operands[ROLE_RESULT])->dtype)
+        cvy_graph_tensor(graph, id)->dtype != cvy_graph_tensor(graph, operands[written])->dtype)
         return false;
     for (int other = 0; other < ROLE_FIRST_WRITTEN; other++)
         if (other != (int)role && cvy_graph_root(graph, operands[other], NULL) == id)
@@ -37,11 +37,16 @@ static bool can_overwrite(const Liveness *live, int32_t position, Role role) {
     return true;
 }
 
-static int32_t buffer_to_overwrite(const Liveness *live, int32_t position) {
+static int32_t buffer_to_overwrite(const Liveness *live, int32_t position, Role written) {
     const Node *node = &live->graph->nodes.items[position];
-    if (cvy_op_def(node->op)->is_elementwise && can_overwrite(live, position, ROLE_X))
-        return live->buffer_of[node->operands[ROLE_X]];
-    return can_overwrite(live, position, ROLE_ADDEND) ? live->buffer_of[node->operands[ROLE_ADDEND]] : 0;
+    Features candidates = written == ROLE_X_KEPT ? HAS(X) | HAS(X_OTHER)
+                          : written == ROLE_RESULT
+                              ? HAS(ADDEND) | (cvy_op_def(node->op)->is_elementwise ? HAS(X) : 0)
+                              : 0;
+    for (Role role = 0; role < (Role)ROLE_FIRST_WRITTEN; role++)
+        if (candidates & ROLE_BIT(role) && can_overwrite(live, position, written, role))
+            return live->buffer_of[node->operands[role]];
+    return 0;
 }
 
 static bool collect_buffers(Liveness *live) {
@@ -59,7 +64,7 @@ static bool collect_buffers(Liveness *live) {
             TensorId id = graph->nodes.items[i].operands[role], root = temporary_root(graph, id);
             if (!root || live->buffer_of[root])
                 continue;
-            int32_t index = role == ROLE_RESULT && root == id ? buffer_to_overwrite(live, i) : 0;
+            int32_t index = root == id ? buffer_to_overwrite(live, i, role) : 0;
             if (!index) {
                 index = (int32_t)live->buffers.count;
                 grown = CVY_PUSH(live->buffers, (Buffer){cvy_tensor_bytes(cvy_graph_tensor(graph, root)), i});

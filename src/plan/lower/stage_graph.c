@@ -14,13 +14,15 @@ typedef enum {
     PASS_EPILOGUES,
     PASS_PROLOGUES,
     PASS_LAYOUT,
+    PASS_KEPT,
+    PASS_TABLES,
     PASS_SPLIT,
     PASS_COUNT
 } Pass;
 
-static const char *const pass_names[PASS_COUNT] = {"partition", "mode",      "precision", "autodiff",
-                                                   "sync-bn",   "recompute", "epilogues", "prologues",
-                                                   "layout",    "split"};
+static const char *const pass_names[PASS_COUNT] = {"partition", "mode",        "precision", "autodiff",
+                                                   "sync-bn",   "recompute",   "epilogues", "prologues",
+                                                   "layout",    "kept-inputs", "tables",    "split"};
 
 static void partition(const PlanRequest *request, Interval layers, StageVariant variant, Graph *graph) {
     StageCut cut = {(int)layers.begin,
@@ -67,6 +69,10 @@ static convoy_status run_passes(const PlanRequest *request, const Station *stati
             cvy_pass_fuse_prologues(graph, request->backend);
         if (pass == PASS_LAYOUT)
             cvy_pass_layout(graph, request->backend);
+        if (pass == PASS_KEPT && !request->no_fuse)
+            cvy_pass_fuse_kept_inputs(graph, request->backend);
+        if (pass == PASS_TABLES && !request->no_fuse)
+            cvy_pass_fuse_tables(graph, request->backend);
         if (pass == PASS_SPLIT && variant.defers)
             cvy_pass_split_backward(graph, station->layers.deferred_begin);
         CVY_TRY(cvy_graph_verify(graph, pass_names[pass], err));

@@ -289,6 +289,9 @@ cudnnStatus_t __wrap_cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescr
     call.workspace = pointer(pack, CUDNN_ATTR_VARIANT_PACK_WORKSPACE);
     standin_require_on_gpu(handle->gpu, call.workspace, (size_t)call.workspace_bytes);
     REQUIRE((uintptr_t)call.workspace % 256 == 0, "the workspace is not aligned");
+    for (int i = 0; i < STANDIN_TENSORS; i++)
+        standin->accessed_bytes +=
+            standin_tensor_bytes(&call.tensors[i]) * (i == call.computed && call.beta != 0 ? 2 : 1);
     standin_submit(handle->stream, WORK_ON_GPU, standin_convolve, &call, sizeof call);
 
     standin->last_plan_duration = 1 + abs(plan->plan_number - 3);

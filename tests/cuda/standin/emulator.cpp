@@ -130,6 +130,10 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *, const void *kernel) {
     return convoy_standin.settings.lacks_kernel_image ? cudaErrorNoKernelImageForDevice : cudaSuccess;
 }
 
+void emulator_count(int64_t size_bytes) {
+    convoy_standin.accessed_bytes += size_bytes > 0 ? size_bytes : 0;
+}
+
 float *emulator_shared(int count) {
     REQUIRE(count * sizeof(float) <= 48 << 10, "a block has 48 KiB of static shared memory");
     return shared.try_emplace(count, count, NAN).first->second.data();

@@ -7,11 +7,13 @@
 #undef __launch_bounds__
 #define __launch_bounds__(...)
 #define UNROLL
+#define COUNT_ACCESS(size_bytes) emulator_count(size_bytes)
 #define __syncthreads() emulator_barrier(__FILE__, __LINE__)
 
 extern dim3 threadIdx, blockIdx, gridDim;
 
 void emulator_barrier(const char *file, int line);
+void emulator_count(int64_t size_bytes);
 /* As on the GPU, there is one array for each size. */
 float *emulator_shared(int count);
 

@@ -42,6 +42,7 @@ typedef struct {
     int64_t graph_launches, nccl_operations, plans_made;
     int64_t launches, captured_launches, largest_graph; /* kernels, convolutions and clearings */
     int64_t copies_through_host;                        /* between GPUs */
+    int64_t accessed_bytes; /* by our kernels, apart from tables and partial sums; and cuDNN's tensors */
     int64_t convolutions_of_zeros;
     uint64_t peers[64]; /* of each GPU, as bits */
     int aborts_begun;

@@ -16,11 +16,19 @@ typedef struct {
     bool paired;           /* multiplies in bf16 */
     void *const *operands; /* NULL while planning */
     float *scratch;
+    int64_t cache_bytes;
 } ConvCall;
+
+/* So many percent of a core's second-level cache, in words. Smaller blocks than those for 1 MiB lose more in
+ * packing than they gain. */
+static inline int64_t cache_share(ConvCall call, double percent) {
+    return (int64_t)((double)(call.cache_bytes > 1 << 20 ? call.cache_bytes : 1 << 20) * percent / 400);
+}
 
 typedef struct {
     int64_t (*scratch_words)(ConvCall call);
     void (*run)(ConvCall call, Team *team);
+    bool (*keeps_input)(ConvCall call); /* whether it takes X_KEPT; NULL for never */
 } ConvAlgorithm;
 
 /* The first of each kind serves both the forward pass and the data gradient. */

@@ -6,7 +6,8 @@
 
 static bool accepts(const NodeSpec *spec) {
     if (!cvy_spec_fits(spec, HAS(X) | HAS(DY) | HAS(WEIGHT) | HAS(RESULT) | HAS(TARGET) | CPU_PROLOGUE |
-                                 CPU_EPILOGUE | FEATURE_GROUPS | FEATURE_DILATION | FEATURE_TWO_STRIDES))
+                                 KEPT_PROLOGUE | CPU_EPILOGUE | FEATURE_GROUPS | FEATURE_DILATION |
+                                 FEATURE_TWO_STRIDES))
         return false;
     /* A larger dense window would evaluate the prologue again for each tap. */
     const Window *window = &spec->attributes.window;
@@ -72,15 +73,18 @@ static KernelInfo query(const NodeSpec *spec, KernelSettings settings) {
     if (!accepts(spec))
         return (KernelInfo){.supported = false};
     Choice choice = choose(spec, settings);
-    int64_t words =
-        choice.algorithm->scratch_words((ConvCall){spec, settings.threads, choice.paired, NULL, NULL});
-    return (KernelInfo){true, words * 4, choice.name};
+    const ConvAlgorithm *algorithm = choice.algorithm;
+    const ConvCall call = {spec, settings.threads, choice.paired, NULL, NULL, settings.cache_bytes};
+    if (cvy_spec_features(spec) & KEPT_PROLOGUE && !(algorithm->keeps_input && algorithm->keeps_input(call)))
+        return (KernelInfo){.supported = false};
+    return (KernelInfo){true, algorithm->scratch_words(call) * 4, choice.name};
 }
 
 static void run(const NodeSpec *spec, KernelSettings settings, Team *team, void *const operands[ROLE_COUNT],
                 void *scratch) {
     Choice choice = choose(spec, settings);
-    choice.algorithm->run((ConvCall){spec, settings.threads, choice.paired, operands, scratch}, team);
+    choice.algorithm->run(
+        (ConvCall){spec, settings.threads, choice.paired, operands, scratch, settings.cache_bytes}, team);
 }
 
 const KernelSet CVY_ISA_SYMBOL(cvy_conv_kernels) = {query, run};

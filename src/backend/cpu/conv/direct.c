@@ -3,6 +3,7 @@
 #include "backend/cpu/conv/algorithms.h"
 #include "backend/cpu/conv/filters.h"
 #include "backend/cpu/conv/finish.h"
+#include "backend/cpu/conv/kept_input.h"
 
 enum {
     BLOCK_ROWS = 96,
@@ -11,8 +12,6 @@ enum {
     CHUNK_WORDS = 512,
     MOST_PARTIAL_COLUMNS = 1024, /* of sums that wait for the next chunk of depth */
     RUN_ROWS = 1536,
-    SPAN_WORDS = 64 << 10,
-    CACHED_FILTER_WORDS = 64 << 10,
     MOST_SHARED_WORDS = 3 << 20
 };
 
@@ -36,7 +35,8 @@ static bool reads_in_place(const NodeSpec *spec, bool paired) {
     const TensorSpec *x = &spec->operands[ROLE_X];
     bool has_words =
         paired ? x->c % 2 == 0 && x->pixel_stride % 2 == 0 && x->alignment_bytes >= 4 : x->dtype == DTYPE_F32;
-    return is_own_patches(spec) && has_words && spec->operands[ROLE_RESULT].c <= 256;
+    return is_own_patches(spec) && !cvy_spec_has(spec, ROLE_X_KEPT) && has_words &&
+           spec->operands[ROLE_RESULT].c <= 256;
 }
 
 static DirectPlan make_plan(ConvCall call) {
@@ -61,7 +61,8 @@ static DirectPlan make_plan(ConvCall call) {
     Extent piece = cvy_conv_largest_piece(&plan.grid);
 
     int64_t filter_words = all_words * cvy_round_up(result->c, BLOCK);
-    plan.filters_cached = deepest * piece.columns <= CACHED_FILTER_WORDS;
+    const int64_t span_words = cache_share(call, 25);
+    plan.filters_cached = deepest * piece.columns <= span_words;
     if (spec->op == OP_CONV && !call.paired && result->c % BLOCK == 0)
         plan.source = FILTERS_IN_PLACE;
     else if (piece.rows > MOST_BLOCK_ROWS && filter_words <= MOST_SHARED_WORDS)
@@ -74,7 +75,7 @@ static DirectPlan make_plan(ConvCall call) {
     plan.block_rows = cvy_conv_even_step(piece.rows, most_rows, TILE_ROWS);
     int64_t unit = LOOKAHEAD_ENTRY_BYTES / cvy_dtype_bytes(result->dtype);
     plan.span_columns =
-        cvy_conv_even_step(piece.columns, cvy_max(SPAN_WORDS / plan.chunk_words / unit, 1) * unit, unit);
+        cvy_conv_even_step(piece.columns, cvy_max(span_words / plan.chunk_words / unit, 1) * unit, unit);
     plan.band_rows = piece.columns < TILE_COLUMNS || VEC_LANES < BLOCK ? MOST_BAND_ROWS : TILE_ROWS;
     plan.patch_stride = padded_stride(plan.chunk_words);
 
@@ -95,6 +96,7 @@ static int64_t scratch_before_thread(const DirectPlan *plan, int thread) {
 typedef struct {
     const DirectPlan *plan;
     const Epilogue *epilogue;
+    KeptInput input;
     Patches patches;
     Filters filters;
     Range rows, columns;
@@ -137,6 +139,14 @@ static void find_output_pixels(const Sweep *sweep, Range rows, int64_t *pixels) 
     }
 }
 
+static bool is_stored_as_packed(ConvCall call, Range columns) {
+    return call.spec->op == OP_CONV && !call.paired && columns.end % BLOCK == 0;
+}
+
+static bool packs_privately(const Sweep *sweep, DirectStep step) {
+    return sweep->plan->source == FILTERS_PRIVATE && !is_stored_as_packed(sweep->plan->call, step.columns);
+}
+
 /* Points the product at a step's filters, unless they are private. */
 static void locate_filters(const Sweep *sweep, DirectStep step, Product *product) {
     product->b_block = word_count(sweep->patches.depth, sweep->plan->call.paired) * BLOCK;
@@ -145,7 +155,7 @@ static void locate_filters(const Sweep *sweep, DirectStep step, Product *product
 }
 
 static void list_filters(const Sweep *sweep, DirectStep step, Lookahead *ahead) {
-    if (sweep->plan->source == FILTERS_PRIVATE) {
+    if (packs_privately(sweep, step)) {
         cvy_conv_filters_ahead(&sweep->filters, step.depth, step.columns, ahead);
         return;
     }
@@ -165,9 +175,11 @@ static void list_next_operands(const Sweep *sweep, DirectStep step, Lookahead *a
     Range share = cvy_range_share(cvy_range_size(chunk.rows), 1, spans, span);
     if (cvy_range_size(next.rows) > 0 && (!plan->filters_cached || step.rows.begin == sweep->rows.begin))
         list_filters(sweep, next, ahead);
-    cvy_conv_gather_ahead(&sweep->patches,
-                          (Range){chunk.rows.begin + share.begin, chunk.rows.begin + share.end}, chunk.depth,
-                          ahead);
+    Range rows = {chunk.rows.begin + share.begin, chunk.rows.begin + share.end};
+    if (sweep->input.kept.data)
+        kept_input_ahead(&sweep->input, rows, chunk.depth, ahead);
+    else
+        cvy_conv_gather_ahead(&sweep->patches, rows, chunk.depth, ahead);
 }
 
 static Product pack_operands(const Sweep *sweep, DirectStep step) {
@@ -185,12 +197,14 @@ static Product pack_operands(const Sweep *sweep, DirectStep step) {
         product.a_row = word_count(sweep->patches.tensor->pixel_stride, plan->call.paired);
         product.a = (const float *)sweep->patches.input.data + step.rows.begin * product.a_row +
                     word_count(step.depth.begin, plan->call.paired);
+    } else if (step.columns.begin == sweep->columns.begin && sweep->input.kept.data) {
+        cvy_conv_keep_input(&sweep->input, step.rows, step.depth, sweep->patch_buffer, plan->patch_stride);
     } else if (step.columns.begin == sweep->columns.begin) {
         cvy_conv_gather(&sweep->patches, step.rows, step.depth,
                         plan->call.paired ? GATHER_DEPTH_PAIRS : GATHER_FLOATS, sweep->patch_buffer,
                         plan->patch_stride);
     }
-    if (plan->source == FILTERS_PRIVATE) {
+    if (packs_privately(sweep, step)) {
         product.b = sweep->filter_buffer;
         product.b_block = product.depth * BLOCK;
         cvy_conv_pack_filters(&sweep->filters, step.depth, step.columns, sweep->filter_buffer,
@@ -269,10 +283,11 @@ static void run_piece(const DirectPlan *plan, const Piece *piece, int thread) {
     Epilogue epilogue = cvy_conv_epilogue(call.spec, call.operands, call.scratch, piece);
     Sweep sweep = {.plan = plan,
                    .epilogue = &epilogue,
+                   .input = kept_input_of(call.spec, call.operands),
                    .columns = piece->columns,
                    .chunk_depth = plan->chunk_words * (plan->call.paired ? 2 : 1),
-                   .packed = plan->source == FILTERS_IN_PLACE ? call.operands[ROLE_WEIGHT]
-                                                              : call.scratch + plan->sums_words,
+                   .packed = plan->source == FILTERS_SHARED ? call.scratch + plan->sums_words
+                                                            : call.operands[ROLE_WEIGHT],
                    .patch_buffer = call.scratch + scratch_before_thread(plan, thread)};
     sweep.filter_buffer = sweep.patch_buffer + plan->patch_words;
     sweep.partials = sweep.filter_buffer + plan->filter_words;
@@ -326,4 +341,12 @@ static void run(ConvCall call, Team *team) {
     cvy_team_run(team, plan.grid.threads, work, &plan);
 }
 
-const ConvAlgorithm cvy_conv_direct = {scratch_words, run};
+/* Each element must pass through one thread, once, and as the product takes it. */
+static bool keeps_input(ConvCall call) {
+    const TensorSpec *x = &call.spec->operands[ROLE_X];
+    return is_pointwise(call.spec) && (call.paired ? x->c % 2 == 0 : x->dtype == DTYPE_F32) &&
+           !(prologue_of(call.spec, NULL).features & ~PLAIN_PROLOGUE) &&
+           make_plan(call).grid.parts.columns == 1;
+}
+
+const ConvAlgorithm cvy_conv_direct = {scratch_words, run, keeps_input};

@@ -3,8 +3,7 @@
 #include "backend/cpu/conv/partial_grads.h"
 #include "backend/cpu/conv/patches.h"
 
-/* Processors without AVX-512 tend to have half the second-level cache. */
-enum { BLOCK_ROWS = 288, BLOCK_COLUMNS = 256, CHUNK_WORDS = VEC_LANES == BLOCK ? 160 : 96 };
+enum { BLOCK_ROWS = 288, BLOCK_COLUMNS = 256, CHUNK_WORDS = 160, SMALL_CACHE_CHUNK_WORDS = 96 };
 
 typedef struct {
     ConvCall call;
@@ -29,7 +28,8 @@ static DirectGradPlan make_plan(ConvCall call) {
     Extent piece = cvy_conv_largest_piece(&plan.grid);
     plan.block.rows = cvy_conv_even_step(piece.rows, BLOCK_ROWS, BLOCK);
     plan.block.columns = cvy_conv_even_step(piece.columns, BLOCK_COLUMNS, cvy_max(TILE_COLUMNS, BLOCK));
-    plan.block.depth = cvy_conv_even_step(piece.depth, CHUNK_WORDS * (call.paired ? 2 : 1), 2);
+    int64_t chunk_words = call.cache_bytes < 1 << 20 ? SMALL_CACHE_CHUNK_WORDS : CHUNK_WORDS;
+    plan.block.depth = cvy_conv_even_step(piece.depth, chunk_words * (call.paired ? 2 : 1), 2);
     int64_t words = word_count(plan.block.depth, call.paired);
     plan.patch_stride = padded_stride(plan.block.rows);
     plan.patch_words = words * plan.patch_stride;
@@ -53,7 +53,14 @@ VEC_INLINE void pack_dy_as(DType dtype, bool paired, const DirectGradPlan *plan,
     const int64_t stride = plan->call.spec->operands[ROLE_DY].pixel_stride, block = plan->dy_block;
     const int64_t columns = cvy_range_size(step->columns), first = step->columns.begin, end = step->depth.end;
     for (int64_t pixel = step->depth.begin; pixel < end; pixel += paired ? 2 : 1, to += BLOCK) {
-        for (int64_t column = 0; column < columns; column += VEC_LANES) {
+        int64_t column = 0;
+        for (; paired && pixel + 1 < end && column + VEC_LANES <= columns; column += VEC_LANES) {
+            const uint16_t *low = (const uint16_t *)dy + pixel * stride + first + column;
+            vec_store(to + (uint64_t)column / BLOCK * block,
+                      (Vec)((VecBits)vec_load_bf16(low, VEC_ALL) >> 16 |
+                            (VecBits)vec_load_bf16(low + stride, VEC_ALL)));
+        }
+        for (; column < columns; column += VEC_LANES) {
             VecMask mask = vec_mask(columns - column);
             int64_t index = pixel * stride + first + column;
             Vec v = vec_load_as(dtype, dy, index, mask);

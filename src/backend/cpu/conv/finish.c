@@ -36,16 +36,25 @@ VEC_INLINE void finish_strip(Strip at, Features features, const Epilogue *restri
     tally_end(epilogue, at, &tally, rows.count);
 }
 
-/* The stages that training uses most get loops of their own. */
+/* The stages that are used most get loops of their own. */
 VEC_INLINE void finish_whole_strip(Strip at, const Epilogue *epilogue, ProductRows rows) {
     const Features features = epilogue->features & ~HAS(RESULT),
-                   gated = HAS(GATE) | ACTIVATION_BIT(ACTIVATION_RELU) | NORM_SUMS;
+                   gated = HAS(GATE) | ACTIVATION_BIT(ACTIVATION_RELU) | NORM_SUMS,
+                   rectified = HAS(COEF) | FEATURE_ACTIVATION | ACTIVATION_BIT(ACTIVATION_RELU),
+                   inferring = HAS(COEF) | HAS(ADDEND) | FEATURE_ACTIVATION |
+                               ACTIVATION_BIT(ACTIVATION_HARD_SWISH) | ACTIVATION_BIT(ACTIVATION_SILU);
     if (features == HAS(MOMENTS))
         finish_strip(at, HAS(MOMENTS), epilogue, rows);
     else if (features == (gated | HAS(GATE_COEF)))
         finish_strip(at, gated | HAS(GATE_COEF), epilogue, rows);
     else if (features == (gated | HAS(ADDEND)))
         finish_strip(at, gated | HAS(ADDEND), epilogue, rows);
+    else if (features == rectified)
+        finish_strip(at, rectified, epilogue, rows);
+    else if (features == (rectified | HAS(ADDEND)))
+        finish_strip(at, rectified | HAS(ADDEND), epilogue, rows);
+    else if (!(features & ~inferring))
+        finish_strip(at, features & inferring, epilogue, rows);
     else
         finish_strip(at, features, epilogue, rows);
 }
@@ -62,9 +71,10 @@ void cvy_conv_finish(const Epilogue *restrict epilogue, const float *values, int
          c += TILE_COLUMNS, rows.values += TILE_COLUMNS)
         finish_whole_strip((Strip){TILE_VECTORS, false, DTYPE_BF16, 0, VEC_ALL, .channel = c}, epilogue,
                            rows);
-    for (; c + VEC_LANES <= columns.end; c += VEC_LANES, rows.values += VEC_LANES)
-        finish_whole_strip((Strip){1, false, dtype, 0, VEC_ALL, .channel = c}, epilogue, rows);
-    if (c < columns.end)
+    for (; dtype == DTYPE_F32 && c < columns.end; c += VEC_LANES, rows.values += VEC_LANES)
+        finish_whole_strip((Strip){1, false, DTYPE_F32, 0, vec_mask(columns.end - c), .channel = c}, epilogue,
+                           rows);
+    for (; c < columns.end; c += VEC_LANES, rows.values += VEC_LANES)
         finish_strip((Strip){1, false, dtype, 0, vec_mask(columns.end - c), .channel = c}, epilogue->features,
                      epilogue, rows);
 }

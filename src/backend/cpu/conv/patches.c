@@ -272,6 +272,55 @@ static void copy_stem_windows(GatherFormat format, const Patches *patches, const
     }
 }
 
+#if VEC_HAS_BF16_DOT
+VEC_INLINE void pair_strip(const Patches *restrict patches, Strip at, GatherFormat format, bool has_second,
+                           float *row, int64_t position) {
+    Vec v[STRIP], second[STRIP] = {0};
+    strip_load(&patches->input, at, v);
+    apply_prologue(&patches->prologue, at, v);
+    if (format == GATHER_DEPTH_PAIRS) {
+        EACH_VALUE(i, at) vec_store_bf16((uint16_t *)row + position + i * VEC_LANES, v[i], VEC_ALL);
+        return;
+    }
+    at.pixel++;
+    if (has_second) {
+        strip_load(&patches->input, at, second);
+        apply_prologue(&patches->prologue, at, second);
+    }
+    EACH_VALUE(i, at)
+    vec_store(row + position + i * VEC_LANES,
+              at.features ? vec_pair_bf16(v[i], second[i]) : (Vec)((VecBits)v[i] >> 16 | (VecBits)second[i]));
+}
+
+VEC_INLINE void pair_pixels_as(GatherFormat format, Features features, const Patches *restrict patches,
+                               Range rows, Range depth, float *to, int64_t stride) {
+    for (int64_t row = rows.begin; row < rows.end; row += format == GATHER_ROW_PAIRS ? 2 : 1, to += stride) {
+        int64_t c = depth.begin;
+        for (; c + STRIP * VEC_LANES <= depth.end; c += STRIP * VEC_LANES)
+            pair_strip(patches, (Strip){STRIP, false, DTYPE_BF16, features, VEC_ALL, 0, row, c}, format,
+                       row + 1 < rows.end, to, c - depth.begin);
+        for (; c < depth.end; c += VEC_LANES)
+            pair_strip(patches, (Strip){1, false, DTYPE_BF16, features, vec_mask(depth.end - c), 0, row, c},
+                       format, row + 1 < rows.end, to, c - depth.begin);
+    }
+}
+
+/* The usual cases of a pointwise convolution in bf16. Gives whether this is one. */
+static bool pair_pixels(GatherFormat format, Patches patches, Range rows, Range depth, float *to,
+                        int64_t stride) {
+    const Features features = patches.prologue.features;
+    if (format == GATHER_ROW_PAIRS && !features)
+        pair_pixels_as(GATHER_ROW_PAIRS, 0, &patches, rows, depth, to, stride);
+    else if (format == GATHER_ROW_PAIRS && features == PLAIN_PROLOGUE)
+        pair_pixels_as(GATHER_ROW_PAIRS, PLAIN_PROLOGUE, &patches, rows, depth, to, stride);
+    else if (features == PLAIN_PROLOGUE && cvy_range_size(depth) % 2 == 0)
+        pair_pixels_as(GATHER_DEPTH_PAIRS, PLAIN_PROLOGUE, &patches, rows, depth, to, stride);
+    else
+        return false;
+    return true;
+}
+#endif
+
 void cvy_conv_gather(const Patches *patches, Range rows, Range depth, GatherFormat format, float *to,
                      int64_t stride) {
     const int64_t count = cvy_range_size(rows);
@@ -280,6 +329,10 @@ void cvy_conv_gather(const Patches *patches, Range rows, Range depth, GatherForm
         cvy_unpack(&patches->input, &patches->prologue, rows, depth, to, stride);
         return;
     }
+#if VEC_HAS_BF16_DOT
+    if (patches->is_pointwise && pair_pixels(format, *patches, rows, depth, to, stride))
+        return;
+#endif
     WindowPlace places[MOST_GATHERED_ROWS];
     find_places(patches, rows, places);
     if (joins_taps(patches) && cvy_range_size(depth) == patches->depth)

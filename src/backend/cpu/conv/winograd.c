@@ -4,11 +4,9 @@
 
 enum {
     RUN_TILES = 192,
-    CACHED_WORDS = 160 << 10, /* of filters that stay in the second-level cache, */
-    WORKING_WORDS = 48 << 10, /* and of the tiles beside them */
-    STREAMED_TILES = 48,      /* in a block for which the filters come from the last-level cache */
-    PRIVATE_TILES = 132,      /* in a block for which they are transformed anew, */
-    CHUNK_DEPTH = 64,         /* this many channels at a time */
+    STREAMED_TILES = 48, /* in a block for which the filters come from the last-level cache */
+    PRIVATE_TILES = 132, /* in a block for which they are transformed anew, */
+    CHUNK_DEPTH = 64,    /* this many channels at a time */
     MOST_SHARED_WORDS = 3 << 20
 };
 
@@ -36,8 +34,9 @@ static WinogradPlan make_plan(ConvCall call) {
     plan.shares_filters = plan.filters.words <= MOST_SHARED_WORDS && size.rows > PRIVATE_TILES;
     if (plan.shares_filters) {
         plan.chunk_depth = size.depth;
-        plan.is_cached = plan.filters.words <= CACHED_WORDS;
-        most_tiles = plan.is_cached ? WORKING_WORDS / plan.points / (words + span)
+        /* Filters that stay in the second-level cache leave room for a few tiles beside them. */
+        plan.is_cached = plan.filters.words <= cache_share(call, 62.5);
+        most_tiles = plan.is_cached ? cache_share(call, 18.75) / plan.points / (words + span)
                                     : STREAMED_TILES * (call.paired ? 2 : 1);
     } else {
         plan.chunk_depth = cvy_conv_even_step(size.depth, CHUNK_DEPTH * (call.paired ? 4 : 1), BLOCK);

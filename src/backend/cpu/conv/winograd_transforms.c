@@ -228,7 +228,8 @@ void cvy_winograd_outputs(const TileBlock *block, Stack from, Range columns, con
 VEC_INLINE void transform_output_grads(DType dtype, bool paired, const TileBlock *block,
                                        const TensorSpec *shape, const void *dy, Range columns, Stack to) {
     const int together = paired ? 2 : 1;
-    Plane plane = {{.dtype = dtype}, dy, shape->pixel_stride, shape->w * shape->pixel_stride};
+    Plane plane = {
+        {.dtype = dtype}, dy, shape->pixel_stride, shape->w * shape->pixel_stride, &(const Prologue){0}};
     for (int64_t first = 0; first < block->count; first += together) {
         for (plane.at.channel = columns.begin; plane.at.channel < columns.end;
              plane.at.channel += VEC_LANES) {

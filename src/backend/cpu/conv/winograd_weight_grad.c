@@ -3,7 +3,7 @@
 #include "backend/cpu/conv/partial_grads.h"
 #include "backend/cpu/conv/winograd_transforms.h"
 
-enum { BLOCK_CHANNELS = 128, CHUNK_WORDS = 64, CACHED_WORDS = 192 << 10 };
+enum { BLOCK_CHANNELS = 128, CHUNK_WORDS = 64 };
 
 typedef struct {
     ConvCall call;
@@ -50,7 +50,7 @@ static void list_feature_maps(const WinogradGradPlan *plan, const Piece *block, 
 static void multiply_points(const WinogradGradPlan *plan, const Piece *block, Range tiles) {
     const Stack inputs = plan->inputs, grads = plan->grads, sums = plan->sums;
     const bool paired = plan->call.paired,
-               is_cached = inputs.words + grads.words + sums.words <= CACHED_WORDS;
+               is_cached = inputs.words + grads.words + sums.words <= cache_share(plan->call, 75);
     const int64_t rows = cvy_range_size(block->rows), columns = cvy_range_size(block->columns),
                   points = tile_points(paired);
     Product product = {.a = inputs.data,

@@ -101,11 +101,7 @@ VEC_INLINE void apply_gradient(const void *context, Strip at) {
     Vec values[STRIP], inputs[STRIP];
     strip_load(&views->gradient, at, values);
     strip_load(&views->epilogue.bn_input, at, inputs);
-    EACH_VALUE(i, at) {
-        Vec a = strip_coefficient(&views->table, 0, at, i), b = strip_coefficient(&views->table, 1, at, i);
-        Vec d = strip_coefficient(&views->table, 2, at, i), mean = strip_coefficient(&views->table, 3, at, i);
-        values[i] = vec_fma(a, values[i], vec_fma(b, inputs[i] - mean, d));
-    }
+    apply_norm_gradient(&views->table, at, values, inputs);
     apply_epilogue(&views->epilogue, at, values, NULL);
 }
 

@@ -114,30 +114,41 @@ VEC_INLINE void run_pool(const VectorCall *call, const TeamMember *member, RowSe
     cvy_feed_end(&feed, call, member);
 }
 
-VEC_INLINE void find_maximum(const Pool *pool, int64_t column, int64_t pixel, float *values) {
+VEC_INLINE void find_maxima_of(const Pool *pool, Strip at, int64_t column, int64_t pixel, float *values) {
     Range rows = pool->source_rows, columns = inputs_of(pool->columns, column);
-    int64_t channels = pool->x_shape->c;
-    float first_tap = (float)tap_between(pool, pool->y, column, rows.begin, columns.begin);
-    for (int64_t c = 0; c < channels; c += VEC_LANES) {
-        VecMask mask = vec_mask(channels - c);
-        Vec best = vec_splat(-INFINITY), best_tap = vec_splat(first_tap), row_tap = best_tap;
-        for (int64_t y = rows.begin; y < rows.end; y++, row_tap += (float)pool->columns.window) {
-            Vec tap = row_tap, value[STRIP];
-            for (int64_t x = columns.begin; x < columns.end; x++, tap += 1) {
-                load_input(pool,
-                           (Strip){1, false, DTYPE_NONE, pool->prologue.features & PLAIN_PROLOGUE, mask, 0,
-                                   pool->first_pixel + y * pool->x_shape->w + x, c},
-                           value);
-                VecBits wins = (VecBits)((value[0] > best) |
-                                         (value[0] != value[0])); /* NOLINT(misc-redundant-expression) */
-                best = vec_select(wins, value[0], best);
-                best_tap = vec_select(wins, tap, best_tap);
+    Vec best[STRIP], best_tap[STRIP], v[STRIP];
+    Vec row_tap = vec_splat((float)tap_between(pool, pool->y, column, rows.begin, columns.begin));
+    EACH_VALUE(i, at) best[i] = vec_splat(-INFINITY), best_tap[i] = row_tap;
+    for (int64_t y = rows.begin; y < rows.end; y++, row_tap += (float)pool->columns.window) {
+        Vec tap = row_tap;
+        for (int64_t x = columns.begin; x < columns.end; x++, tap += 1) {
+            at.pixel = pool->first_pixel + y * pool->x_shape->w + x;
+            load_input(pool, at, v);
+            EACH_VALUE(i, at) {
+                VecBits wins = (VecBits)((v[i] > best[i]) | (v[i] != v[i]));
+                best[i] = vec_select(wins, v[i], best[i]);
+                best_tap[i] = vec_select(wins, tap, best_tap[i]);
             }
         }
-        vec_store(values + c, best);
-        if (pool->indices.data)
-            vec_store_u8((uint8_t *)pool->indices.data + pixel * pool->indices.stride + c, best_tap, mask);
     }
+    EACH_VALUE(i, at) {
+        int64_t c = at.channel + i * VEC_LANES;
+        vec_store(values + c, best[i]);
+        if (pool->indices.data)
+            vec_store_u8((uint8_t *)pool->indices.data + pixel * pool->indices.stride + c, best_tap[i],
+                         at.mask);
+    }
+}
+
+VEC_INLINE void find_maximum(const Pool *pool, int64_t column, int64_t pixel, float *values) {
+    const Features features = pool->prologue.features & PLAIN_PROLOGUE;
+    int64_t channels = pool->x_shape->c, c = 0;
+    for (; c + STRIP * VEC_LANES <= channels; c += STRIP * VEC_LANES)
+        find_maxima_of(pool, (Strip){STRIP, false, DTYPE_NONE, features, VEC_ALL, .channel = c}, column,
+                       pixel, values);
+    for (; c < channels; c += VEC_LANES)
+        find_maxima_of(pool, (Strip){1, false, DTYPE_NONE, features, vec_mask(channels - c), .channel = c},
+                       column, pixel, values);
 }
 
 static void run_max_pool(void *context, const TeamMember *member) {

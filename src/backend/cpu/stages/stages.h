@@ -29,6 +29,14 @@ VEC_INLINE void apply_scale(Features stage, const View *scale, Strip at, Vec *v)
     }
 }
 
+VEC_INLINE void apply_norm_gradient(const View *table, Strip at, Vec *v, const Vec *inputs) {
+    EACH_VALUE(i, at) {
+        Vec a = strip_coefficient(table, 0, at, i), b = strip_coefficient(table, 1, at, i);
+        Vec d = strip_coefficient(table, 2, at, i), mean = strip_coefficient(table, 3, at, i);
+        v[i] = vec_fma(a, v[i], vec_fma(b, inputs[i] - mean, d));
+    }
+}
+
 typedef struct {
     Features features;
     Activation activation;
@@ -67,8 +75,14 @@ typedef struct {
     ChannelSums *sums; /* the caller's, one for each vector of channels */
 } Epilogue;
 
-static inline Epilogue epilogue_of(const NodeSpec *spec, void *const *operands) {
+/* A result that the caches cannot hold is written without being read first. */
+static inline bool is_worth_streaming(const TensorSpec *tensor, const void *data) {
     const int64_t cache_bytes = 16 << 20;
+    return tensor->dtype == DTYPE_F32 && cvy_spec_pixels(tensor) * tensor->c * 4 >= cache_bytes &&
+           ((uintptr_t)data | (uintptr_t)(tensor->c | tensor->pixel_stride) * 4) % 64 == 0;
+}
+
+static inline Epilogue epilogue_of(const NodeSpec *spec, void *const *operands) {
     const TensorSpec *shape = &spec->operands[cvy_spec_has(spec, ROLE_RESULT) ? ROLE_RESULT : ROLE_X];
     NodeSpec bare = *spec;
     bare.stages.x_activation = ACTIVATION_NONE;
@@ -85,9 +99,7 @@ static inline Epilogue epilogue_of(const NodeSpec *spec, void *const *operands) 
                   view_in(spec, operands, ROLE_BN_MOMENTS),
                   view_in(spec, operands, ROLE_RESULT),
                   shape->h * shape->w};
-    /* A result that the caches cannot hold is written without being read first. */
-    e.result.streams = e.result.dtype == DTYPE_F32 && cvy_spec_pixels(shape) * shape->c * 4 >= cache_bytes &&
-                       ((uintptr_t)e.result.data | (uintptr_t)(shape->c | e.result.stride) * 4) % 64 == 0 &&
+    e.result.streams = is_worth_streaming(&spec->operands[ROLE_RESULT], e.result.data) &&
                        e.result.data != operands[ROLE_X] && e.result.data != e.addend.data;
     return e;
 }

@@ -65,7 +65,7 @@ VEC_INLINE Vec vec_select(VecBits condition, Vec yes, Vec no) {
 /* Each lane rounded to bf16, in its upper half; the lower half is arbitrary. */
 VEC_INLINE VecBits vec_round_bf16_bits(Vec v) {
     VecBits bits = (VecBits)v;
-    VecBits is_nan = (VecBits)(v != v); /* NOLINT(misc-redundant-expression) */
+    VecBits is_nan = (VecBits)(v != v);
     return (VecBits)vec_select(is_nan, (Vec)(bits | 0x400000u), (Vec)(bits + 0x7fffu + (bits >> 16 & 1u)));
 }
 

@@ -48,6 +48,7 @@ template <int Type, int Width> struct Packed {
     }
 
     static METHOD Packed load(const View &view, uint32_t pixel, int64_t channel) {
+        COUNT_ACCESS(sizeof(Vector));
         return {*(const Vector *)address(view, pixel, channel)};
     }
 
@@ -58,6 +59,7 @@ template <int Type, int Width> struct Packed {
     }
 
     METHOD void store(const View &view, uint32_t pixel, int64_t channel) const {
+        COUNT_ACCESS(sizeof(Vector));
         *(Vector *)address(view, pixel, channel) = vector;
     }
 
@@ -75,6 +77,7 @@ template <int Type> DEVICE Quad load_typed(const View &view, uint32_t pixel, int
     if (view.has_quads && view.c - channel >= QUAD)
         return Elements::load(view, pixel, channel);
     const char *first = Elements::address(view, pixel, channel);
+    COUNT_ACCESS(Elements::BYTES * (view.c - channel < QUAD ? view.c - channel : QUAD));
     Quad quad = {};
     EACH(i, QUAD) {
         if (i < view.c - channel)
@@ -93,6 +96,7 @@ DEVICE void store_typed(const View &view, uint32_t pixel, int64_t channel, const
     if (view.has_quads && view.c - channel >= QUAD)
         return packed.store(view, pixel, channel);
     char *first = Elements::address(view, pixel, channel);
+    COUNT_ACCESS(Elements::BYTES * (view.c - channel < QUAD ? view.c - channel : QUAD));
     EACH(i, QUAD) {
         uint32_t bits =
             packed.vector.words[i / Elements::PER_WORD] >> 8 * Elements::BYTES * (i % Elements::PER_WORD);

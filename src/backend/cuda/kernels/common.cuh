@@ -10,6 +10,7 @@
 
 #ifdef __CUDACC__
 #define UNROLL _Pragma("unroll")
+#define COUNT_ACCESS(size_bytes) /* only the emulator does */
 
 template <int Count> __device__ __forceinline__ float *shared_floats() {
     __shared__ float memory[Count];

@@ -1,4 +1,5 @@
 /* The passes whose anchors read one pixel for each that they write. */
+#include "backend/cuda/kernels/norm.cuh"
 #include "backend/cuda/kernels/pass.cuh"
 
 template <class Form> struct Map : Summing<Form> {
@@ -120,7 +121,8 @@ template <class Form> struct Frame : Eager<Form> {
     }
 };
 
-/* Merges the tallies that the blocks of a pass left. RESULT takes both sums; TARGET and TARGET2 add one each.
+/* Merges the tallies that the blocks of a pass left. RESULT takes both sums. Without TABLE, TARGET and
+ * TARGET2 add one each.
  */
 KERNEL totals_kernel(const KernelArgs args) {
     constexpr int ROWS = BLOCK_THREADS / TOTAL_LANES;
@@ -136,14 +138,24 @@ KERNEL totals_kernel(const KernelArgs args) {
     if (row != 0 || channel >= channels)
         return;
     total = merged_rows(args.sums, tallies + threadIdx.x, ROWS, TOTAL_LANES);
-    if (floats_of(args, ROLE_TARGET))
-        cell(args, ROLE_TARGET, 0, channel) += total.first;
-    if (floats_of(args, ROLE_TARGET2))
-        cell(args, ROLE_TARGET2, 0, channel) += total.second;
+    const bool is_forward = args.sums == SUMS_MOMENTS;
+    const NormSums sums = {channel, total.first, is_forward ? total.second / total.count : total.second,
+                           total.count, args.stages.norm_epsilon};
     if (floats_of(args, ROLE_RESULT)) {
-        cell(args, ROLE_RESULT, 0, channel) = total.first;
-        cell(args, ROLE_RESULT, 1, channel) =
-            args.sums == SUMS_MOMENTS ? total.second / total.count : total.second;
+        cell(args, ROLE_RESULT, 0, channel) = sums.first;
+        cell(args, ROLE_RESULT, 1, channel) = sums.second;
+    }
+    if (floats_of(args, ROLE_TABLE) && is_forward) {
+        finish_moments<ROLE_GAMMA, ROLE_TABLE>(args, sums);
+        if (floats_of(args, ROLE_TARGET))
+            track_moments(args, sums);
+    } else if (floats_of(args, ROLE_TABLE)) {
+        finish_gradients<ROLE_GAMMA, ROLE_TABLE>(args, sums);
+    } else {
+        if (floats_of(args, ROLE_TARGET))
+            cell(args, ROLE_TARGET, 0, channel) += sums.first;
+        if (floats_of(args, ROLE_TARGET2))
+            cell(args, ROLE_TARGET2, 0, channel) += sums.second;
     }
 }
 

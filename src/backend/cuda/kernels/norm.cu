@@ -1,11 +1,13 @@
 /* Batch norm's arithmetic on per-channel tables, one thread a channel. */
-#include "backend/cuda/kernels/common.cuh"
+#include "backend/cuda/kernels/norm.cuh"
+
+DEVICE NormSums sums_in_x(const KernelArgs &args, int64_t c) {
+    return {c, cell(args, ROLE_X, 0, c), cell(args, ROLE_X, 1, c), args.attributes.norm.count,
+            args.attributes.norm.epsilon};
+}
 
 DEVICE void finalize(const KernelArgs &args, int64_t c) {
-    float mean = cell(args, ROLE_X, 0, c), variance = cell(args, ROLE_X, 1, c);
-    float scale = cell(args, ROLE_WEIGHT, 0, c) / sqrtf(variance + args.attributes.norm.epsilon);
-    cell(args, ROLE_RESULT, 0, c) = scale;
-    cell(args, ROLE_RESULT, 1, c) = cell(args, ROLE_BETA, 0, c) - mean * scale;
+    finish_moments<ROLE_WEIGHT, ROLE_RESULT>(args, sums_in_x(args, c));
 }
 
 DEVICE void coefficients(const KernelArgs &args, int64_t c) {
@@ -14,29 +16,11 @@ DEVICE void coefficients(const KernelArgs &args, int64_t c) {
 }
 
 DEVICE void track(const KernelArgs &args, int64_t c) {
-    float added = args.attributes.norm.count, earlier = cell(args, ROLE_TARGET, 0, c);
-    float share = added / (earlier + added), gap = cell(args, ROLE_X, 0, c) - cell(args, ROLE_TARGET, 1, c);
-    cell(args, ROLE_TARGET, 0, c) = earlier + added;
-    cell(args, ROLE_TARGET, 1, c) += gap * share;
-    cell(args, ROLE_TARGET, 2, c) += cell(args, ROLE_X, 1, c) * added + gap * earlier * share * gap;
+    track_moments(args, sums_in_x(args, c));
 }
 
 DEVICE void finalize_gradient(const KernelArgs &args, int64_t c) {
-    const auto &norm = args.attributes.norm;
-    float sum = cell(args, ROLE_X, 0, c), product = cell(args, ROLE_X, 1, c);
-    float mean = cell(args, ROLE_BN_MOMENTS, 0, c);
-    float reciprocal = 1.0f / sqrtf(cell(args, ROLE_BN_MOMENTS, 1, c) + norm.epsilon);
-    float a = cell(args, ROLE_WEIGHT, 0, c) * reciprocal;
-    if (floats_of(args, ROLE_TARGET))
-        cell(args, ROLE_TARGET, 0, c) += product * reciprocal;
-    if (floats_of(args, ROLE_TARGET2))
-        cell(args, ROLE_TARGET2, 0, c) += sum;
-    if (!floats_of(args, ROLE_RESULT))
-        return;
-    cell(args, ROLE_RESULT, 0, c) = a;
-    cell(args, ROLE_RESULT, 1, c) = -a * reciprocal * reciprocal * product / norm.count;
-    cell(args, ROLE_RESULT, 2, c) = -a * sum / norm.count;
-    cell(args, ROLE_RESULT, 3, c) = mean;
+    finish_gradients<ROLE_WEIGHT, ROLE_RESULT>(args, sums_in_x(args, c));
 }
 
 DEVICE void merge(const KernelArgs &args, int64_t c) {

@@ -49,6 +49,8 @@ DEVICE void pass_pixels(const Form &form, uint32_t row, uint32_t rows, RunningSu
     const Anchor anchor(form);
     const Epilogue<Form> epilogue(form);
     sums.origin = form.row(ROLE_BN_MOMENTS, 0);
+    const bool reads_once =
+        form.has(ROLE_GATE) && form.args.operands[ROLE_GATE].data == form.args.operands[ROLE_BN_INPUT].data;
     /* There are fewer than 2^31 pixels, so these do not wrap. */
     const uint32_t pixels = (uint32_t)tiling.pixels, span = rows * DEPTH;
     for (uint32_t first = blockIdx.y * span + row; first < pixels; first += gridDim.y * span) {
@@ -62,7 +64,7 @@ DEVICE void pass_pixels(const Form &form, uint32_t row, uint32_t rows, RunningSu
             anchored[d] = anchor.fetch(form, place);
             others[d] = epilogue.fetch(form, place.pixel);
             if (form.has(ROLE_BN_INPUT))
-                bn_input[d] = form.load(ROLE_BN_INPUT, place.pixel);
+                bn_input[d] = reads_once ? others[d].gate : form.load(ROLE_BN_INPUT, place.pixel);
         }
         EACH(d, DEPTH) {
             const Pixel place = place_of(tiling, first + d * rows);

@@ -126,11 +126,15 @@ KernelInfo cvy_cuda_lower(const NodeSpec *spec, const BackendConfig *settings, L
                           void *user) {
     /* A pass takes one kind of sums. */
     Features sums = cvy_spec_features(spec) & SUM_STAGES;
-    if (spec->op >= OP_KERNEL_COUNT || !cvy_spec_fits(spec, rows[spec->op].taken) || sums & (sums - 1))
+    Features table = sums && cvy_spec_has(spec, ROLE_TABLE) ? NORM_TABLE : 0;
+    if (spec->op >= OP_KERNEL_COUNT || !cvy_spec_fits(spec, rows[spec->op].taken | table) ||
+        sums & (sums - 1))
         return (KernelInfo){0};
     Lowering lowering = {settings, visit, user, .info = {.supported = true}};
     Launch launch = {LAUNCH_KERNEL, rows[spec->op].kernel, .spec = *spec};
     for (int role = 0; role < ROLE_COUNT; role++)
         launch.sources[role].role = role;
+    lowering.node = launch;
+    cvy_launch_keep(&launch, ~table);
     return rows[spec->op].lower(&lowering, &launch) ? lowering.info : (KernelInfo){0};
 }

@@ -12,7 +12,9 @@ int64_t cvy_launch_traffic_bytes(const Launch *launch) {
     for (int role = 0; role < ROLE_COUNT; role++)
         size_bytes += cvy_cuda_dense_bytes(&launch->spec.operands[role]) *
                       (role >= ROLE_FIRST_STATE && !overwrites ? 2 : 1);
-    return size_bytes;
+    return size_bytes - (launch->spec.stages.gate_is_bn_input
+                             ? cvy_cuda_dense_bytes(&launch->spec.operands[ROLE_GATE])
+                             : 0);
 }
 
 View cvy_cuda_view(const TensorSpec *tensor, void *data) {
@@ -59,5 +61,8 @@ void cvy_launch_keep(Launch *launch, Features kept) {
     Stages *stages = &launch->spec.stages;
     *stages = (Stages){kept & FEATURE_X_ACTIVATION ? stages->x_activation : 0,
                        kept & FEATURE_ACTIVATION ? stages->activation : 0,
-                       kept & HAS(GATE) ? stages->gate : 0, kept & HAS(GATE) && stages->gate_first};
+                       kept & HAS(GATE) ? stages->gate : 0,
+                       kept & HAS(GATE) && stages->gate_first,
+                       stages->norm_epsilon,
+                       kept & HAS(GATE) && stages->gate_is_bn_input};
 }

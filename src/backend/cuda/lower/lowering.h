@@ -17,6 +17,7 @@ typedef struct {
     void *user;
     int64_t staged_bytes; /* at the start of the scratch; the partials follow */
     KernelInfo info;
+    Launch node; /* whole, for the launch that finishes its sums */
 } Lowering;
 
 /* `launch` starts as the whole node under its row's name, and is the rule's to change. False declines the

@@ -71,6 +71,13 @@ bool cvy_lower_pass(Lowering *lowering, Launch *launch) {
     totals.sums = cvy_spec_has(spec, ROLE_MOMENTS)  ? SUMS_MOMENTS
                   : cvy_spec_features(&totals.spec) ? SUMS_PRODUCTS
                                                     : SUMS_NONE;
+    const Launch *node = &lowering->node;
+    if (totals.sums != SUMS_NONE && cvy_spec_has(&node->spec, ROLE_TABLE)) {
+        for (int role = 0; role < ROLE_COUNT; role++)
+            if (ROLE_BIT(role) & (NORM_TABLE | HAS(BN_MOMENTS)))
+                cvy_launch_bind(&totals, role, node, role);
+        totals.spec.stages.norm_epsilon = node->spec.stages.norm_epsilon;
+    }
 
     totals.tiling = tiling_of(map, tune(lowering, launch, map->c), cvy_spec_pixels(map));
     if (totals.sums != SUMS_NONE)
