@@ -377,7 +377,7 @@ void op_cases_add_others(OpCaseList *list, DType dtype) {
 
 bool op_case_is_required(const OpCase *test) {
     unsigned stages = test->features & (PROLOGUE | EPILOGUE);
-    if (cvy_spec_features(&test->spec) & (HAS(SCALE) | HAS(ADDEND_SCALE)))
+    if (cvy_spec_features(&test->spec) & (HAS(SCALE) | HAS(ADDEND_SCALE) | HAS(TABLE) | HAS(X_KEPT)))
         stages |= WITH_NO_RESULT; /* any bit that is no other stage's */
     if (test->spec.op != OP_MAP)
         return !stages && !(test->features & WITH_VIEWS);
