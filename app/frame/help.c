@@ -30,7 +30,10 @@ static void print_entry(FILE *stream, const char *term, const char *text) {
     bool fits = strlen(term) + 4 <= TEXT_COLUMN;
     fprintf(stream, "  %s%s%*s", term, fits ? "" : "\n", TEXT_COLUMN - (fits ? 2 + (int)strlen(term) : 0),
             "");
-    print_wrapped(stream, text, TEXT_COLUMN, TEXT_COLUMN, "");
+    char spelled[1024];
+    snprintf(spelled, sizeof spelled, "%s", text);
+    convoy_message_use_flags(spelled);
+    print_wrapped(stream, spelled, TEXT_COLUMN, TEXT_COLUMN, "");
 }
 
 static void print_flag(FILE *stream, const Flag *flag, const char *default_value) {

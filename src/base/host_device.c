@@ -13,7 +13,7 @@ static convoy_status host_allocate(Device *device, MemoryKind kind, int64_t size
     char *memory = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     *out = NULL;
     if (memory == MAP_FAILED)
-        return CVY_FAIL(err, CONVOY_ERROR_MEMORY, "cannot allocate %s; use a smaller --batch or free memory",
+        return CVY_FAIL(err, CONVOY_ERROR_MEMORY, "cannot allocate %s; use a smaller `batch` or free memory",
                         cvy_bytes_text(size_bytes).text);
     madvise(memory, length, MADV_HUGEPAGE);
     for (size_t offset = 0; offset < length; offset += PAGE_BYTES)

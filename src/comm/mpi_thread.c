@@ -274,7 +274,7 @@ static void await_news(MpiThread *self, Vigil *vigil) {
     convoy_error reason;
     cvy_error_set(&reason, CONVOY_ERROR_PEER,
                   "MPI has not answered for %.0f s: a rank is missing or cut off; check the hosts and the "
-                  "network, or raise --timeout",
+                  "network, or raise `timeout`",
                   (double)vigil->stalled_ns * 1e-9);
     fail(self, &reason);
     self->is_stuck = true;
@@ -293,7 +293,7 @@ static void name_missing_rank(MpiThread *self, int local_rank) {
     char host[65] = "";
     gethostname(host, sizeof host - 1);
     cvy_error_set(&self->failure, CONVOY_ERROR_PEER,
-                  "%srank %d on %s has not started within %g s; check its command, or raise --timeout",
+                  "%srank %d on %s has not started within %g s; check its command, or raise `timeout`",
                   launcher->local_size == launcher->size ? "" : "local ", local_rank, host,
                   (double)self->timeout_ns * 1e-9);
     self->is_stuck = true;

@@ -123,7 +123,7 @@ static convoy_status read_notice(Watch *watch, const Notice *notice, const Watch
         return CVY_FAIL(
             err, CONVOY_ERROR_PEER,
             "rank %d on %s has kept the others waiting for %g s; check its input and its device, or "
-            "raise --timeout",
+            "raise `timeout`",
             watch->session->rank, watch->outgoing[NOTICE_HEARTBEAT].text, (double)state->timeout_ns * 1e-9);
     default:
         watch->failure_is_known = true;
@@ -152,7 +152,7 @@ convoy_status cvy_watch_poll(Watch *watch, const WatchState *state, convoy_error
         return CVY_FAIL(
             err, CONVOY_ERROR_PEER,
             "rank %d%s has been silent for %g s: it is dead, frozen or cut off; check its host, or "
-            "raise --timeout",
+            "raise `timeout`",
             watch->previous, watch->previous_host, (double)state->timeout_ns * 1e-9);
     return CONVOY_OK;
 }

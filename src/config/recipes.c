@@ -70,7 +70,7 @@ static const convoy_recipe recipes[] = {
      "augment = small\n"
      "mean = 0.286\n"
      "std = 0.353\n"},
-    {"finetune", "Published --weights on a few folders of one's own photos",
+    {"finetune", "Published `weights` on a few folders of one's own photos",
      "epochs = 10\n"
      "batch = 16\n"
      "optimizer = adamw\n"
