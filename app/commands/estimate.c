@@ -5,14 +5,14 @@
 
 #include "base/sizes.h"
 
-/* NVIDIA's data sheets, for the SXM models and dense arithmetic. */
+/* NVIDIA's data sheets, for the SXM models and dense arithmetic; 0 where a card lacks the type. */
 static const struct {
     const char *name;
-    double bytes_per_second, fp32, tf32, sixteen_bits;
-} cards[] = {{"v100", 900e9, 15.7e12, 15.7e12, 125e12},
-             {"a100", 2039e9, 19.5e12, 156e12, 312e12},
-             {"h100", 3350e9, 67e12, 494e12, 989e12},
-             {"h200", 4800e9, 67e12, 494e12, 989e12}};
+    double bytes_per_second, fp32, tf32, bf16, fp16;
+} cards[] = {{"v100", 900e9, 15.7e12, 0, 0, 125e12},
+             {"a100", 2039e9, 19.5e12, 156e12, 312e12, 312e12},
+             {"h100", 3350e9, 67e12, 494e12, 989e12, 989e12},
+             {"h200", 4800e9, 67e12, 494e12, 989e12, 989e12}};
 
 /* Guesses, which no card has checked. Traffic and arithmetic are taken not to overlap. */
 static const double SHARE_OF_BANDWIDTH = 0.85, SHARE_OF_ARITHMETIC = 0.65, LAUNCH_SECONDS = 2e-6;
@@ -29,7 +29,11 @@ convoy_status cvy_report_estimate(Invocation *call, const convoy_plan *plan, con
     const char *precision = convoy_options_text(convoy_plan_options(plan), "precision");
     double flops = 0, peak = strcmp(precision, "fp32") == 0   ? cards[i].fp32
                              : strcmp(precision, "tf32") == 0 ? cards[i].tf32
-                                                              : cards[i].sixteen_bits;
+                             : strcmp(precision, "bf16") == 0 ? cards[i].bf16
+                                                              : cards[i].fp16;
+    if (peak == 0)
+        return CVY_FAIL(err, CONVOY_ERROR_USAGE, "a %s has no %s; use --precision fp16 or fp32",
+                        cards[i].name, precision);
     for (int stage = 0; stage < layout->stage_count; stage++)
         flops += (double)(layout->stages[stage].flops + layout->stages[stage].recomputed_flops);
     double busy = (double)counts->traffic_bytes / (SHARE_OF_BANDWIDTH * cards[i].bytes_per_second) +

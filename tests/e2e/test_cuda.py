@@ -45,6 +45,19 @@ def test_plans_meet_the_pipeline_memory_targets_without_a_module(without_module,
     assert plan["total_bytes"] - 12 * plan["parameters"] <= limit * GIB
 
 
+def test_a_plan_estimates_a_step_on_a_named_card(without_module):
+    plan = ("plan", "--device", "cuda", "--model", "resnet18", "--batch", 64, "--card")
+    slow, fast = (without_module.json(*plan, card) for card in ("v100", "H100"))
+    halved = without_module.json(*plan, "h100", "--precision", "bf16")
+    assert (slow["card"], fast["card"]) == ("v100", "h100")
+    assert slow["estimated_step_seconds"] > fast["estimated_step_seconds"] > halved["estimated_step_seconds"]
+    assert 1 < fast["estimated_step_seconds"] / (fast["flops"] / 67e12) < 4  # the card's fp32 peak
+    assert "not measured" in without_module.run(*plan, "h100").stdout
+    assert "a100, h100" in without_module.error(*plan, "t4", status=2)
+    assert "--device cuda" in without_module.error(*plan, "h100", "--device", "cpu", status=2)
+    assert "has no bf16" in without_module.error(*plan, "v100", "--precision", "bf16", status=2)
+
+
 def test_a_build_without_the_module_says_so(without_module):
     assert "built without CUDA" in without_module.error(*BENCH, "--device", "cuda")
 
