@@ -217,6 +217,31 @@ static void the_node_that_takes_sums_can_finish_them(void **state) {
     release(&subject);
 }
 
+static void replicas_meet_for_every_sum_and_tables_wait_for_them(void **state) {
+    (void)state;
+    Subject subject = derived(small_network());
+    cvy_pass_sync_norms(&subject.graph, 4);
+    assert_int_equal(count(&subject, "  bn_merge 1x1x8x4"), 3 + 3); /* four pairs, forward and backward */
+    cvy_pass_fuse_epilogues(&subject.graph, &takes_all.base);
+    cvy_pass_fuse_tables(&subject.graph, &takes_all.base);
+    assert_int_equal(count(&subject, "+table"), 0);
+    release(&subject);
+}
+
+static void splitting_defers_weight_gradients_from_a_layer_on(void **state) {
+    (void)state;
+    Subject subject = derived(small_network());
+    cvy_pass_fuse_epilogues(&subject.graph, &takes_all.base);
+    cvy_pass_fuse_tables(&subject.graph, &takes_all.base); /* data gradients now add to gamma's too */
+    cvy_pass_split_backward(&subject.graph, 1);
+    const NodeList *nodes = &subject.graph.nodes;
+    for (const Node *node = nodes->items; node < nodes->items + nodes->count; node++)
+        assert_int_equal(node->phase == PHASE_WEIGHTS,
+                         node->layer >= 1 && (node->op == OP_CONV_WEIGHT_GRAD || node->op == OP_BIAS_GRAD));
+    assert_int_equal(count(&subject, "  conv_weight_grad"), 4);
+    release(&subject);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(partition_forwards_a_tensor_that_a_later_stage_reads),
@@ -229,6 +254,8 @@ int main(void) {
         cmocka_unit_test(a_data_gradient_applies_batch_norms_gradient_for_the_weight_gradient_too),
         cmocka_unit_test(the_node_that_takes_sums_can_finish_them),
         cmocka_unit_test(a_concatenation_is_copied_only_where_views_are_declined),
+        cmocka_unit_test(replicas_meet_for_every_sum_and_tables_wait_for_them),
+        cmocka_unit_test(splitting_defers_weight_gradients_from_a_layer_on),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
