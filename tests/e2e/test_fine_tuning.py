@@ -153,6 +153,10 @@ def test_eval_scores_the_images_that_training_held_out(convoy, train, photos):
     for seed in ([], ["--seed", 8]):
         scored = convoy.json(*command, "--val-split", 0.25, *seed)
         assert scored["loss"] == pytest.approx(trained["validation_loss"], rel=1e-4)
+    rows = [f"{path.relative_to(photos.parent)},{path.parent.name}\n" for path in photos.glob("*/*")]
+    (convoy.folder / "labels.csv").write_text("".join(rows))
+    listed = convoy.json(*command[:-1], "labels.csv", "--images", photos.parent, "--val-split", 0.25)
+    assert listed["loss"] == pytest.approx(trained["validation_loss"], rel=1e-4)
     assert "give --val-split 0.25" in convoy.error(*command, "--val-split", 0.5, status=2)
     assert "add --val-split 0.25" in convoy(*command).stderr
     again = [*train, "--weights", "run/model.safetensors", "--steps", 1]

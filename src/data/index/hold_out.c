@@ -33,14 +33,26 @@ static void choose_by_count(const Sharing *sharing) {
     }
 }
 
+/* How many parts of a path lead up to and through its first folder of that name; 0 without one. */
+static int parts_through(const char *path, const char *folder) {
+    int parts = 1;
+    for (const char *slash; (slash = strchr(path, '/')); path = slash + 1, parts++)
+        if ((size_t)(slash - path) == strlen(folder) && strncmp(path, folder, strlen(folder)) == 0)
+            return parts;
+    return 0;
+}
+
 /* The part of a sample's path that stays when the set is moved, packed or converted to another format. */
 static char *key_of(const convoy_dataset *dataset, const Entry *sample) {
     const char *name = cvy_entry_name(&dataset->store->listing, sample);
     int slashes = 0;
     for (const char *at = name; *at; at++)
         slashes += *at == '/';
-    for (int skipped = dataset->key_parts ? slashes + 1 - dataset->key_parts : dataset->key_skipped_parts;
-         skipped > 0; skipped--)
+    int skipped = dataset->key_parts ? slashes + 1 - dataset->key_parts : dataset->key_skipped_parts;
+    /* A table over class folders must hold out what the folders themselves do. */
+    if (strcmp(dataset->format, "table") == 0 && parts_through(name, dataset->classes.items[sample->label]))
+        skipped = parts_through(name, dataset->classes.items[sample->label]);
+    for (; skipped > 0; skipped--)
         name = strchr(name, '/') + 1;
     char *key = cvy_compose(name);
     if (key && cvy_image_has_extension(key))
