@@ -4,9 +4,10 @@ option(CONVOY_FUZZ "Build the fuzz targets with libFuzzer (needs clang)" OFF)
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz_*.c)
 
 if(CONVOY_FUZZ)
-  # No parser needs the compute kernels, which take longest to compile.
+  # No parser needs the compute kernels, which take longest to compile, or the files that have
+  # settings of their own.
   get_target_property(parser_sources convoy_objects SOURCES)
-  list(FILTER parser_sources EXCLUDE REGEX "/(backend|passes|plan|exec|comm)/|/version.c$")
+  list(FILTER parser_sources EXCLUDE REGEX "/(backend|passes|plan|exec|comm)/|/(version|python_source).c$")
   add_library(convoy_parsers STATIC ${parser_sources})
   foreach(property COMPILE_DEFINITIONS INCLUDE_DIRECTORIES LINK_LIBRARIES)
     get_target_property(value convoy_objects ${property})
