@@ -36,7 +36,7 @@ static convoy_status read_header(ImageFile *file, convoy_error *err) {
             return CONVOY_OK;
         if (marker == 0xe1 && length >= 6 && memcmp(segment, "Exif", 5) == 0 && !file->orientation)
             file->orientation = cvy_exif_orientation(segment, length);
-        else if (marker == 0xe1 && !file->xmp_orientation)
+        else if (marker == 0xe1 && length > 0 && !file->xmp_orientation)
             file->xmp_orientation = cvy_xmp_orientation(segment, length);
         if (is_frame_marker(marker) && length >= 5) {
             file->height = (int)cvy_read_unsigned(segment + 1, 2, true);
