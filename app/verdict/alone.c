@@ -135,6 +135,20 @@ static double spread_of_burn_in(const Record *record) {
     return 0;
 }
 
+/* With one run in each third, any hiccup would look like throttling. */
+static void judge_drift(Judge *judge, const Figure *figure, const Peers *own) {
+    enum { LEAST_RUNS = 6 };
+    int64_t runs = cvy_record_list(cvy_json_get(judge->record->json, "endurance"), "samples")->count;
+    if (runs < LEAST_RUNS)
+        cvy_find(judge, FINDING_NOTE, NULL,
+                 "the burn-in had %" PRId64 " runs, and its drift is judged from %d on; raise --duration",
+                 runs, LEAST_RUNS);
+    else
+        cvy_judge_figure(judge, figure,
+                         (Expectation){100, spread_of_burn_in(judge->record),
+                                       cvy_peers_scatter(own, figure->name), "its start"});
+}
+
 void cvy_judge_alone(Judge *judge, const Subject *subject, const Peers *own) {
     const Record *record = judge->record;
     for (int64_t i = 0; i < record->cases.count; i++)
@@ -152,9 +166,7 @@ void cvy_judge_alone(Judge *judge, const Subject *subject, const Peers *own) {
         else if (strcmp(key, "free_processor_time") == 0)
             judge_idleness(judge, figure);
         else if (strcmp(key, "sustained_rate") == 0)
-            cvy_judge_figure(judge, figure,
-                             (Expectation){100, spread_of_burn_in(record),
-                                           cvy_peers_scatter(own, figure->name), "its start"});
+            judge_drift(judge, figure, own);
         else if (strcmp(key, "devices") == 0 && figure->value < devices)
             cvy_find_of_figure(judge, FINDING_FAIL, figure, devices,
                                "so devices are missing: %.0f found, %.0f expected", figure->value, devices);

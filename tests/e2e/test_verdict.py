@@ -284,6 +284,13 @@ def test_an_unfit_record_is_refused_as_a_baseline(convoy, damage, words):
     assert "unfit.json is left out" in convoy("report", "new.json", "--baseline", "base").stderr
 
 
+def test_a_burn_in_of_a_few_runs_is_too_short_to_show_drift(convoy):
+    node = make_node("g1")
+    node["endurance"].update(drift=-0.45, samples=node["endurance"]["samples"][:5])
+    write_records(convoy.folder, {"short": node})
+    assert "raise --duration" in convoy("report", "short.json").stdout
+
+
 def test_versions_and_new_options_are_no_settings(convoy):
     node = make_node("g1")
     node["system"]["facts"]["compiler"] = "cc 99"
