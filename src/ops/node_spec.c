@@ -44,10 +44,10 @@ int64_t cvy_spec_bytes(const NodeSpec *spec) {
     int64_t total = 0;
     for (int role = 0; role < ROLE_COUNT; role++) {
         const TensorSpec *tensor = &spec->operands[role];
+        if (role == ROLE_GATE && spec->stages.gate_is_bn_input)
+            continue;
         total += (role < ROLE_FIRST_STATE ? 1 : 2) * cvy_spec_pixels(tensor) * tensor->c *
                  cvy_dtype_bytes(tensor->dtype);
     }
-    const TensorSpec *gate = &spec->operands[ROLE_GATE];
-    return total -
-           spec->stages.gate_is_bn_input * cvy_spec_pixels(gate) * gate->c * cvy_dtype_bytes(gate->dtype);
+    return total;
 }

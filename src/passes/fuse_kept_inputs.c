@@ -1,7 +1,5 @@
 /* Hands a pass over two maps to the convolution that reads its result first. The convolution stores that
  * result for the other readers, and the traffic runs beside its arithmetic. */
-#include <string.h>
-
 #include "passes/passes.h"
 
 static Features roles_of(const Node *node) {

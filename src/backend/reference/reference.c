@@ -1,6 +1,7 @@
 #include "backend/reference/reference.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "backend/reference/call.h"
 #include "base/sizes.h"
@@ -45,32 +46,25 @@ int64_t cvy_reference_scratch_bytes(const NodeSpec *spec) {
     return counts.sums * (int64_t)sizeof(double) + (counts.input + counts.filter) * (int64_t)sizeof(float);
 }
 
-/* Runs one of the ops that TABLE stands for, with each of its operands in the role that `from` gives. */
-static void run_on_sums(OpId op, const NodeSpec *spec, void *const *operands, const Role from[][2],
-                        int count) {
-    const TensorSpec *map = &spec->operands[cvy_spec_has(spec, ROLE_RESULT) ? ROLE_RESULT : ROLE_X];
-    NodeSpec part = {op,
-                     .attributes.norm = {spec->stages.norm_epsilon, .count = (float)cvy_spec_pixels(map)}};
-    void *own[ROLE_COUNT] = {0};
-    for (int i = 0; i < count; i++) {
-        part.operands[from[i][0]] = spec->operands[from[i][1]];
-        own[from[i][0]] = operands[from[i][1]];
-    }
-    kernel_of(&part)->run(&(ReferenceCall){&part, own});
-}
-
+/* Runs the ops that TABLE stands for, with each operand in the role that it has there. */
 static void finish_sums(const NodeSpec *spec, void *const *operands) {
     const bool is_forward = cvy_spec_has(spec, ROLE_MOMENTS);
-    const Role from[][2] = {{ROLE_X, is_forward ? ROLE_MOMENTS : ROLE_GRAD_SUMS},
-                            {ROLE_WEIGHT, ROLE_GAMMA},
-                            {ROLE_RESULT, ROLE_TABLE},
-                            {ROLE_BETA, ROLE_BETA},
-                            {ROLE_BN_MOMENTS, ROLE_BN_MOMENTS},
-                            {ROLE_TARGET, ROLE_TARGET},
-                            {ROLE_TARGET2, ROLE_TARGET2}};
-    run_on_sums(is_forward ? OP_BN_FINALIZE : OP_BN_GRAD_FINALIZE, spec, operands, from, CVY_COUNT_OF(from));
+    const TensorSpec *map = &spec->operands[cvy_spec_has(spec, ROLE_RESULT) ? ROLE_RESULT : ROLE_X];
+    NodeSpec part = *spec;
+    part.attributes = (Attributes){.norm = {spec->stages.norm_epsilon, .count = (float)cvy_spec_pixels(map)}};
+    void *own[ROLE_COUNT];
+    memcpy(own, operands, sizeof own);
+    const Role moves[][2] = {{ROLE_X, is_forward ? ROLE_MOMENTS : ROLE_GRAD_SUMS},
+                             {ROLE_WEIGHT, ROLE_GAMMA},
+                             {ROLE_RESULT, ROLE_TABLE}};
+    for (int i = 0; i < CVY_COUNT_OF(moves); i++) {
+        part.operands[moves[i][0]] = spec->operands[moves[i][1]];
+        own[moves[i][0]] = operands[moves[i][1]];
+    }
+    const ReferenceCall call = {&part, own};
+    cvy_reference_norms[is_forward ? OP_BN_FINALIZE : OP_BN_GRAD_FINALIZE].run(&call);
     if (is_forward && cvy_spec_has(spec, ROLE_TARGET))
-        run_on_sums(OP_BN_TRACK, spec, operands, from, CVY_COUNT_OF(from));
+        cvy_reference_norms[OP_BN_TRACK].run(&call);
 }
 
 void cvy_reference_run(const NodeSpec *spec, void *const operands[ROLE_COUNT], void *scratch) {

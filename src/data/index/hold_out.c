@@ -48,10 +48,11 @@ static char *key_of(const convoy_dataset *dataset, const Entry *sample) {
     int slashes = 0;
     for (const char *at = name; *at; at++)
         slashes += *at == '/';
-    int skipped = dataset->key_parts ? slashes + 1 - dataset->key_parts : dataset->key_skipped_parts;
     /* A table over class folders must hold out what the folders themselves do. */
-    if (strcmp(dataset->format, "table") == 0 && parts_through(name, dataset->classes.items[sample->label]))
-        skipped = parts_through(name, dataset->classes.items[sample->label]);
+    bool is_table = strcmp(dataset->format, "table") == 0;
+    int skipped = is_table ? parts_through(name, dataset->classes.items[sample->label]) : 0;
+    if (!skipped)
+        skipped = dataset->key_parts ? slashes + 1 - dataset->key_parts : dataset->key_skipped_parts;
     for (; skipped > 0; skipped--)
         name = strchr(name, '/') + 1;
     char *key = cvy_compose(name);

@@ -39,6 +39,10 @@ static bool reads_in_place(const NodeSpec *spec, bool paired) {
            spec->operands[ROLE_RESULT].c <= 256;
 }
 
+static bool is_stored_as_packed(ConvCall call, Range columns) {
+    return call.spec->op == OP_CONV && !call.paired && columns.end % BLOCK == 0;
+}
+
 static DirectPlan make_plan(ConvCall call) {
     const NodeSpec *spec = call.spec;
     const TensorSpec *result = &spec->operands[ROLE_RESULT];
@@ -63,7 +67,7 @@ static DirectPlan make_plan(ConvCall call) {
     int64_t filter_words = all_words * cvy_round_up(result->c, BLOCK);
     const int64_t span_words = cache_share(call, 25);
     plan.filters_cached = deepest * piece.columns <= span_words;
-    if (spec->op == OP_CONV && !call.paired && result->c % BLOCK == 0)
+    if (is_stored_as_packed(call, (Range){0, result->c}))
         plan.source = FILTERS_IN_PLACE;
     else if (piece.rows > MOST_BLOCK_ROWS && filter_words <= MOST_SHARED_WORDS)
         plan.source = FILTERS_SHARED;
@@ -137,10 +141,6 @@ static void find_output_pixels(const Sweep *sweep, Range rows, int64_t *pixels) 
         for (int64_t x = row % across.places; x < across.places && row < rows.end; x++, row++)
             *pixels++ = first + x * across.output_step;
     }
-}
-
-static bool is_stored_as_packed(ConvCall call, Range columns) {
-    return call.spec->op == OP_CONV && !call.paired && columns.end % BLOCK == 0;
 }
 
 static bool packs_privately(const Sweep *sweep, DirectStep step) {
