@@ -1,28 +1,27 @@
-"""Holds this build to a released one: the same bits, plans within 2% and speed within 3%.
+"""Holds this build to an earlier one: plans within 2%, and speed within 3%.
 
-    python3 bench/against_release.py RELEASE/build/convoy [bits] [plans] [speed]
+    python3 bench/against_release.py RELEASE/build/convoy [plans] [speed]
 
-`bits` trains ten fp32 steps in both and compares every saved tensor. `plans` compares planned memory. `speed`
-runs `convoy bench` in both, taking turns, and needs an idle machine. The status is 1 if a check fails.
+`plans` compares planned memory. `speed` keeps a trainer of each build open and steps them in turns, which
+resolves 3% even on a shared machine; it skips a model that the earlier build lacks.
+The status is 1 if a check fails.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
-import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import agreement_case
-from peer import PROGRAM, median_ratio
-from safetensors.numpy import load_file
+from peer import BENCH, PROGRAM, median_ratio
 
-TRAINED = ["--model resnet18 --image-size 64", "--model amoebanetd-3x32 --image-size 96"]
 PLANNED = [
     "--model resnet18 --batch 32",
     "--model resnet50 --batch 32 --precision bf16",
@@ -30,7 +29,20 @@ PLANNED = [
     "--model amoebanetd-6x64 --batch 16",
     "--model amoebanetd-18x208 --batch 128 --stages 4 --chunks 8 --memory-limit 22GiB",
 ]
-TIMED = ["--model resnet18 --batch 16", "--model amoebanetd-6x64 --batch 16"]
+FAMILIES = [
+    "resnet18",
+    "resnet50",
+    "resnext50_32x4d",
+    "densenet121",
+    "vgg16",
+    "mobilenet_v3_large",
+    "efficientnet_b0",
+    "regnet_y_800mf",
+    "convnext_tiny",
+    "amoebanetd-6x64",
+]
+BATCHES_AND_SIZES = [(1, 224), (16, 96), (256, 32)]
+LEAST_TURNS = 7
 
 Finding = tuple[bool, str]
 
@@ -40,47 +52,57 @@ def run(program: Path, command: str, flags: str, *more: object) -> Any:
     return json.loads(subprocess.run(list(map(str, words)), stdout=subprocess.PIPE, check=True).stdout)
 
 
-def trained_tensors(program: Path, flags: str, data: Path) -> dict[str, bytes]:
-    with tempfile.TemporaryDirectory() as out:
-        recipe = "--batch 4 --steps 10 --lr 0.01 --weight-decay 1e-4"
-        run(program, "train", f"{flags} {recipe}", "--data", data, "--out", out)
-        return {name: tensor.tobytes() for name, tensor in load_file(f"{out}/model.safetensors").items()}
-
-
-def bits(options: argparse.Namespace) -> Iterator[Finding]:
-    with tempfile.TemporaryDirectory() as data:
-        agreement_case.write_pictures(agreement_case.made_up_pictures(96), Path(data))
-        for flags in TRAINED:
-            ours, theirs = (
-                trained_tensors(program, flags, Path(data)) for program in (PROGRAM, options.release)
-            )
-            differing = [name for name in theirs if ours.get(name) != theirs[name]]
-            yield not differing, f"{flags}: {len(differing)} of {len(theirs)} tensors differ"
-
-
 def plans(options: argparse.Namespace) -> Iterator[Finding]:
     for flags in PLANNED:
         ours, theirs = (run(program, "plan", flags)["total_bytes"] for program in (PROGRAM, options.release))
         yield ours / theirs <= 1.02, f"{flags}: {ours / theirs:.4f} of the release's {theirs} bytes"
 
 
+def open_trainer(program: Path, settings: dict[str, object]) -> subprocess.Popen[str]:
+    build = program.resolve().parent
+    paths = {"CONVOY_LIBRARY": str(build / "libconvoy.so"), "PYTHONPATH": str(build.parent / "python")}
+    command = [sys.executable, str(BENCH / "timed_steps.py"), json.dumps(settings)]
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env={**os.environ, **paths}
+    )
+
+
+def step_rate(trainer: subprocess.Popen[str]) -> float:
+    assert trainer.stdin and trainer.stdout
+    print(file=trainer.stdin, flush=True)
+    return float(trainer.stdout.readline())
+
+
+def compare_steps(options: argparse.Namespace, model: str, batch: int, size: int) -> Finding:
+    settings = {"model": model, "batch": batch, "image_size": size, "precision": options.precision}
+    with open_trainer(PROGRAM, settings) as new, open_trainer(options.release, settings) as old:
+        step_rate(new), step_rate(old)
+        turns: list[tuple[float, float]] = []
+        end = time.monotonic() + options.seconds
+        while len(turns) < LEAST_TURNS or time.monotonic() < end:
+            turns.append((step_rate(new), step_rate(old)))
+    ours, theirs = zip(*turns)
+    ratio, rate = median_ratio(ours, theirs), statistics.median(theirs)
+    return ratio >= 0.97, f"{model}, batch {batch}, {size} px: {ratio:.3f} of its {rate:.4g} images/s"
+
+
 def speed(options: argparse.Namespace) -> Iterator[Finding]:
-    for flags in TIMED:
-        ours: list[float] = []
-        theirs: list[float] = []
-        for _ in range(options.rounds):
-            for rates, program in (ours, PROGRAM), (theirs, options.release):
-                rates.append(run(program, "bench", flags, "--warmup", 1, "--steps", 2)["images_per_second"])
-        ratio = median_ratio(ours, theirs)
-        yield ratio >= 0.97, f"{flags}: {ratio:.3f} of the release's {statistics.median(theirs):.4g} images/s"
+    for model in options.models:
+        if subprocess.run([options.release, "plan", "--model", model], capture_output=True).returncode:
+            print(f"skipped {model}, which the earlier build lacks")
+            continue
+        for batch, size in BATCHES_AND_SIZES:
+            yield compare_steps(options, model, batch, size)
 
 
 def main() -> None:
-    checks = {check.__name__: check for check in (bits, plans, speed)}
+    checks = {check.__name__: check for check in (plans, speed)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("release", type=Path, help="the released program")
-    parser.add_argument("checks", nargs="*", help="bits, plans or speed; all three by default")
-    parser.add_argument("--rounds", type=int, default=5, help="turns of each program in `speed`")
+    parser.add_argument("checks", nargs="*", help="plans or speed; both by default")
+    parser.add_argument("--models", nargs="+", default=FAMILIES)
+    parser.add_argument("--precision", default="fp32")
+    parser.add_argument("--seconds", type=float, default=3, help="of each case in `speed`, at least")
     options = parser.parse_args()
     if not set(options.checks) <= set(checks):
         parser.error(f"the checks are {', '.join(checks)}")

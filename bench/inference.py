@@ -2,8 +2,8 @@
 
     $CONVOY_TORCH_ENV/bin/python bench/inference.py resnet50 mobilenet_v3_large
 
-It needs onnxruntime beside PyTorch, which runs channels-last, with its batch norms folded by freezing. Speeds
-are medians of the rounds, and ratios are medians of the ratios within each round.
+It needs onnxruntime beside PyTorch, which runs channels-last, on tcmalloc, with its batch norms folded by
+freezing. Speeds are medians of the rounds, and ratios are medians of the ratios within each round.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from peer import BENCH, PROGRAM, median_ratio
+from peer import BENCH, PROGRAM, TCMALLOC, median_ratio
 
 os.environ.setdefault("CONVOY_LIBRARY", str(PROGRAM.parent / "libconvoy.so"))
 sys.path.insert(0, str(BENCH.parent / "python"))
@@ -79,6 +79,10 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.4, help="of each turn, at least")
     options = parser.parse_args()
+    if not TCMALLOC.exists():
+        sys.exit(f"{TCMALLOC} is missing; make the environment as bench/peer.py shows")
+    if os.environ.get("LD_PRELOAD") != str(TCMALLOC):
+        os.execve(sys.executable, [sys.executable, *sys.argv], {**os.environ, "LD_PRELOAD": str(TCMALLOC)})
     torch.set_num_threads(options.threads)
     print("| Model | Batch | convoy, images/s | ONNX Runtime | PyTorch | Of ONNX Runtime | Of PyTorch |")
     print("|---" * 7 + "|")

@@ -26,8 +26,9 @@ typedef struct {
     const int *cores; /* one per thread to pin to, or NULL; borrowed during `open` */
     const char *isa;  /* NULL for the best that the processor runs */
     ConvolutionChoice convolutions;
-    bool no_winograd;
-    int64_t cache_bytes; /* that the blocks should suit; 0 for the processor's second level */
+    bool no_winograd, no_zero_skipping;
+    int64_t first_cache_bytes,
+        cache_bytes; /* that the blocks should suit; 0 for the processor's two levels */
 
     /* cuda */
     int gpu;

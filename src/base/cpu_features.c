@@ -4,6 +4,10 @@
 
 #include "base/sizes.h"
 
+int cvy_cpu_first_cache_bytes(void) {
+    return (int)cvy_max(sysconf(_SC_LEVEL1_DCACHE_SIZE), 32 << 10);
+}
+
 int cvy_cpu_cache_bytes(void) {
     return (int)cvy_min(cvy_max(sysconf(_SC_LEVEL2_CACHE_SIZE), 512 << 10), 4 << 20);
 }

@@ -9,5 +9,7 @@ enum {
 };
 
 unsigned cvy_cpu_features(void);
+/* Of one core's first level for data; 32 KiB where the system does not say. */
+int cvy_cpu_first_cache_bytes(void);
 /* Of one core's second level, from 512 KiB to 4 MiB; the least where the system does not say. */
 int cvy_cpu_cache_bytes(void);

@@ -67,6 +67,8 @@ static const OptionRow rows[] = {
     TEXT("isa", isa, "NAME", NULL, JOBS, 0, "CPU kernels, such as avx512, avx2 or portable; the best by default"),
     WORD("convolutions", convolutions, "auto|own|onednn", "auto", JOBS, 0, "Whose CPU convolution kernels to use"),
     FLAG("no-winograd", no_winograd, JOBS, 0, "Compute 3x3 CPU convolutions directly"),
+    FLAG("no-zero-skipping", no_zero_skipping, JOBS, 0,
+         "Multiply a ReLU's zeros too, so that CPU times do not depend on the values"),
     FLAG("no-fuse", no_fuse, JOBS, 0, "Turn off fusion, and graph capture on a GPU"),
     FLAG("deterministic", deterministic, JOBS, 0, "On a GPU, use no timed or nondeterministic convolution engines"),
     FLAG("no-graph", no_graph, JOBS, 0, "On a GPU, launch every kernel anew, and replay no CUDA graph"),

@@ -36,7 +36,9 @@ int cvy_engine_first_replica(const Engine *engine);
  * which the caller has checked. It may be called while a step runs; a second call before the next step
  * replaces the first. Without a call, a step reuses the batch that is on the device. */
 convoy_status cvy_engine_feed(Engine *engine, const void *images, const int32_t *labels, convoy_error *err);
-/* Likewise for one of the fed sample inputs, after the images. */
+/* Images alone, while no step runs, which saves a host device one copy. */
+convoy_status cvy_engine_feed_idle(Engine *engine, const void *images, convoy_error *err);
+/* Stages one of the fed sample inputs, after cvy_engine_feed. */
 convoy_status cvy_engine_feed_samples(Engine *engine, SampleInput input, const void *values,
                                       convoy_error *err);
 

@@ -60,6 +60,18 @@ static convoy_status take_staged_input(Engine *engine, convoy_error *err) {
     return CONVOY_OK;
 }
 
+convoy_status cvy_engine_feed_idle(Engine *engine, const void *images, convoy_error *err) {
+    const int64_t size_bytes = engine->request->batch * cvy_row_bytes(engine->request, REGION_IMAGES);
+    if (!cvy_worker_device(engine->workers)->is_host)
+        return cvy_engine_feed(engine, images, NULL, err);
+    CVY_TRY(take_staged_input(engine, err));
+    for (const Worker *worker = engine->workers; worker < engine->workers + engine->worker_count; worker++)
+        if (worker->stage == 0)
+            memcpy(cvy_worker_region(worker, SIDE_DEVICE, REGION_IMAGES, 0),
+                   (const char *)images + local_replica(worker) * size_bytes, (size_t)size_bytes);
+    return CONVOY_OK;
+}
+
 static convoy_status train(Worker *worker, convoy_error *err) {
     Device *device = cvy_worker_device(worker);
     const PlanRequest *request = worker->engine->request;

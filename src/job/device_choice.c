@@ -13,6 +13,7 @@ BackendConfig cvy_backend_config(const Config *config) {
         .isa = config->isa,
         .convolutions = config->convolutions,
         .no_winograd = config->no_winograd,
+        .no_zero_skipping = config->no_zero_skipping,
         .gpu = (int)config->gpu.items[0],
         .tf32 = config->precision == PRECISION_TF32,
         .deterministic = config->deterministic,

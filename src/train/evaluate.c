@@ -21,7 +21,7 @@ convoy_status cvy_trainer_score_batch(convoy_trainer *trainer, const void *image
     CVY_TRY(cvy_trainer_show_average(trainer, true, err));
     trainer->supply.was_fed = trainer->supply.batch_is_fed = false;
     if (images)
-        CVY_TRY(cvy_engine_feed(trainer->engine, images, NULL, err));
+        CVY_TRY(cvy_engine_feed_idle(trainer->engine, images, err));
     return cvy_engine_evaluate(trainer->engine, trainer->scores, err);
 }
 

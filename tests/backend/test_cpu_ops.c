@@ -66,6 +66,15 @@ static void cases_shared_among_threads_agree(void **state) {
     check_cases(state, 3, &list);
 }
 
+static void means_of_fewer_images_than_threads_agree(void **state) {
+    OpCaseList list = {0};
+    for (int images = 1; images <= 3; images++)
+        assert_true(
+            CVY_PUSH(list, op_case_make(OP_AVG_POOL, DTYPE_F32, (OpShape){images, 29, 31, 75, 0, 29, 31, 1},
+                                        images == 2 ? WITH_X_COEF | WITH_X_RELU | WITH_VIEWS : 0)));
+    check_cases(state, 5, &list);
+}
+
 static void results_beyond_the_caches_agree(void **state) {
     OpCaseList list = {0};
     assert_true(CVY_PUSH(
@@ -96,6 +105,7 @@ int main(void) {
         void *isa = (void *)cvy_cpu_isa_name(i);
         const struct CMUnitTest variant_tests[] = {
             cmocka_unit_test_prestate(fixed_and_random_cases_agree, isa),
+            cmocka_unit_test_prestate(means_of_fewer_images_than_threads_agree, isa),
             cmocka_unit_test_prestate(cases_shared_among_threads_agree, isa)};
         print_message("variant %s\n", cvy_cpu_isa_name(i));
         failed += cmocka_run_group_tests(variant_tests, NULL, NULL);

@@ -31,6 +31,7 @@ static Backend *open_variant(const char *isa, int threads, bool no_winograd) {
                             .isa = isa,
                             .convolutions = CONVOLUTIONS_OWN,
                             .no_winograd = no_winograd,
+                            .first_cache_bytes = threads % 2 ? 48 << 10 : 32 << 10,
                             .cache_bytes = (int64_t)512 << (10 + threads % 3)};
     if (ops->open(&config, &backend, &err) != CONVOY_OK) {
         assert_int_equal(err.status, CONVOY_ERROR_UNSUPPORTED);
@@ -201,6 +202,8 @@ static void blocked_nodes_agree(void **state) {
         {{3, 23, 22, 9, 17, 3, 3, 2, 1, 1}, 1},    /* shared filters for each phase */
         {{1, 3, 9, 161, 32, 1, 7, 1, 0, 3}, 2},    /* chunks that end within a tap */
         {{1, 30, 31, 3, 24, 7, 7, 2, 3, 3}, 3},    /* a stem */
+        {{1, 9, 10, 11, 16, 7, 7, 2, 3, 3}, 1},    /* whose window does not fit one block */
+        {{3, 90, 91, 5, 8, 1, 1, 1, 0, 0}, 2},     /* several copies of the gradient for each thread */
         {{1, 84, 76, 8, 9, 3, 3, 1, 1, 1}, 1},     /* Winograd with shared filters */
         {{1, 12, 16, 131, 70, 3, 3, 1, 1, 1}, 1},  /* and with chunks of them, */
         {{1, 10, 12, 261, 33, 3, 3, 1, 1, 1}, 1},  /* also in bf16 */
@@ -219,11 +222,59 @@ static void blocked_nodes_agree(void **state) {
     }
 }
 
+/* A ReLU's zeros, in layers wide enough to skip them. */
+static void sparse_nodes_agree(void **state) {
+    static const struct {
+        OpShape shape;
+        int threads;
+    } cases[] = {
+        {{2, 10, 11, 70, 275, 1, 1, 1, 0, 0}, 1}, /* a short last slice, and columns beside the panels */
+        {{1, 3, 5, 600, 256, 1, 1, 1, 0, 0}, 2},  /* chunks of depth, in the shorter slices */
+        {{1, 9, 12, 61, 144, 3, 3, 2, 1, 1}, 1},  /* padding, which makes some chunks sparser than others */
+    };
+    for (int i = 0; i < 4 * CVY_COUNT_OF(cases); i++) {
+        Backend *backend = open_variant(*state, cases[i / 4].threads, false);
+        const unsigned features = i % 4 < 2 ? FORWARD : WITH_X_RELU | WITH_ADDEND | WITH_VIEWS | WITH_NAN;
+        check(backend, op_case_make(i % 2 ? OP_CONV_WEIGHT_GRAD : OP_CONV, i == 2 ? DTYPE_F16 : DTYPE_F32,
+                                    cases[i / 4].shape, features));
+        backend->ops->close(backend);
+    }
+}
+
+/* An infinite weight shows whether the zeros that it meets were multiplied. */
+static void zeros_are_skipped_unless_that_is_turned_off(void **state) {
+    (void)state;
+    enum { PIXELS = 8, CHANNELS = 128 };
+    static _Alignas(256) float x[PIXELS * CHANNELS], weights[CHANNELS * CHANNELS], y[PIXELS * CHANNELS];
+    static _Alignas(256) float scratch[1 << 16];
+    weights[0] = INFINITY;
+    for (int off = 0; off < 2; off++) {
+        const BackendOps *ops;
+        Backend *backend;
+        convoy_error err;
+        void *kernel, *operands[ROLE_COUNT] = {[ROLE_X] = x, [ROLE_WEIGHT] = weights, [ROLE_RESULT] = y};
+        ASSERT_OK(cvy_backend_find("cpu", &ops, &err));
+        ASSERT_OK(ops->open(&(BackendConfig){.no_zero_skipping = off}, &backend, &err));
+        const bool has_wide_vectors = !strstr(backend->description, "portable");
+        NodeSpec spec =
+            op_case_make(OP_CONV, DTYPE_F32, (OpShape){1, 1, PIXELS, CHANNELS, CHANNELS, 1, 1, 1, 0, 0}, 0)
+                .spec;
+        spec.attributes.window.filter_block = 16;
+        assert_true(ops->query(backend, &spec).scratch_bytes <= (int64_t)sizeof scratch);
+        ASSERT_OK(ops->prepare(backend, &spec, &kernel, &err));
+        ASSERT_OK(ops->run(backend, kernel, operands, scratch, &err));
+        assert_int_equal(y[0] == 0, has_wide_vectors && !off);
+        ops->release(backend, kernel);
+        ops->close(backend);
+    }
+}
+
 static void large_results_are_streamed_correctly(void **state) {
     (void)state;
     Backend *backend = open_variant(NULL, 2, false);
     check(backend,
-          op_case_make(OP_CONV, DTYPE_F32, (OpShape){1, 256, 257, 1, 64, 1, 1, 1, 0, 0}, WITH_MOMENTS));
+          op_case_make(OP_CONV, DTYPE_F32, (OpShape){1, 96, 257, 1, 64, 1, 1, 1, 0, 0}, WITH_MOMENTS));
+    check(backend, op_case_make(OP_CONV, DTYPE_BF16, (OpShape){1, 128, 257, 2, 96, 1, 1, 1, 0, 0}, 0));
     backend->ops->close(backend);
 }
 
@@ -262,10 +313,12 @@ static void scratch_stays_small_beside_huge_filters(void **state) {
     VARIANT_TEST(random_nodes_agree, isa)                                                                    \
     VARIANT_TEST(random_winograd_nodes_agree, isa)                                                           \
     VARIANT_TEST(blocked_nodes_agree, isa)                                                                   \
+    VARIANT_TEST(sparse_nodes_agree, isa)                                                                    \
     VARIANT_TEST(random_grouped_and_dilated_nodes_agree, isa) VARIANT_TEST(blocked_grouped_nodes_agree, isa)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(zeros_are_skipped_unless_that_is_turned_off),
         cmocka_unit_test(large_results_are_streamed_correctly),
         cmocka_unit_test(winograd_stays_within_its_bound_and_can_be_turned_off),
         cmocka_unit_test(scratch_stays_small_beside_huge_filters), CVY_FOR_EACH_ISA(VARIANT_TESTS)};

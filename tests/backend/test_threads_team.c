@@ -18,7 +18,7 @@ static void exchange(void *context, const TeamMember *member) {
     Board *board = context;
     for (int round = 1; round <= ROUNDS; round++) {
         board->written[member->index] = round;
-        for (int64_t piece; (piece = cvy_team_claim(member)) < PIECES;)
+        for (int64_t piece; (piece = cvy_team_claim(member, PIECES)) >= 0;)
             board->claims[piece]++;
         if (round == 2 && member->index == member->count - 1)
             usleep(3000); /* long enough for the others to fall asleep */
@@ -40,7 +40,7 @@ static void barriers_order_members_and_each_piece_is_claimed_once(void **state) 
         for (int i = 0; i < THREADS; i++)
             assert_int_equal(board.written[i], i < count ? ROUNDS : 0);
         for (int piece = 0; piece < PIECES; piece++)
-            assert_int_equal(board.claims[piece], ROUNDS);
+            assert_int_equal(board.claims[piece], 1);
     }
     cvy_team_destroy(team);
 }

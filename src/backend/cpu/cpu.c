@@ -111,12 +111,13 @@ static convoy_status cpu_open(const BackendConfig *config, Backend **out, convoy
     if (!cpu)
         return CVY_OUT_OF_MEMORY(err);
     int threads = (int)cvy_max(config->threads, 1);
-    *cpu = (CpuBackend){
-        {&cvy_cpu_backend, &cpu->device},
-        cvy_host_device(),
-        variant,
-        {threads, config->no_winograd, config->cache_bytes ? config->cache_bytes : cvy_cpu_cache_bytes()},
-        config->dtype};
+    *cpu = (CpuBackend){{&cvy_cpu_backend, &cpu->device},
+                        cvy_host_device(),
+                        variant,
+                        {threads, config->no_winograd, config->no_zero_skipping,
+                         config->first_cache_bytes ? config->first_cache_bytes : cvy_cpu_first_cache_bytes(),
+                         config->cache_bytes ? config->cache_bytes : cvy_cpu_cache_bytes()},
+                        config->dtype};
     convoy_status status = CONVOY_OK;
     if (onednn_ops && prefers_onednn(config, features))
         status = onednn_ops->open(threads, &cpu->onednn, err);

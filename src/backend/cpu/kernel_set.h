@@ -11,8 +11,8 @@ enum { CONV_FILTER_BLOCK = 16 };
 
 typedef struct {
     int threads; /* the size of the team */
-    bool no_winograd;
-    int64_t cache_bytes; /* of one core's second level */
+    bool no_winograd, no_zero_skipping;
+    int64_t first_cache_bytes, cache_bytes; /* of one core's first and second levels */
 } KernelSettings;
 
 typedef struct {

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/sizes.h"
 
 #ifdef CVY_HAVE_OPENMP
 #include <omp.h>
@@ -22,6 +23,9 @@ enum { SPINS = 200, YIELD_NS = 500000, CACHE_LINE = 64 };
 enum { SLOW_YIELD_NS = 700000, RUN_GAP_NS = 15000000, RUN_LENGTH = 5 };
 enum { CROWDED_FOR_NS = 300000000, CROWDED_SPIN_NS = 30000 };
 
+/* Asking every member for work would cost a large team more than it gains. */
+enum { HELPED_NEIGHBOURS = 7 };
+
 /* A counter that threads can wait on to change. */
 typedef struct {
     alignas(CACHE_LINE) atomic_uint value;
@@ -32,6 +36,7 @@ typedef struct {
 
 typedef struct {
     Signal start;
+    alignas(CACHE_LINE) atomic_llong claimed; /* of this member's share */
     Team *team;
     pthread_t thread;
     int core; /* -1 for none */
@@ -41,7 +46,6 @@ struct Team {
     Signal released, finished;
     alignas(CACHE_LINE) atomic_int arrived;
     alignas(CACHE_LINE) atomic_int running;
-    alignas(CACHE_LINE) atomic_llong next_claim;
     alignas(CACHE_LINE) TeamTask *task; /* NULL tells a thread to leave */
     void *context;
     atomic_llong crowded_until_ns, last_slow_yield_ns, slow_yields;
@@ -199,7 +203,8 @@ int cvy_team_size(const Team *team) {
 
 void cvy_team_run(Team *team, int count, TeamTask *task, void *context) {
     assert(count >= 1 && count <= team->size);
-    atomic_store_explicit(&team->next_claim, 0, memory_order_relaxed);
+    for (int i = 0; i < count; i++)
+        atomic_store_explicit(&team->seats[i].claimed, 0, memory_order_relaxed);
     if (count == 1) {
         task(context, &(TeamMember){team, 0, 1});
         return;
@@ -232,12 +237,20 @@ void cvy_team_barrier(const TeamMember *member) {
         return;
     }
     atomic_store_explicit(&team->arrived, 0, memory_order_relaxed);
-    atomic_store_explicit(&team->next_claim, 0, memory_order_relaxed);
     signal_raise(&team->released);
 }
 
-int64_t cvy_team_claim(const TeamMember *member) {
-    return atomic_fetch_add_explicit(&member->team->next_claim, 1, memory_order_relaxed);
+int64_t cvy_team_claim(const TeamMember *member, int64_t total) {
+    const int sharers = total > member->count ? (int)cvy_min(member->count, HELPED_NEIGHBOURS + 1) : 1;
+    for (int i = 0; i < sharers; i++) {
+        const int owner = (member->index + i) % member->count;
+        const int64_t number =
+            cvy_share_begin(total, member->count, owner) +
+            atomic_fetch_add_explicit(&member->team->seats[owner].claimed, 1, memory_order_relaxed);
+        if (number < cvy_share_begin(total, member->count, owner + 1))
+            return number;
+    }
+    return -1;
 }
 
 convoy_status cvy_team_adopt_openmp(Team *team, convoy_error *err) {

@@ -27,9 +27,10 @@ int cvy_team_size(const Team *team);
 void cvy_team_run(Team *team, int count, TeamTask *task, void *context);
 /* Waits for all members of the running task. */
 void cvy_team_barrier(const TeamMember *member);
-/* 0, 1, 2, ... over all members, starting afresh with each task and after each barrier. Who gets which number
- * varies, so results must not depend on it. */
-int64_t cvy_team_claim(const TeamMember *member);
+/* Gives out the numbers below `total`, each once in a task, and then -1. A member begins with its own share,
+ * whose data its core most likely holds from the last task, and then helps its neighbours. Who gets which
+ * number varies, so results must not depend on it. */
+int64_t cvy_team_claim(const TeamMember *member, int64_t total);
 
 /* From now on tasks run on the calling thread's OpenMP team, pinned alike, so that a library which uses
  * OpenMP does not compete with a second set of threads. Does nothing in a build without OpenMP. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/cpu/kernel_set.h"
+#include "base/sizes.h"
 
 #define cvy_conv_direct CVY_ISA_SYMBOL(cvy_conv_direct)
 #define cvy_conv_direct_weight_grad CVY_ISA_SYMBOL(cvy_conv_direct_weight_grad)
@@ -12,17 +13,16 @@
 
 typedef struct {
     const NodeSpec *spec;
-    int threads;
+    KernelSettings settings;
     bool paired;           /* multiplies in bf16 */
     void *const *operands; /* NULL while planning */
     float *scratch;
-    int64_t cache_bytes;
 } ConvCall;
 
 /* So many percent of a core's second-level cache, in words. Smaller blocks than those for 1 MiB lose more in
  * packing than they gain. */
 static inline int64_t cache_share(ConvCall call, double percent) {
-    return (int64_t)((double)(call.cache_bytes > 1 << 20 ? call.cache_bytes : 1 << 20) * percent / 400);
+    return (int64_t)((double)cvy_max(call.settings.cache_bytes, 1 << 20) * percent / 400);
 }
 
 typedef struct {

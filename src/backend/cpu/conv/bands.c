@@ -41,7 +41,8 @@ static void plan_pieces(BandPlan *plan, int64_t columns) {
                                                                  plan->group_outputs);
     const int64_t spans =
         cvy_ceil_div(columns, cvy_max(BAND_WORDS / column_words / BLOCK * BLOCK, LEAST_SPAN));
-    const int64_t threads = cvy_min(plan->call.threads, 1 + plan->patches.rows * columns / THREAD_ELEMENTS);
+    const int64_t threads =
+        cvy_min(plan->call.settings.threads, 1 + plan->patches.rows * columns / THREAD_ELEMENTS);
     int64_t parts = threads == 1 ? 1 : cvy_ceil_div(PIECES_PER_THREAD * threads, spans);
     parts += spans * parts % threads != 0 && parts > 1;
     plan->grid = (Grid){{lines, columns, 1}, {cvy_min(parts, lines), spans, 1}, (int)threads};
@@ -161,7 +162,33 @@ void cvy_band_taps(const BandPlan *plan, const Patches *phase, int32_t *offsets)
             }
 }
 
+/* A depthwise filter is stored as it is packed, with its channels side by side. */
+static void exchange_lanes(const BandPlan *plan, const Patches *phase, Range columns, float *packed) {
+    const bool adds = plan->call.spec->op == OP_CONV_WEIGHT_GRAD;
+    const TensorSpec *filter = &plan->call.spec->operands[adds ? ROLE_TARGET : ROLE_WEIGHT];
+    float *stored = plan->call.operands[adds ? ROLE_TARGET : ROLE_WEIGHT];
+    const TapAxis down = phase->y, across = phase->x;
+    for (int64_t k = columns.begin; k < columns.end; k += VEC_LANES) {
+        const VecMask mask = vec_mask(columns.end - k);
+        float *lanes = packed + k - columns.begin;
+        for (int64_t r = 0; r < down.taps; r++)
+            for (int64_t s = 0; s < across.taps; s++, lanes += plan->bundle) {
+                float *weights =
+                    stored + cvy_filter_index(filter, BLOCK, k, down.filter_first + r * down.filter_step,
+                                              across.filter_first + s * across.filter_step, 0);
+                if (adds)
+                    vec_store_f32(weights, vec_load_f32(weights, mask) + vec_load(lanes), mask);
+                else
+                    vec_store(lanes, vec_load_f32(weights, mask));
+            }
+    }
+}
+
 void cvy_bundle_exchange(const BandPlan *plan, const Patches *phase, Range columns, float *packed) {
+    if (plan->lanewise) {
+        exchange_lanes(plan, phase, columns, packed);
+        return;
+    }
     const ConvCall call = plan->call;
     const bool adds = call.spec->op == OP_CONV_WEIGHT_GRAD, transposed = call.spec->op == OP_CONV_DATA_GRAD;
     const TensorSpec filter = call.spec->operands[adds ? ROLE_TARGET : ROLE_WEIGHT];
@@ -171,8 +198,8 @@ void cvy_bundle_exchange(const BandPlan *plan, const Patches *phase, Range colum
     for (int64_t column = columns.begin; column < columns.end; column++) {
         const int64_t first = column / plan->group_outputs * plan->group_inputs,
                       within = column % plan->group_outputs;
-        float *lane = packed + (plan->lanewise ? 0 : first - first_input) * down.taps * across.taps * bundle +
-                      column - columns.begin;
+        float *lane =
+            packed + (first - first_input) * down.taps * across.taps * bundle + column - columns.begin;
         for (int64_t input = 0; input < plan->group_inputs; input++) {
             const int64_t k = transposed ? first + input : column, c = transposed ? within : input;
             for (int64_t r = 0; r < down.taps; r++)

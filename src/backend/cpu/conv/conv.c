@@ -74,7 +74,7 @@ static KernelInfo query(const NodeSpec *spec, KernelSettings settings) {
         return (KernelInfo){.supported = false};
     Choice choice = choose(spec, settings);
     const ConvAlgorithm *algorithm = choice.algorithm;
-    const ConvCall call = {spec, settings.threads, choice.paired, NULL, NULL, settings.cache_bytes};
+    const ConvCall call = {spec, settings, choice.paired};
     if (cvy_spec_features(spec) & KEPT_PROLOGUE && !(algorithm->keeps_input && algorithm->keeps_input(call)))
         return (KernelInfo){.supported = false};
     return (KernelInfo){true, algorithm->scratch_words(call) * 4, choice.name};
@@ -83,8 +83,7 @@ static KernelInfo query(const NodeSpec *spec, KernelSettings settings) {
 static void run(const NodeSpec *spec, KernelSettings settings, Team *team, void *const operands[ROLE_COUNT],
                 void *scratch) {
     Choice choice = choose(spec, settings);
-    choice.algorithm->run(
-        (ConvCall){spec, settings.threads, choice.paired, operands, scratch, settings.cache_bytes}, team);
+    choice.algorithm->run((ConvCall){spec, settings, choice.paired, operands, scratch}, team);
 }
 
 const KernelSet CVY_ISA_SYMBOL(cvy_conv_kernels) = {query, run};

@@ -1,100 +1,12 @@
 /* The forward pass and the data gradient as patches times filters. A block of patches stays in the
  * second-level cache while the filters pass by, a span of columns at a time. */
-#include "backend/cpu/conv/algorithms.h"
+#include "backend/cpu/conv/direct_plan.h"
 #include "backend/cpu/conv/filters.h"
 #include "backend/cpu/conv/finish.h"
 #include "backend/cpu/conv/kept_input.h"
+#include "backend/cpu/conv/sparse.h"
 
-enum {
-    BLOCK_ROWS = 96,
-    MOST_BLOCK_ROWS = 252,          /* where each block packs the filters anew */
-    MOST_BAND_ROWS = 4 * TILE_ROWS, /* that the epilogue takes at once */
-    CHUNK_WORDS = 512,
-    MOST_PARTIAL_COLUMNS = 1024, /* of sums that wait for the next chunk of depth */
-    RUN_ROWS = 1536,
-    MOST_SHARED_WORDS = 3 << 20
-};
-
-typedef enum {
-    FILTERS_IN_PLACE,
-    FILTERS_SHARED,  /* packed once, by the whole team */
-    FILTERS_PRIVATE, /* packed span by span: each is used once, or there are too many to keep */
-} FilterSource;
-
-typedef struct {
-    ConvCall call;
-    Grid grid;
-    bool reads_in_place, filters_cached;
-    FilterSource source;
-    int64_t block_rows, band_rows, chunk_words, span_columns, patch_stride;
-    /* Scratch, in words: the sums, the shared filters, and for each thread the last three. */
-    int64_t sums_words, shared_words, patch_words, filter_words, partial_words;
-} DirectPlan;
-
-static bool reads_in_place(const NodeSpec *spec, bool paired) {
-    const TensorSpec *x = &spec->operands[ROLE_X];
-    bool has_words =
-        paired ? x->c % 2 == 0 && x->pixel_stride % 2 == 0 && x->alignment_bytes >= 4 : x->dtype == DTYPE_F32;
-    return is_own_patches(spec) && !cvy_spec_has(spec, ROLE_X_KEPT) && has_words &&
-           spec->operands[ROLE_RESULT].c <= 256;
-}
-
-static bool is_stored_as_packed(ConvCall call, Range columns) {
-    return call.spec->op == OP_CONV && !call.paired && columns.end % BLOCK == 0;
-}
-
-static DirectPlan make_plan(ConvCall call) {
-    const NodeSpec *spec = call.spec;
-    const TensorSpec *result = &spec->operands[ROLE_RESULT];
-    DirectPlan plan = {.call = call};
-    int64_t rows = 0, deepest = 0, all_words = 0;
-    for (int64_t phase = 0; phase < phase_count(spec); phase++) {
-        Patches patches = cvy_conv_patches(spec, NULL, phase, call.paired);
-        rows = cvy_max(rows, patches.rows);
-        deepest = cvy_max(deepest, word_count(patches.depth, call.paired));
-        all_words += word_count(patches.depth, call.paired);
-    }
-    plan.reads_in_place = reads_in_place(spec, call.paired);
-    plan.grid = cvy_conv_grid((Extent){rows, result->c, all_words}, 1, 1, call.threads);
-    cvy_conv_grid_refine(&plan.grid, RUN_ROWS);
-    plan.chunk_words = cvy_conv_even_step(deepest, CHUNK_WORDS, BLOCK);
-    bool has_chunks = deepest > plan.chunk_words;
-    if (has_chunks)
-        plan.grid.parts.columns *=
-            cvy_ceil_div(cvy_conv_largest_piece(&plan.grid).columns, MOST_PARTIAL_COLUMNS);
-    Extent piece = cvy_conv_largest_piece(&plan.grid);
-
-    int64_t filter_words = all_words * cvy_round_up(result->c, BLOCK);
-    const int64_t span_words = cache_share(call, 25);
-    plan.filters_cached = deepest * piece.columns <= span_words;
-    if (is_stored_as_packed(call, (Range){0, result->c}))
-        plan.source = FILTERS_IN_PLACE;
-    else if (piece.rows > MOST_BLOCK_ROWS && filter_words <= MOST_SHARED_WORDS)
-        plan.source = FILTERS_SHARED;
-    else
-        plan.source = FILTERS_PRIVATE;
-    int64_t most_rows = plan.source == FILTERS_PRIVATE ? MOST_BLOCK_ROWS
-                        : plan.filters_cached          ? BLOCK_ROWS / 2
-                                                       : BLOCK_ROWS;
-    plan.block_rows = cvy_conv_even_step(piece.rows, most_rows, TILE_ROWS);
-    int64_t unit = LOOKAHEAD_ENTRY_BYTES / cvy_dtype_bytes(result->dtype);
-    plan.span_columns =
-        cvy_conv_even_step(piece.columns, cvy_max(span_words / plan.chunk_words / unit, 1) * unit, unit);
-    plan.band_rows = piece.columns < TILE_COLUMNS || VEC_LANES < BLOCK ? MOST_BAND_ROWS : TILE_ROWS;
-    plan.patch_stride = padded_stride(plan.chunk_words);
-
-    plan.sums_words = sums_words(spec, &plan.grid);
-    plan.shared_words = plan.source == FILTERS_SHARED ? filter_words : 0;
-    plan.patch_words = plan.block_rows * plan.patch_stride;
-    plan.filter_words = plan.source == FILTERS_PRIVATE ? plan.chunk_words * plan.span_columns : 0;
-    plan.partial_words = has_chunks ? plan.block_rows * cvy_round_up(piece.columns, TILE_COLUMNS) : 0;
-    return plan;
-}
-
-static int64_t scratch_before_thread(const DirectPlan *plan, int thread) {
-    return plan->sums_words + plan->shared_words +
-           thread * (plan->patch_words + plan->filter_words + plan->partial_words);
-}
+enum { SPARSE_BAND_ROWS = 8 };
 
 /* One thread's work on one phase of a piece. */
 typedef struct {
@@ -107,6 +19,7 @@ typedef struct {
     int64_t chunk_depth;
     const float *packed; /* all of the phase's filters, unless they are private */
     float *patch_buffer, *filter_buffer, *partials;
+    Nonzeros *nonzeros; /* of the patches at hand */
 } Sweep;
 
 typedef struct {
@@ -188,7 +101,7 @@ static Product pack_operands(const Sweep *sweep, DirectStep step) {
                        .a_row = plan->patch_stride,
                        .a_step = 1,
                        .b_step = BLOCK,
-                       .c_row = TILE_COLUMNS,
+                       .c_row = PANEL_COLUMNS,
                        .c_block = BLOCK,
                        .depth = word_count(cvy_range_size(step.depth), plan->call.paired),
                        .paired = plan->call.paired,
@@ -222,18 +135,25 @@ static void list_outputs(const Sweep *sweep, const int64_t *pixels, int64_t coun
         cvy_conv_finish_ahead(sweep->epilogue, (Range){pixels[i], pixels[i] + together}, columns, ahead);
 }
 
+/* Where a block's sums wait between two parts of the depth. */
+static float *partials_at(const Sweep *sweep, int64_t row, int64_t column) {
+    const uint64_t at = (uint64_t)(column - sweep->columns.begin);
+    const uint64_t panel = sweep->chunk_depth < sweep->patches.depth ? at / PANEL_COLUMNS : 0;
+    return sweep->partials + (panel * sweep->plan->block_rows + row) * PANEL_COLUMNS + at % PANEL_COLUMNS;
+}
+
 /* `pixels` are those of the step's rows, followed by those of the next block. The epilogue's operands are
  * fetched just one band of rows ahead: their strides are often powers of two, of which a cache holds few. */
-static void run_step(const Sweep *sweep, DirectStep step, const int64_t *pixels) {
+static void multiply_densely(const Sweep *sweep, DirectStep step, Product product, int64_t first_column,
+                             const int64_t *pixels, Lookahead *far) {
     _Alignas(LINE_BYTES) float tiles[MOST_BAND_ROWS * TILE_COLUMNS];
-    Lookahead far, ahead;
-    const Product product = pack_operands(sweep, step);
+    Lookahead ahead;
     const DirectStep next = next_step(sweep, step);
     const int64_t rows = cvy_range_size(step.rows), columns = cvy_range_size(step.columns),
                   band_rows = sweep->plan->band_rows;
     const bool is_last = step.depth.end == sweep->patches.depth, is_only = is_last && step.depth.begin == 0;
-    list_next_operands(sweep, step, &far);
-    lookahead_spread(&far, cvy_ceil_div(rows, band_rows));
+    product.c_row = is_only ? TILE_COLUMNS : PANEL_COLUMNS;
+    lookahead_spread(far, cvy_ceil_div(rows, band_rows));
     for (int64_t row = 0; row < rows; row += band_rows) {
         const Range band = cvy_range_from(row, band_rows, rows);
         const DirectStep *coming = band.end < rows ? &step : &next;
@@ -243,29 +163,62 @@ static void run_step(const Sweep *sweep, DirectStep step, const int64_t *pixels)
         if (coming->depth.end == sweep->patches.depth)
             list_outputs(sweep, pixels + soon.begin - step.rows.begin, cvy_range_size(soon), coming->columns,
                          &ahead);
-        lookahead_take(&ahead, &far);
-        lookahead_spread(&ahead, tile_count(cvy_range_size(band), columns));
-        for (int64_t column = 0; column < columns; column += TILE_COLUMNS) {
+        lookahead_take(&ahead, far, 1);
+        lookahead_spread(&ahead, tile_count(cvy_range_size(band), columns - first_column));
+        for (int64_t column = first_column; column < columns; column += TILE_COLUMNS) {
             Range channels = cvy_range_from(step.columns.begin + column, TILE_COLUMNS, step.columns.end);
-            int64_t panel = (channels.begin - sweep->columns.begin) * sweep->plan->block_rows;
-            float *values = is_only ? tiles : sweep->partials + panel + row * TILE_COLUMNS;
+            float *values = is_only ? tiles : partials_at(sweep, row, channels.begin);
             cvy_conv_multiply_panel(&product, band, cvy_range_from(column, TILE_COLUMNS, columns), values,
                                     &ahead);
             if (is_last)
-                cvy_conv_finish(sweep->epilogue, values, TILE_COLUMNS, pixels + row, cvy_range_size(band),
+                cvy_conv_finish(sweep->epilogue, values, product.c_row, pixels + row, cvy_range_size(band),
                                 channels);
         }
     }
 }
 
+static void multiply_sparse_panel(const Sweep *sweep, DirectStep step, const Product *product, int64_t column,
+                                  const int64_t *pixels, Lookahead *far) {
+    const Nonzeros *nonzeros = sweep->nonzeros;
+    const Range channels = {step.columns.begin + column, step.columns.begin + column + PANEL_COLUMNS};
+    const int64_t rows = nonzeros->rows, last = nonzeros->slices - (step.depth.end == sweep->patches.depth);
+    float *values = partials_at(sweep, 0, channels.begin);
+    for (int64_t slice = 0; slice < last; slice++)
+        cvy_conv_multiply_slice(product, nonzeros, slice, (Range){0, rows}, column, values, far);
+    Lookahead ahead;
+    for (int64_t row = 0; last < nonzeros->slices && row < rows; row += SPARSE_BAND_ROWS) {
+        const Range band = cvy_range_from(row, SPARSE_BAND_ROWS, rows);
+        lookahead_clear(&ahead);
+        list_outputs(sweep, pixels + band.end, cvy_min(SPARSE_BAND_ROWS, rows - band.end), channels, &ahead);
+        lookahead_take(&ahead, far, SPARSE_BAND_ROWS);
+        lookahead_spread(&ahead, SPARSE_BAND_ROWS);
+        cvy_conv_multiply_slice(product, nonzeros, last, band, column, values + row * PANEL_COLUMNS, &ahead);
+        cvy_conv_finish(sweep->epilogue, values + row * PANEL_COLUMNS, PANEL_COLUMNS, pixels + row,
+                        cvy_range_size(band), channels);
+    }
+}
+
 static void run_sweep(const Sweep *sweep) {
     int64_t pixels[2 * MOST_GATHERED_ROWS];
+    Lookahead far;
+    bool is_sparse = false;
     DirectStep step = step_at(sweep, sweep->rows.begin, 0, sweep->columns.begin);
     for (; cvy_range_size(step.rows) > 0; step = next_step(sweep, step)) {
+        const int64_t rows = cvy_range_size(step.rows), columns = cvy_range_size(step.columns);
         if (step.depth.begin == 0 && step.columns.begin == sweep->columns.begin)
             find_output_pixels(
                 sweep, cvy_range_from(step.rows.begin, 2 * sweep->plan->block_rows, sweep->rows.end), pixels);
-        run_step(sweep, step, pixels);
+        const Product product = pack_operands(sweep, step);
+        if (step.columns.begin == sweep->columns.begin)
+            is_sparse = cvy_conv_find_nonzeros(&product, rows, sweep->plan->slice_depth, sweep->nonzeros);
+        list_next_operands(sweep, step, &far);
+        const int64_t panels = is_sparse ? columns / PANEL_COLUMNS : 0;
+        if (panels > 0)
+            lookahead_spread(&far, panels * sweep->nonzeros->slices * rows);
+        for (int64_t panel = 0; panel < panels; panel++)
+            multiply_sparse_panel(sweep, step, &product, panel * PANEL_COLUMNS, pixels, &far);
+        if (panels * PANEL_COLUMNS < columns)
+            multiply_densely(sweep, step, product, panels * PANEL_COLUMNS, pixels, &far);
     }
 }
 
@@ -281,7 +234,9 @@ static bool only_accumulates(const Epilogue *epilogue) {
 static void run_piece(const DirectPlan *plan, const Piece *piece, int thread) {
     const ConvCall call = plan->call;
     Epilogue epilogue = cvy_conv_epilogue(call.spec, call.operands, call.scratch, piece);
+    Nonzeros nonzeros;
     Sweep sweep = {.plan = plan,
+                   .nonzeros = &nonzeros,
                    .epilogue = &epilogue,
                    .input = kept_input_of(call.spec, call.operands),
                    .columns = piece->columns,
@@ -311,10 +266,14 @@ static void pack_shared_filters(const DirectPlan *plan, const TeamMember *member
         Patches patches = cvy_conv_patches(call.spec, call.operands, phase, plan->call.paired);
         Filters filters = filters_of(call.spec, call.operands, &patches, plan->call.paired);
         int64_t words = word_count(patches.depth, plan->call.paired);
-        Range depth = cvy_range_share(patches.depth, BLOCK, member->count, member->index);
+        /* Each thread reads whole blocks of the stored filters, where there are enough. */
+        Range depth = {0, patches.depth}, mine = columns;
+        Range *shared = filters.transposed || columns.end < member->count * BLOCK ? &depth : &mine;
+        *shared = cvy_range_share(shared->end, BLOCK, member->count, member->index);
         if (cvy_range_size(depth) > 0)
-            cvy_conv_pack_filters(&filters, depth, columns,
-                                  to + word_count(depth.begin, plan->call.paired) * BLOCK, words * BLOCK);
+            cvy_conv_pack_filters(
+                &filters, depth, mine,
+                to + mine.begin * words + word_count(depth.begin, plan->call.paired) * BLOCK, words * BLOCK);
         to += words * cvy_round_up(columns.end, BLOCK);
     }
     cvy_team_barrier(member);
@@ -324,7 +283,7 @@ static void work(void *context, const TeamMember *member) {
     const DirectPlan *plan = context;
     if (plan->source == FILTERS_SHARED)
         pack_shared_filters(plan, member);
-    for (int64_t index; (index = cvy_team_claim(member)) < cvy_conv_piece_count(&plan->grid);) {
+    for (int64_t index; (index = cvy_team_claim(member, cvy_conv_piece_count(&plan->grid))) >= 0;) {
         Piece piece = cvy_conv_piece(&plan->grid, index);
         run_piece(plan, &piece, member->index);
     }
@@ -332,12 +291,12 @@ static void work(void *context, const TeamMember *member) {
 }
 
 static int64_t scratch_words(ConvCall call) {
-    DirectPlan plan = make_plan(call);
+    DirectPlan plan = cvy_conv_plan_direct(call);
     return scratch_before_thread(&plan, plan.grid.threads);
 }
 
 static void run(ConvCall call, Team *team) {
-    DirectPlan plan = make_plan(call);
+    DirectPlan plan = cvy_conv_plan_direct(call);
     cvy_team_run(team, plan.grid.threads, work, &plan);
 }
 
@@ -346,7 +305,7 @@ static bool keeps_input(ConvCall call) {
     const TensorSpec *x = &call.spec->operands[ROLE_X];
     return is_pointwise(call.spec) && (call.paired ? x->c % 2 == 0 : x->dtype == DTYPE_F32) &&
            !(prologue_of(call.spec, NULL).features & ~PLAIN_PROLOGUE) &&
-           make_plan(call).grid.parts.columns == 1;
+           cvy_conv_plan_direct(call).grid.parts.columns == 1;
 }
 
 const ConvAlgorithm cvy_conv_direct = {scratch_words, run, keeps_input};

@@ -2,8 +2,22 @@
  * while the pixels pass by. In this product, rows are a filter's (r, s, c) and depth is pixels. */
 #include "backend/cpu/conv/partial_grads.h"
 #include "backend/cpu/conv/patches.h"
+#include "backend/cpu/conv/sparse.h"
 
-enum { BLOCK_ROWS = 288, BLOCK_COLUMNS = 256, CHUNK_WORDS = 160, SMALL_CACHE_CHUNK_WORDS = 96 };
+enum {
+    LEAST_RUN_PIXELS = 6000,
+    SPARSE_CHUNK_PIXELS = 2 * MOST_SLICE_DEPTH,
+    LEAST_SPARSE_COLUMNS = 256 /* that repay copying an input which could be read in place */
+};
+
+/* The most rows, columns and words of depth in a block. With wide tiles, a panel of DY fits the first-level
+ * cache. */
+static Extent largest_block(ConvCall call) {
+    if (call.settings.cache_bytes < 1 << 20)
+        return (Extent){288, 256, 96};
+    return VEC_LANES == BLOCK ? (Extent){MOST_PAIRED_DEPTH, call.paired ? 512 : 256, 64}
+                              : (Extent){288, 256, 160};
+}
 
 typedef struct {
     ConvCall call;
@@ -11,6 +25,7 @@ typedef struct {
     Patches patches;
     bool x_in_place, dy_in_place;
     Extent block;
+    int64_t slice_depth; /* 0 if it never skips zeros */
     int64_t patch_stride, patch_words, dy_block, dy_words, narrow_words;
 } DirectGradPlan;
 
@@ -24,19 +39,24 @@ static DirectGradPlan make_plan(ConvCall call) {
     const NodeSpec *spec = call.spec;
     DirectGradPlan plan = {.call = call, .patches = cvy_conv_patches(spec, call.operands, 0, false)};
     Extent size = {plan.patches.depth, spec->operands[ROLE_DY].c, plan.patches.rows};
-    plan.grid = cvy_conv_grid(size, 1, most_gradient_parts(spec), call.threads);
+    plan.grid = gradient_grid(call, size, 1, LEAST_RUN_PIXELS);
     Extent piece = cvy_conv_largest_piece(&plan.grid);
-    plan.block.rows = cvy_conv_even_step(piece.rows, BLOCK_ROWS, BLOCK);
-    plan.block.columns = cvy_conv_even_step(piece.columns, BLOCK_COLUMNS, cvy_max(TILE_COLUMNS, BLOCK));
-    int64_t chunk_words = call.cache_bytes < 1 << 20 ? SMALL_CACHE_CHUNK_WORDS : CHUNK_WORDS;
-    plan.block.depth = cvy_conv_even_step(piece.depth, chunk_words * (call.paired ? 2 : 1), 2);
+    const Extent most = largest_block(call);
+    if (!is_own_patches(spec) || piece.columns >= LEAST_SPARSE_COLUMNS)
+        plan.slice_depth = sparse_slice_depth(call, piece.columns);
+    plan.block =
+        (Extent){cvy_conv_even_step(piece.rows, most.rows, BLOCK),
+                 cvy_conv_even_step(piece.columns, most.columns,
+                                    plan.slice_depth ? PANEL_COLUMNS : cvy_max(TILE_COLUMNS, BLOCK)),
+                 plan.slice_depth ? cvy_min(piece.depth, SPARSE_CHUNK_PIXELS)
+                                  : cvy_conv_even_step(piece.depth, most.depth * (call.paired ? 2 : 1), 2)};
     int64_t words = word_count(plan.block.depth, call.paired);
     plan.patch_stride = padded_stride(plan.block.rows);
     plan.patch_words = words * plan.patch_stride;
     plan.dy_block = (words | 1) * BLOCK;
     plan.dy_words = plan.dy_block * plan.block.columns / BLOCK;
     const TensorSpec *dy = &spec->operands[ROLE_DY];
-    plan.x_in_place = is_own_patches(spec) && is_read_in_place(plan.patches.tensor);
+    plan.x_in_place = is_own_patches(spec) && !plan.slice_depth && is_read_in_place(plan.patches.tensor);
     plan.dy_in_place = dy->c % BLOCK == 0 && is_read_in_place(dy);
     plan.narrow_words = plan.block.rows * BLOCK;
     return plan;
@@ -47,42 +67,25 @@ static int64_t scratch_before_thread(const DirectGradPlan *plan, int thread) {
            thread * (plan->patch_words + plan->dy_words + plan->narrow_words);
 }
 
-VEC_INLINE void pack_dy_as(DType dtype, bool paired, const DirectGradPlan *plan, const Piece *step,
-                           float *to) {
-    const void *dy = plan->call.operands[ROLE_DY];
-    const int64_t stride = plan->call.spec->operands[ROLE_DY].pixel_stride, block = plan->dy_block;
+VEC_INLINE void pack_dy_as(DType dtype, View dy, const Piece *step, float *to, int64_t block_words) {
     const int64_t columns = cvy_range_size(step->columns), first = step->columns.begin, end = step->depth.end;
-    for (int64_t pixel = step->depth.begin; pixel < end; pixel += paired ? 2 : 1, to += BLOCK) {
-        int64_t column = 0;
-        for (; paired && pixel + 1 < end && column + VEC_LANES <= columns; column += VEC_LANES) {
-            const uint16_t *low = (const uint16_t *)dy + pixel * stride + first + column;
-            vec_store(to + (uint64_t)column / BLOCK * block,
-                      (Vec)((VecBits)vec_load_bf16(low, VEC_ALL) >> 16 |
-                            (VecBits)vec_load_bf16(low + stride, VEC_ALL)));
-        }
-        for (; column < columns; column += VEC_LANES) {
-            VecMask mask = vec_mask(columns - column);
-            int64_t index = pixel * stride + first + column;
-            Vec v = vec_load_as(dtype, dy, index, mask);
-#if VEC_HAS_BF16_DOT
-            if (paired && pixel + 1 < end)
-                v = (Vec)((VecBits)v >> 16 | (VecBits)vec_load_as(dtype, dy, index + stride, mask));
-            else if (paired)
-                v = (Vec)((VecBits)v >> 16);
-#endif
-            vec_store(to + (uint64_t)column / BLOCK * block + (uint64_t)column % BLOCK, v);
-        }
-    }
+    for (int64_t pixel = step->depth.begin; pixel < end; pixel++, to += BLOCK)
+        for (int64_t column = 0; column < columns; column += VEC_LANES)
+            vec_store(
+                to + (uint64_t)column / BLOCK * block_words + (uint64_t)column % BLOCK,
+                vec_load_as(dtype, dy.data, pixel * dy.stride + first + column, vec_mask(columns - column)));
 }
 
 static void pack_dy(const DirectGradPlan *plan, const Piece *step, float *to) {
-    DType dtype = plan->call.spec->operands[ROLE_DY].dtype;
-    if (multiplies_pairs(dtype))
-        pack_dy_as(DTYPE_BF16, true, plan, step, to);
-    else if (dtype == DTYPE_F32)
-        pack_dy_as(DTYPE_F32, false, plan, step, to);
+    const View dy = view_in(plan->call.spec, plan->call.operands, ROLE_DY);
+    if (dy.dtype == DTYPE_F32)
+        pack_dy_as(DTYPE_F32, dy, step, to, plan->dy_block);
+#if VEC_HAS_BF16_DOT
+    else if (plan->call.paired)
+        interleave_rows(&dy, step->depth, step->columns, to, BLOCK, plan->dy_block);
+#endif
     else
-        pack_dy_as(dtype, false, plan, step, to);
+        pack_dy_as(dy.dtype, dy, step, to, plan->dy_block);
 }
 
 static Piece step_at(const DirectGradPlan *plan, const Piece *piece, int64_t row, int64_t column,
@@ -126,6 +129,21 @@ static void add_narrow_block(Product product, int64_t rows, int64_t width, float
             gradient[row * width + k] += buffer[row * BLOCK + k];
 }
 
+/* Takes the whole panels if the patches have enough zeros. Gives the number of columns taken. */
+static int64_t add_sparse_panels(const DirectGradPlan *plan, const Product *product, int64_t rows,
+                                 int64_t columns, Lookahead *ahead) {
+    Nonzeros nonzeros;
+    const int64_t panels = columns / PANEL_COLUMNS;
+    if (panels == 0 || !cvy_conv_find_nonzeros(product, rows, plan->slice_depth, &nonzeros))
+        return 0;
+    lookahead_spread(ahead, panels * nonzeros.slices * rows);
+    for (int64_t column = 0; column < panels * PANEL_COLUMNS; column += PANEL_COLUMNS)
+        for (int64_t slice = 0; slice < nonzeros.slices; slice++)
+            cvy_conv_multiply_slice(product, &nonzeros, slice, (Range){0, rows}, column,
+                                    product->c + column / BLOCK * product->c_block, ahead);
+    return panels * PANEL_COLUMNS;
+}
+
 static void run_piece(const DirectGradPlan *plan, const Piece *piece, float *scratch) {
     float *patches = scratch, *dy = patches + plan->patch_words, *narrow = dy + plan->dy_words;
     float *gradient = gradient_of_part(plan->call, piece->depth_part);
@@ -144,7 +162,6 @@ static void run_piece(const DirectGradPlan *plan, const Piece *piece, float *scr
         Piece next = next_step(plan, piece, &step);
         lookahead_clear(&ahead);
         look_ahead(plan, piece, &next, &ahead);
-        lookahead_spread(&ahead, tile_count(rows, columns));
 
         int64_t width = columns % BLOCK, whole = columns - width;
         Product product = {.a = patches,
@@ -169,9 +186,14 @@ static void run_piece(const DirectGradPlan *plan, const Piece *piece, float *scr
             product.b = (const float *)plan->call.operands[ROLE_DY] + step.depth.begin * product.b_step +
                         step.columns.begin;
         }
-        if (whole > 0) {
-            product.c = gradient + step.columns.begin * all_rows + step.rows.begin * BLOCK;
-            cvy_conv_multiply(&product, rows, whole, &ahead);
+        product.c = gradient + step.columns.begin * all_rows + step.rows.begin * BLOCK;
+        const int64_t taken = add_sparse_panels(plan, &product, rows, whole, &ahead);
+        lookahead_spread(&ahead, tile_count(rows, columns - taken));
+        if (whole > taken) {
+            Product rest = product;
+            rest.b += taken / BLOCK * product.b_block;
+            rest.c += taken / BLOCK * product.c_block;
+            cvy_conv_multiply(&rest, rows, whole - taken, &ahead);
         }
         if (width > 0) {
             product.b += whole / BLOCK * plan->dy_block;
@@ -186,7 +208,7 @@ static void run_piece(const DirectGradPlan *plan, const Piece *piece, float *scr
 static void work(void *context, const TeamMember *member) {
     const DirectGradPlan *plan = context;
     clear_partials(plan->call, &plan->grid, member);
-    for (int64_t index = member->index; index < cvy_conv_piece_count(&plan->grid); index += member->count) {
+    for (int64_t index; (index = cvy_team_claim(member, cvy_conv_piece_count(&plan->grid))) >= 0;) {
         Piece piece = cvy_conv_piece(&plan->grid, index);
         run_piece(plan, &piece, plan->call.scratch + scratch_before_thread(plan, member->index));
     }

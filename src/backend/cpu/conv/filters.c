@@ -31,7 +31,11 @@ static void pack_upright(const Filters *filters, Range depth, Range columns, flo
         FilterRows stored = stored_at(filters, k, depth.begin);
 #if VEC_HAS_BF16_DOT
         if (filters->paired) {
-            for (int64_t row = 0; row < rows; row += 2)
+            int64_t row = 0;
+            for (; stored.width == BLOCK && row + 1 < rows; row += 2)
+                vec_store(to + row / 2 * BLOCK, vec_pair_bf16(vec_load(stored.data + row * BLOCK),
+                                                              vec_load(stored.data + (row + 1) * BLOCK)));
+            for (; row < rows; row += 2)
                 vec_store(to + row / 2 * BLOCK,
                           vec_pair_bf16(read_row(stored, row, rows, 0), read_row(stored, row + 1, rows, 0)));
             continue;

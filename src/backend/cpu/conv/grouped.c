@@ -122,7 +122,7 @@ static void run_piece(const BandPlan *plan, const BandPhase *phases, const Piece
         for (; run_size(run) > 0; run = run_after(&band, &run, most)) {
             lookahead_clear(&ahead);
             list_outputs(&band, run_after(&longer, &run, most), piece->columns, &epilogue, &ahead);
-            lookahead_take(&ahead, &next_band);
+            lookahead_take(&ahead, &next_band, 1);
             lookahead_spread(&ahead, tiles * cvy_ceil_div(run_size(run), SLIDE_PLACES));
             for (int64_t index = 0; index < count; index++)
                 run_phase(&band, &phases[index], run, piece->columns, &epilogue, &ahead);
@@ -135,7 +135,7 @@ static void work(void *context, const TeamMember *member) {
     const ConvCall call = plan->call;
     BandPhase *phases = (BandPhase *)(call.scratch + sums_words(call.spec, &plan->grid));
     prepare_phases(plan, phases, member);
-    for (int64_t index; (index = cvy_team_claim(member)) < cvy_conv_piece_count(&plan->grid);) {
+    for (int64_t index; (index = cvy_team_claim(member, cvy_conv_piece_count(&plan->grid))) >= 0;) {
         Piece piece = cvy_conv_piece(&plan->grid, index);
         run_piece(plan, phases, &piece, call.scratch + scratch_before_thread(plan, member->index));
     }

@@ -71,7 +71,7 @@ static void run_piece(const BandPlan *plan, const Piece *piece, float *scratch) 
             lookahead_clear(&ahead);
             lookahead_add_pixels(&ahead, &dy, cvy_range_from(end, product.depth, plan->patches.rows),
                                  piece->columns);
-            lookahead_take(&ahead, &next_band);
+            lookahead_take(&ahead, &next_band, 1);
             add_run(&band, run, piece->columns, product, &ahead);
         }
     }
@@ -92,7 +92,7 @@ static void merge_bundle(const BandPlan *plan, int64_t bundle) {
 
 static void work(void *context, const TeamMember *member) {
     const BandPlan *plan = context;
-    for (int64_t index; (index = cvy_team_claim(member)) < cvy_conv_piece_count(&plan->grid);) {
+    for (int64_t index; (index = cvy_team_claim(member, cvy_conv_piece_count(&plan->grid))) >= 0;) {
         Piece piece = cvy_conv_piece(&plan->grid, index);
         run_piece(plan, &piece, plan->call.scratch + scratch_before_thread(plan, member->index));
     }

@@ -13,7 +13,7 @@ VEC_INLINE void keep_strip(const KeptInput *restrict input, Strip at, void *row,
         if (at.features & FEATURE_X_ACTIVATION)
             activate(input->prologue.activation, at, v);
     }
-    EACH_VALUE(i, at) vec_store_as(at.dtype, row, position + i * VEC_LANES, v[i], at.mask);
+    strip_pack(at, at.dtype, v, row, position, false);
     strip_store(&input->kept, at, v);
 }
 

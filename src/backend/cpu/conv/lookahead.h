@@ -20,10 +20,12 @@ static inline void lookahead_clear(Lookahead *ahead) {
 
 /* What does not fit is left to the hardware. */
 static inline void lookahead_add(Lookahead *ahead, const void *memory, int64_t size_bytes) {
-    int64_t count = ahead->count;
-    for (int64_t at = 0; at < size_bytes && count < LOOKAHEAD_CAPACITY; at += LOOKAHEAD_ENTRY_BYTES)
-        ahead->entries[count++] = (const char *)memory + at;
-    ahead->count = count;
+    const char **entry = ahead->entries + ahead->count;
+    const int64_t count =
+        cvy_min(cvy_ceil_div(size_bytes, LOOKAHEAD_ENTRY_BYTES), LOOKAHEAD_CAPACITY - ahead->count);
+    ahead->count += count;
+    for (int64_t i = 0; i < count; i++)
+        entry[i] = (const char *)memory + i * LOOKAHEAD_ENTRY_BYTES;
 }
 
 static inline void lookahead_add_pixels(Lookahead *ahead, const View *map, Range pixels, Range channels) {
@@ -36,10 +38,10 @@ static inline void lookahead_add_pixels(Lookahead *ahead, const View *map, Range
             lookahead_add(ahead, first + pixel * stride, cvy_range_size(channels) * bytes);
 }
 
-/* Takes over the next share of another list. */
-static inline void lookahead_take(Lookahead *ahead, Lookahead *other) {
-    int64_t count =
-        cvy_min(cvy_min(other->per_tile, other->count - other->next), LOOKAHEAD_CAPACITY - ahead->count);
+/* Takes over the next shares of another list. */
+static inline void lookahead_take(Lookahead *ahead, Lookahead *other, int64_t shares) {
+    int64_t count = cvy_min(cvy_min(shares * other->per_tile, other->count - other->next),
+                            LOOKAHEAD_CAPACITY - ahead->count);
     memcpy(ahead->entries + ahead->count, other->entries + other->next,
            (size_t)count * sizeof *ahead->entries);
     ahead->count += count;
@@ -51,12 +53,12 @@ static inline void lookahead_fetch(Lookahead *ahead, int64_t entries) {
     for (int64_t entry = ahead->next; entry < end; entry++) {
         VEC_UNROLL
         for (int at = 0; at < LOOKAHEAD_ENTRY_BYTES; at += LINE_BYTES)
-            __builtin_prefetch(ahead->entries[entry] + at, 0, 2);
+            __builtin_prefetch(ahead->entries[entry] + at, 0, 3);
     }
     ahead->next = end;
 }
 
 /* Shares the list out among the next `tiles` tiles. */
 static inline void lookahead_spread(Lookahead *ahead, int64_t tiles) {
-    ahead->per_tile = cvy_ceil_div(ahead->count, cvy_max(tiles, 1));
+    ahead->per_tile = cvy_ceil_div(ahead->count - ahead->next, cvy_max(tiles, 1));
 }

@@ -50,7 +50,7 @@ VEC_INLINE void multiply_tile(int rows, int vectors, bool paired, const Product 
     for (; entry != last; entry++) {
         VEC_UNROLL
         for (int at = 0; at < LOOKAHEAD_ENTRY_BYTES; at += LINE_BYTES)
-            __builtin_prefetch(*entry + at, 0, 2);
+            __builtin_prefetch(*entry + at, 0, 3);
         for (int step = 0; step < STEPS_PER_ENTRY; step++, a += a_step, b += b_step)
             add_outer_product(rows, vectors, paired, sums, a, a_row, b, b_vector);
     }

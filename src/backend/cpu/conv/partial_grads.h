@@ -14,6 +14,17 @@ static inline int64_t most_gradient_parts(const NodeSpec *spec) {
     return 1 + MOST_PARTIAL_WORDS / gradient_words(spec);
 }
 
+/* Where the pixels are divided anyway and copies are cheap, gives each thread several runs of them, so that a
+ * slow thread holds up the others less. */
+static inline Grid gradient_grid(ConvCall call, Extent size, int64_t repeats, int64_t least_depth) {
+    enum { MOST_RUNS = 8, CHEAP_WORDS = 1 << 20 };
+    Grid grid = cvy_conv_grid(size, repeats, most_gradient_parts(call.spec), call.settings.threads);
+    const int64_t parts = cvy_min(size.depth / least_depth, CHEAP_WORDS / gradient_words(call.spec));
+    if (grid.parts.depth > 1)
+        grid.parts.depth *= cvy_max(1, cvy_min(parts / grid.parts.depth, MOST_RUNS));
+    return grid;
+}
+
 /* The copies lie at the start of the scratch. The first part needs none. */
 static inline int64_t partial_words(const NodeSpec *spec, int64_t parts) {
     return (parts - 1) * cvy_round_up(gradient_words(spec), BLOCK);

@@ -4,7 +4,6 @@
 
 #include "backend/cpu/stages/unpack.h"
 
-enum { EDGE_ROWS = 4 }; /* of a stem, which take the general path together */
 #define STEM_PROLOGUE (PLAIN_PROLOGUE & ~HAS(X_COEF))
 
 static TapAxis forward_axis(int64_t outputs, int64_t taps, int64_t stride, int64_t dilation,
@@ -80,106 +79,68 @@ static void find_places(const Patches *patches, Range rows, WindowPlace *places)
     }
 }
 
-/* Elements that follow each other both in the input and in a row: channels of one tap, or several whole taps.
- */
-typedef struct {
-    int64_t r, s, taps, channel, length;
-    int64_t position; /* in the row */
-} PatchRun;
-
-/* A patch row's elements, or those of two rows that share words. An index below 0 stands for padding. */
-typedef struct {
-    int64_t index[2], image[2];
-} PatchSource;
-
-VEC_INLINE Vec read_input(const Patches *patches, Strip at, PatchSource source, int row, int64_t offset) {
-    if (source.index[row] < 0)
-        return vec_zero();
-    Vec v[STRIP] = {vec_load_as(at.dtype, patches->input.data, source.index[row] + offset, at.mask)};
-    at.image = source.image[row];
-    at.channel += offset;
+/* `at` gives the image and the channel of the input's element `index`. */
+VEC_INLINE void copy_strip(const Patches *patches, Strip at, DType stored, int64_t index, float *row,
+                           int64_t position) {
+    Vec v[STRIP];
+    EACH_VALUE(i, at) v[i] = vec_load_as(at.dtype, patches->input.data, index + i * VEC_LANES, at.mask);
     apply_prologue(&patches->prologue, at, v);
-    return v[0];
+    strip_pack(at, stored, v, row, position, false);
 }
 
-/* Stores are whole vectors, whose excess the next run overwrites. */
-VEC_INLINE void copy_vector(const Patches *patches, Strip at, GatherFormat format, PatchSource source,
-                            int64_t offset, float *row, int64_t position) {
-    Vec v = read_input(patches, at, source, 0, offset);
-#if VEC_HAS_BF16_DOT
-    if (format == GATHER_ROW_PAIRS)
-        v = vec_pair_bf16(v, read_input(patches, at, source, 1, offset));
-#endif
-    vec_store_as(format == GATHER_DEPTH_PAIRS ? DTYPE_BF16 : DTYPE_F32, row, position + offset, v, VEC_ALL);
+/* Stores are whole vectors, here and in write_zeros, and the next run overwrites their excess. */
+VEC_INLINE void copy_run(const Patches *patches, Strip at, DType stored, int64_t index, int64_t length,
+                         float *row, int64_t position) {
+    const int64_t first = at.channel;
+    int64_t done = 0;
+    if (stored == DTYPE_BF16 && !at.features)
+        for (; done + 2 * VEC_LANES <= length; done += 2 * VEC_LANES)
+            memcpy((uint16_t *)row + position + done, (const uint16_t *)patches->input.data + index + done,
+                   sizeof(Vec));
+    for (; done + STRIP * VEC_LANES <= length; done += STRIP * VEC_LANES)
+        copy_strip(patches, (Strip){STRIP, false, at.dtype, at.features, VEC_ALL, at.image, 0, first + done},
+                   stored, index + done, row, position + done);
+    for (; done < length; done += VEC_LANES)
+        copy_strip(
+            patches,
+            (Strip){1, false, at.dtype, at.features, vec_mask(length - done), at.image, 0, first + done},
+            stored, index + done, row, position + done);
 }
 
-VEC_INLINE void copy_elements(const Patches *patches, Strip at, GatherFormat format, PatchSource source,
-                              int64_t length, float *row, int64_t position) {
-    int64_t offset = 0;
-    if (format == GATHER_DEPTH_PAIRS && source.index[0] >= 0 && !at.features)
-        for (; offset + 2 * VEC_LANES <= length; offset += 2 * VEC_LANES)
-            memcpy((uint16_t *)row + position + offset,
-                   (const uint16_t *)patches->input.data + source.index[0] + offset, sizeof(Vec));
-    for (; offset + VEC_LANES <= length; offset += VEC_LANES)
-        copy_vector(patches, at, format, source, offset, row, position);
-    at.mask = vec_mask(length - offset);
-    if (offset < length)
-        copy_vector(patches, at, format, source, offset, row, position);
+VEC_INLINE void write_zeros(DType stored, int64_t length, float *row, int64_t position) {
+    for (int64_t done = 0; done < length; done += VEC_LANES)
+        vec_store_as(stored, row, position + done, vec_zero(), VEC_ALL);
 }
 
-/* Leaves out the rows in which only some of the run's taps are padding, and lists them in `ragged`. */
-VEC_INLINE int64_t copy_run(DType dtype, GatherFormat format, Features features,
-                            const Patches *restrict patches, const PatchRun *whole, const WindowPlace *places,
-                            Range rows, float *to, int64_t stride, int32_t *ragged) {
-    const int together = format == GATHER_ROW_PAIRS ? 2 : 1;
-    const PatchRun run = *whole;
-    const int64_t height = patches->tensor->h, width = patches->tensor->w,
-                  pixel_stride = patches->tensor->pixel_stride;
-    const int64_t offset = (run.r * width + run.s) * pixel_stride + run.channel;
-    const Strip at = {1, false, dtype, features, VEC_ALL, .channel = run.channel};
-    int64_t ragged_count = 0;
-    for (int64_t row = rows.begin; row < rows.end; row += together) {
-        PatchSource source = {{-1, -1}};
-        bool is_ragged = false;
-        VEC_UNROLL
-        for (int i = 0; i < together; i++) {
-            if (row + i == rows.end)
-                break;
-            WindowPlace place = places[row + i];
-            int64_t y = place.y + run.r, x = place.x + run.s;
-            source.image[i] = place.image;
-            if (y >= 0 && y < height && x >= 0 && x + run.taps <= width)
-                source.index[i] = place.pixel * pixel_stride + offset;
+/* Rows of the patch matrix, and where they go. */
+typedef struct {
+    const WindowPlace *places;
+    int64_t count;
+    Range depth;
+    float *to;
+    int64_t stride;
+} PatchRows;
+
+VEC_INLINE void copy_taps(Strip at, DType stored, const Patches *restrict patches, PatchRows rows) {
+    const TensorSpec tensor = *patches->tensor;
+    for (int64_t depth = rows.depth.begin; depth < rows.depth.end; depth += patches->tap_depth - at.channel) {
+        const int64_t tap = depth / patches->tap_depth, position = depth - rows.depth.begin;
+        const int64_t r = tap / patches->x.taps * patches->y.spacing,
+                      s = tap % patches->x.taps * patches->x.spacing;
+        at.channel = depth % patches->tap_depth;
+        const int64_t length = cvy_min(tensor.c - at.channel, rows.depth.end - depth);
+        for (int64_t i = 0; i < rows.count; i++) {
+            const WindowPlace place = rows.places[i];
+            float *row = rows.to + i * rows.stride;
+            at.image = place.image;
+            if (place.y + r >= 0 && place.y + r < tensor.h && place.x + s >= 0 && place.x + s < tensor.w)
+                copy_run(patches, at, stored,
+                         (place.pixel + r * tensor.w + s) * tensor.pixel_stride + at.channel, length, row,
+                         position);
             else
-                is_ragged |= run.taps > 1 && y >= 0 && y < height;
+                write_zeros(stored, length, row, position);
         }
-        if (is_ragged)
-            ragged[ragged_count++] = (int32_t)row;
-        else
-            copy_elements(patches, at, format, source, run.length, to + row / together * stride,
-                          run.position);
     }
-    return ragged_count;
-}
-
-static int64_t copy_run_as(GatherFormat format, const Patches *patches, const PatchRun *run,
-                           const WindowPlace *places, Range rows, float *to, int64_t stride,
-                           int32_t *ragged) {
-    const Features features = patches->prologue.features;
-    const DType dtype = patches->input.dtype;
-    if (VEC_HAS_BF16_DOT && format == GATHER_DEPTH_PAIRS)
-        return copy_run(DTYPE_BF16, GATHER_DEPTH_PAIRS, features, patches, run, places, rows, to, stride,
-                        ragged);
-    if (VEC_HAS_BF16_DOT && format == GATHER_ROW_PAIRS)
-        return copy_run(DTYPE_BF16, GATHER_ROW_PAIRS, features, patches, run, places, rows, to, stride,
-                        ragged);
-    (void)format;
-    if (dtype == DTYPE_F32 && features == PLAIN_PROLOGUE)
-        return copy_run(DTYPE_F32, GATHER_FLOATS, PLAIN_PROLOGUE, patches, run, places, rows, to, stride,
-                        ragged);
-    if (dtype == DTYPE_F32 && !features)
-        return copy_run(DTYPE_F32, GATHER_FLOATS, 0, patches, run, places, rows, to, stride, ragged);
-    return copy_run(dtype, GATHER_FLOATS, features, patches, run, places, rows, to, stride, ragged);
 }
 
 /* Whether the taps in a line of the window are short and lie back to back, as in a stem. */
@@ -190,86 +151,76 @@ static bool joins_taps(const Patches *patches) {
            !(patches->prologue.features & ~STEM_PROLOGUE);
 }
 
-static void copy_runs(GatherFormat format, const Patches *patches, const WindowPlace *places, Range rows,
-                      Range depth, float *to, int64_t stride) {
-    const int64_t channels = patches->tensor->c, tap_depth = patches->tap_depth;
-    int32_t ragged[MOST_GATHERED_ROWS];
-    for (int64_t at = depth.begin; at < depth.end;) {
-        int64_t tap = at / tap_depth;
-        PatchRun run = {tap / patches->x.taps * patches->y.spacing,
-                        tap % patches->x.taps * patches->x.spacing,
-                        1,
-                        at % tap_depth,
-                        0,
-                        at - depth.begin};
-        if (joins_taps(patches) && run.channel == 0)
-            run.taps = cvy_max(1, cvy_min(patches->x.taps - run.s, (depth.end - at) / channels));
-        run.length = cvy_min(run.taps * channels - run.channel, depth.end - at);
-        int64_t ragged_count = copy_run_as(format, patches, &run, places, rows, to, stride, ragged);
-        for (int64_t i = 0; i < ragged_count; i++) {
-            Range few = cvy_range_from(ragged[i], format == GATHER_ROW_PAIRS ? 2 : 1, rows.end);
-            for (int64_t s = 0; s < run.taps; s++) {
-                PatchRun single = {run.r, run.s + s, 1, 0, channels, run.position + s * channels};
-                copy_run_as(format, patches, &single, places, few, to, stride, ragged);
-            }
-        }
-        at += run.taps * tap_depth - run.channel;
+/* A stem's window that meets padding or the end of the input, or of which only a part is wanted. */
+static void copy_cut_window(DType stored, const Patches *patches, WindowPlace place, Range depth,
+                            float *row) {
+    const TensorSpec *tensor = patches->tensor;
+    const Strip at = {1, false, tensor->dtype, patches->prologue.features & STEM_PROLOGUE};
+    const int64_t length = patches->x.taps * tensor->c;
+    for (int64_t r = depth.begin / length; r * length < depth.end; r++) {
+        const int64_t line = r * length, end = cvy_min(line + length, depth.end);
+        const int64_t begin = cvy_max(line, depth.begin);
+        const Range inside = {cvy_max(line - place.x * tensor->c, begin),
+                              cvy_min(line + (tensor->w - place.x) * tensor->c, end)};
+        write_zeros(stored, end - begin, row, begin - depth.begin);
+        if (place.y + r >= 0 && place.y + r < tensor->h)
+            copy_run(patches, at, stored, (place.pixel + r * tensor->w) * tensor->c + inside.begin - line,
+                     cvy_range_size(inside), row, inside.begin - depth.begin);
     }
 }
 
-/* Copies a stem's windows line by line in whole vectors, up to the first that meets padding or the end of the
- * input. Returns that row. */
-VEC_INLINE int64_t copy_inner_windows(DType dtype, GatherFormat format, const Patches *restrict patches,
-                                      const WindowPlace *places, Range rows, float *to, int64_t stride) {
-    const int together = format == GATHER_ROW_PAIRS ? 2 : 1;
+/* Copies a stem's windows line by line, in whole vectors. */
+VEC_INLINE void copy_lines(DType dtype, DType stored, const Patches *restrict patches, PatchRows rows) {
     const TensorSpec tensor = *patches->tensor;
-    const Strip strip = {1, false, dtype, patches->prologue.features & STEM_PROLOGUE, VEC_ALL};
+    const Strip at = {1, false, dtype, patches->prologue.features & STEM_PROLOGUE, VEC_ALL};
     const int64_t lines = patches->y.taps, taps = patches->x.taps, length = taps * tensor.c,
-                  line = tensor.w * tensor.c;
+                  line = tensor.w * tensor.c, depth = lines * length;
     const int64_t last_index =
         cvy_spec_pixels(&tensor) * tensor.c - (lines - 1) * line - length - 2 * VEC_LANES;
-    int64_t row = rows.begin;
-    for (; row + together <= rows.end; row += together) {
-        PatchSource source = {0};
-        int64_t *index = source.index;
-        for (int i = 0; i < together; i++) {
-            WindowPlace place = places[row + i];
-            index[i] = place.pixel * tensor.c;
-            if (place.y < 0 || place.x < 0 || place.y + lines > tensor.h || place.x + taps > tensor.w ||
-                index[i] < 0 || index[i] > last_index)
-                return row;
-        }
-        float *out = to + row / together * stride;
-        for (int64_t at = 0; at < lines * length; at += length, index[0] += line, index[1] += line) {
-            if (format == GATHER_DEPTH_PAIRS && !strip.features)
-                for (int64_t offset = 0; offset < length; offset += 2 * VEC_LANES)
-                    memcpy((uint16_t *)out + at + offset,
-                           (const uint16_t *)patches->input.data + index[0] + offset, sizeof(Vec));
-            else
-                for (int64_t offset = 0; offset < length; offset += VEC_LANES)
-                    copy_vector(patches, strip, format, source, offset, out, at);
+    for (int64_t i = 0; i < rows.count; i++) {
+        const WindowPlace place = rows.places[i];
+        float *row = rows.to + i * rows.stride;
+        int64_t index = place.pixel * tensor.c;
+        if (place.y < 0 || place.x < 0 || place.y + lines > tensor.h || place.x + taps > tensor.w ||
+            index > last_index || cvy_range_size(rows.depth) < depth) {
+            copy_cut_window(stored, patches, place, rows.depth, row);
+        } else if (stored == DTYPE_BF16 && !at.features && length <= 2 * VEC_LANES) {
+            for (int64_t position = 0; position < depth; position += length, index += line)
+                memcpy((uint16_t *)row + position, (const uint16_t *)patches->input.data + index,
+                       sizeof(Vec));
+        } else {
+            for (int64_t position = 0; position < depth; position += length, index += line)
+                for (int64_t done = 0; done < length; done += VEC_LANES)
+                    copy_strip(patches, at, stored, index + done, row, position + done);
         }
     }
-    return row;
 }
 
-static void copy_stem_windows(GatherFormat format, const Patches *patches, const WindowPlace *places,
-                              int64_t count, float *to, int64_t stride) {
-    for (Range left = {0, count}; left.begin < count;) {
-        if (VEC_HAS_BF16_DOT && format == GATHER_DEPTH_PAIRS)
-            left.begin =
-                copy_inner_windows(DTYPE_BF16, GATHER_DEPTH_PAIRS, patches, places, left, to, stride);
-        else if (VEC_HAS_BF16_DOT && format == GATHER_ROW_PAIRS)
-            left.begin = copy_inner_windows(DTYPE_BF16, GATHER_ROW_PAIRS, patches, places, left, to, stride);
-        else if (patches->tensor->dtype == DTYPE_F32)
-            left.begin = copy_inner_windows(DTYPE_F32, GATHER_FLOATS, patches, places, left, to, stride);
-        else
-            left.begin =
-                copy_inner_windows(patches->tensor->dtype, GATHER_FLOATS, patches, places, left, to, stride);
-        Range edge = cvy_range_from(left.begin, EDGE_ROWS, count);
-        copy_runs(format, patches, places, edge, (Range){0, patches->depth}, to, stride);
-        left.begin = edge.end;
-    }
+VEC_INLINE void copy_windows(DType dtype, DType stored, const Patches *patches, PatchRows rows) {
+    const Features features = patches->prologue.features;
+    if (joins_taps(patches))
+        copy_lines(dtype, stored, patches, rows);
+    else if (dtype == stored && features == PLAIN_PROLOGUE)
+        copy_taps((Strip){.dtype = stored, .features = PLAIN_PROLOGUE}, stored, patches, rows);
+    else if (dtype == stored && !features)
+        copy_taps((Strip){.dtype = stored}, stored, patches, rows);
+    else
+        copy_taps((Strip){.dtype = dtype, .features = features}, stored, patches, rows);
+}
+
+static void gather_windows(const Patches *patches, Range rows, Range depth, bool paired, float *to,
+                           int64_t stride) {
+    WindowPlace places[MOST_GATHERED_ROWS];
+    const PatchRows wanted = {places, cvy_range_size(rows), depth, to, stride};
+    find_places(patches, rows, places);
+    if (VEC_HAS_BF16_DOT && paired)
+        copy_windows(DTYPE_BF16, DTYPE_BF16, patches, wanted);
+    else if (patches->input.dtype == DTYPE_F32)
+        copy_windows(DTYPE_F32, DTYPE_F32, patches, wanted);
+    else
+        copy_windows(patches->input.dtype == DTYPE_BF16 ? DTYPE_BF16 : DTYPE_F16, DTYPE_F32, patches, wanted);
+    for (int64_t row = 0; paired && cvy_range_size(depth) % 2 && row < wanted.count; row++)
+        memset((uint16_t *)(to + row * stride) + cvy_range_size(depth), 0, sizeof(uint16_t));
 }
 
 #if VEC_HAS_BF16_DOT
@@ -279,7 +230,7 @@ VEC_INLINE void pair_strip(const Patches *restrict patches, Strip at, GatherForm
     strip_load(&patches->input, at, v);
     apply_prologue(&patches->prologue, at, v);
     if (format == GATHER_DEPTH_PAIRS) {
-        EACH_VALUE(i, at) vec_store_bf16((uint16_t *)row + position + i * VEC_LANES, v[i], VEC_ALL);
+        strip_pack(at, DTYPE_BF16, v, row, position, false);
         return;
     }
     at.pixel++;
@@ -287,61 +238,58 @@ VEC_INLINE void pair_strip(const Patches *restrict patches, Strip at, GatherForm
         strip_load(&patches->input, at, second);
         apply_prologue(&patches->prologue, at, second);
     }
-    EACH_VALUE(i, at)
-    vec_store(row + position + i * VEC_LANES,
-              at.features ? vec_pair_bf16(v[i], second[i]) : (Vec)((VecBits)v[i] >> 16 | (VecBits)second[i]));
+    EACH_VALUE(i, at) vec_store(row + position + i * VEC_LANES, vec_pair_bf16(v[i], second[i]));
 }
 
-VEC_INLINE void pair_pixels_as(GatherFormat format, Features features, const Patches *restrict patches,
-                               Range rows, Range depth, float *to, int64_t stride) {
+/* A pointwise convolution's rows, through batch norm and ReLU. */
+VEC_INLINE void pair_pixels(GatherFormat format, Patches patches, Range rows, Range depth, float *to,
+                            int64_t stride) {
     for (int64_t row = rows.begin; row < rows.end; row += format == GATHER_ROW_PAIRS ? 2 : 1, to += stride) {
         int64_t c = depth.begin;
         for (; c + STRIP * VEC_LANES <= depth.end; c += STRIP * VEC_LANES)
-            pair_strip(patches, (Strip){STRIP, false, DTYPE_BF16, features, VEC_ALL, 0, row, c}, format,
-                       row + 1 < rows.end, to, c - depth.begin);
+            pair_strip(&patches, (Strip){STRIP, false, DTYPE_BF16, PLAIN_PROLOGUE, VEC_ALL, 0, row, c},
+                       format, row + 1 < rows.end, to, c - depth.begin);
         for (; c < depth.end; c += VEC_LANES)
-            pair_strip(patches, (Strip){1, false, DTYPE_BF16, features, vec_mask(depth.end - c), 0, row, c},
+            pair_strip(&patches,
+                       (Strip){1, false, DTYPE_BF16, PLAIN_PROLOGUE, vec_mask(depth.end - c), 0, row, c},
                        format, row + 1 < rows.end, to, c - depth.begin);
     }
 }
 
-/* The usual cases of a pointwise convolution in bf16. Gives whether this is one. */
-static bool pair_pixels(GatherFormat format, Patches patches, Range rows, Range depth, float *to,
-                        int64_t stride) {
-    const Features features = patches.prologue.features;
-    if (format == GATHER_ROW_PAIRS && !features)
-        pair_pixels_as(GATHER_ROW_PAIRS, 0, &patches, rows, depth, to, stride);
-    else if (format == GATHER_ROW_PAIRS && features == PLAIN_PROLOGUE)
-        pair_pixels_as(GATHER_ROW_PAIRS, PLAIN_PROLOGUE, &patches, rows, depth, to, stride);
-    else if (features == PLAIN_PROLOGUE && cvy_range_size(depth) % 2 == 0)
-        pair_pixels_as(GATHER_DEPTH_PAIRS, PLAIN_PROLOGUE, &patches, rows, depth, to, stride);
-    else
-        return false;
-    return true;
+static void gather_row_pairs(const Patches *patches, Range rows, Range depth, float *to, int64_t stride) {
+    enum { FEW_ROWS = 16, ROW_WORDS = MOST_PAIRED_DEPTH / 2 + BLOCK };
+    _Alignas(LINE_BYTES) float unpaired[FEW_ROWS * ROW_WORDS];
+    const int64_t length = cvy_range_size(depth);
+    assert(length <= MOST_PAIRED_DEPTH);
+    if (patches->is_pointwise && patches->prologue.features == PLAIN_PROLOGUE) {
+        pair_pixels(GATHER_ROW_PAIRS, *patches, rows, depth, to, stride);
+    } else if (patches->is_pointwise && !patches->prologue.features) {
+        interleave_rows(&patches->input, rows, depth, to, stride, BLOCK);
+    } else {
+        for (int64_t row = rows.begin; row < rows.end; row += FEW_ROWS, to += FEW_ROWS / 2 * stride) {
+            const Range few = cvy_range_from(row, FEW_ROWS, rows.end);
+            gather_windows(patches, few, depth, true, unpaired, ROW_WORDS);
+            interleave_rows(&(View){unpaired, 2 * ROW_WORDS}, (Range){0, cvy_range_size(few)},
+                            (Range){0, length}, to, stride, BLOCK);
+        }
+    }
 }
 #endif
 
 void cvy_conv_gather(const Patches *patches, Range rows, Range depth, GatherFormat format, float *to,
                      int64_t stride) {
-    const int64_t count = cvy_range_size(rows);
-    assert(count <= MOST_GATHERED_ROWS);
-    if (patches->is_pointwise && format == GATHER_FLOATS) {
+    assert(cvy_range_size(rows) <= MOST_GATHERED_ROWS);
+    if (patches->is_pointwise && format == GATHER_FLOATS)
         cvy_unpack(&patches->input, &patches->prologue, rows, depth, to, stride);
-        return;
-    }
 #if VEC_HAS_BF16_DOT
-    if (patches->is_pointwise && pair_pixels(format, *patches, rows, depth, to, stride))
-        return;
+    else if (format == GATHER_ROW_PAIRS)
+        gather_row_pairs(patches, rows, depth, to, stride);
+    else if (patches->is_pointwise && patches->prologue.features == PLAIN_PROLOGUE &&
+             cvy_range_size(depth) % 2 == 0)
+        pair_pixels(GATHER_DEPTH_PAIRS, *patches, rows, depth, to, stride);
 #endif
-    WindowPlace places[MOST_GATHERED_ROWS];
-    find_places(patches, rows, places);
-    if (joins_taps(patches) && cvy_range_size(depth) == patches->depth)
-        copy_stem_windows(format, patches, places, count, to, stride);
-    else
-        copy_runs(format, patches, places, (Range){0, count}, depth, to, stride);
-    if (format == GATHER_DEPTH_PAIRS && cvy_range_size(depth) % 2)
-        for (int64_t row = 0; row < count; row++)
-            memset((uint16_t *)(to + row * stride) + cvy_range_size(depth), 0, sizeof(uint16_t));
+    else if (cvy_range_size(depth) > 0)
+        gather_windows(patches, rows, depth, format == GATHER_DEPTH_PAIRS, to, stride);
 }
 
 void cvy_conv_gather_ahead(const Patches *patches, Range rows, Range depth, Lookahead *ahead) {

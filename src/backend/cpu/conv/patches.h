@@ -9,7 +9,7 @@
 #define cvy_conv_gather CVY_ISA_SYMBOL(cvy_conv_gather)
 #define cvy_conv_gather_ahead CVY_ISA_SYMBOL(cvy_conv_gather_ahead)
 
-enum { MOST_GATHERED_ROWS = 320 };
+enum { MOST_GATHERED_ROWS = 320, MOST_PAIRED_DEPTH = 512 };
 
 /* One of the two directions of an image. At place p, tap t reads the input at p * step + origin + t *
  * spacing, meets the filter at filter_first + t * filter_step, and counts towards the output at p *
@@ -57,6 +57,29 @@ static inline bool is_pointwise(const NodeSpec *spec) {
 static inline bool is_own_patches(const NodeSpec *spec) {
     return is_pointwise(spec) && !prologue_of(spec, NULL).features;
 }
+
+#if VEC_HAS_BF16_DOT
+/* Makes words of rows 2i and 2i + 1 of a bf16 matrix. Word (i, j) goes to to[i * stride + j / BLOCK *
+ * block_words + j % BLOCK]. */
+static inline void interleave_rows(const View *from, Range rows, Range columns, float *to, int64_t stride,
+                                   int64_t block_words) {
+    const int64_t length = cvy_range_size(columns), step = from->stride;
+    const uint16_t *low = (const uint16_t *)from->data + rows.begin * step + columns.begin;
+    for (int64_t row = rows.begin; row < rows.end; row += 2, low += 2 * step, to += stride) {
+        float *block = to;
+        int64_t j = 0;
+        for (; row + 1 < rows.end && j + STRIP * BLOCK <= length; j += STRIP * BLOCK) {
+            VEC_UNROLL
+            for (int i = 0; i < STRIP * BLOCK; i += BLOCK, block += block_words)
+                vec_store(block, vec_load_pairs(low + j + i, low + step + j + i, VEC_ALL));
+        }
+        for (; j < length; j += BLOCK, block += block_words)
+            vec_store(block, row + 1 < rows.end
+                                 ? vec_load_pairs(low + j, low + step + j, vec_mask(length - j))
+                                 : (Vec)((VecBits)vec_load_bf16(low + j, vec_mask(length - j)) >> 16));
+    }
+}
+#endif
 
 /* `operands` may be NULL while planning. */
 Patches cvy_conv_patches(const NodeSpec *spec, void *const *operands, int64_t phase, bool paired);

@@ -25,7 +25,7 @@ static WinogradPlan make_plan(ConvCall call) {
                          .points = tile_points(call.paired)};
     Extent size = {winograd_tile_count(&plan.patches, call.paired), call.spec->operands[ROLE_RESULT].c,
                    plan.patches.tap_depth};
-    plan.grid = cvy_conv_grid(size, plan.points, 1, call.threads);
+    plan.grid = cvy_conv_grid(size, plan.points, 1, call.settings.threads);
     cvy_conv_grid_refine(&plan.grid, RUN_TILES * (call.paired ? 4 : 1));
     Extent piece = cvy_conv_largest_piece(&plan.grid);
     int64_t words = word_count(size.depth, call.paired), span = cvy_min(piece.columns, WINOGRAD_SPAN),
@@ -88,7 +88,7 @@ static void list_next_operands(const WinogradStep *step, Range depth, Lookahead 
     }
 }
 
-static void multiply_points(const WinogradStep *step, Range depth) {
+static void multiply_points(const WinogradStep *step, const TileBlock *block, Range depth) {
     const WinogradPlan *plan = step->plan;
     const bool paired = plan->call.paired;
     const int64_t tiles = cvy_range_size(step->tiles), columns = cvy_range_size(step->columns);
@@ -108,15 +108,19 @@ static void multiply_points(const WinogradStep *step, Range depth) {
     list_next_operands(step, depth, &far);
     lookahead_spread(&far, plan->points * (plan->is_cached ? tile_count(tiles, columns) : 1));
     for (int64_t point = 0; point < plan->points; point++) {
+        const Range used = tiles_with_point(block, point);
         lookahead_clear(&ahead);
         if (!plan->is_cached && point + 1 < plan->points) {
             list_next_matrix(step->filters, product.b, product.depth, columns, &ahead);
             list_next_matrix(step->inputs, product.a, tiles, product.depth, &ahead);
             list_next_matrix(step->products, product.c, product.accumulate ? tiles : 0, columns, &ahead);
-            lookahead_take(&ahead, &far);
-            lookahead_spread(&ahead, tile_count(tiles, columns));
+            lookahead_take(&ahead, &far, 1);
+            lookahead_spread(&ahead, tile_count(cvy_range_size(used), columns));
         }
-        cvy_conv_multiply(&product, tiles, columns, plan->is_cached ? &far : &ahead);
+        Product part = product;
+        part.a += used.begin * part.a_row;
+        part.c += used.begin * part.c_row;
+        cvy_conv_multiply(&part, cvy_range_size(used), columns, plan->is_cached ? &far : &ahead);
         product.a += step->inputs.point;
         product.b += step->filters.point;
         product.c += step->products.point;
@@ -129,7 +133,7 @@ static void run_step(const WinogradStep *step, const TileBlock *block) {
         Range depth = cvy_range_from(first, plan->chunk_depth, plan->patches.tap_depth);
         if (!plan->shares_filters)
             cvy_winograd_filters(&step->source, plan->call.paired, depth, step->columns, step->filters);
-        multiply_points(step, depth);
+        multiply_points(step, block, depth);
     }
     cvy_winograd_outputs(block, step->products, step->columns, step->epilogue);
 }
@@ -184,7 +188,7 @@ static void work(void *context, const TeamMember *member) {
         plan->shares_filters ? call.scratch + plan->sums_words : step.products.data + step.products.words;
     if (plan->shares_filters)
         transform_shared_filters(&step, member);
-    for (int64_t index; (index = cvy_team_claim(member)) < cvy_conv_piece_count(&plan->grid);) {
+    for (int64_t index; (index = cvy_team_claim(member, cvy_conv_piece_count(&plan->grid))) >= 0;) {
         Piece piece = cvy_conv_piece(&plan->grid, index);
         run_piece(step, &piece);
     }

@@ -30,12 +30,26 @@ typedef struct {
     uint8_t height, width; /* of the part that lies within the output */
 } Tile;
 
+/* A block's tiles come in this order: those of full height alone, of full size, of full width alone, the
+ * rest. */
+enum { TILE_KINDS = 4 };
+
 typedef struct {
     const Patches *patches;
     bool paired;
-    int64_t count;
+    int64_t count, kind_begins[TILE_KINDS];
     Tile tiles[MOST_TILES];
 } TileBlock;
+
+/* The last point of each line, which stands for infinity, serves only a full tile's last output. */
+static inline Range tiles_with_point(const TileBlock *block, int64_t point) {
+    const int side = tile_outputs(block->paired) + 2;
+    const bool in_last_row = point >= side * (side - 1),
+               in_last_column = block->paired ? point % 4 == 3 : point % 6 == 5;
+    return (Range){in_last_column ? block->kind_begins[1] : 0, in_last_row      ? block->kind_begins[2]
+                                                               : in_last_column ? block->kind_begins[3]
+                                                                                : block->count};
+}
 
 void cvy_winograd_locate(const Patches *patches, bool paired, Range tiles, TileBlock *block);
 /* The pixels of the input or output that these tiles touch and earlier rows of tiles did not. */

@@ -77,9 +77,10 @@ VEC_INLINE void load_pixels(Transform transform, bool paired, Plane plane, int64
         EACH(x, count) {
             d[x] = vec_zero();
             if (columns >> x & 1) {
-                d[x] = vec_load_as(plane.at.dtype, plane.data,
-                                   (corner + x) * plane.stride + y * plane.line + plane.at.channel,
-                                   plane.at.mask);
+                const int64_t index = (corner + x) * plane.stride + y * plane.line + plane.at.channel;
+                __builtin_prefetch((const char *)plane.data + index * (plane.at.dtype == DTYPE_F32 ? 4 : 2) +
+                                   LINE_BYTES);
+                d[x] = vec_load_as(plane.at.dtype, plane.data, index, plane.at.mask);
                 apply_prologue(plane.prologue, (Strip){1, false, DTYPE_F32, plane.at.features, VEC_ALL},
                                &d[x]);
             }

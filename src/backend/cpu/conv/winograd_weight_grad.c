@@ -3,7 +3,7 @@
 #include "backend/cpu/conv/partial_grads.h"
 #include "backend/cpu/conv/winograd_transforms.h"
 
-enum { BLOCK_CHANNELS = 128, CHUNK_WORDS = 64 };
+enum { BLOCK_CHANNELS = 128, CHUNK_WORDS = 64, LEAST_RUN_WORDS = 1500 };
 
 typedef struct {
     ConvCall call;
@@ -19,7 +19,7 @@ static WinogradGradPlan make_plan(ConvCall call) {
     const int64_t points = tile_points(call.paired), per_word = call.paired ? 2 : 1;
     Extent size = {plan.patches.tap_depth, spec->operands[ROLE_DY].c,
                    winograd_tile_count(&plan.patches, call.paired)};
-    plan.grid = cvy_conv_grid(size, points, most_gradient_parts(spec), call.threads);
+    plan.grid = gradient_grid(call, size, points, LEAST_RUN_WORDS * per_word);
     Extent piece = cvy_conv_largest_piece(&plan.grid);
     plan.block = (Extent){cvy_conv_even_step(piece.rows, BLOCK_CHANNELS, BLOCK),
                           cvy_conv_even_step(piece.columns, BLOCK_CHANNELS, BLOCK),
@@ -47,7 +47,8 @@ static void list_feature_maps(const WinogradGradPlan *plan, const Piece *block, 
                          block->columns);
 }
 
-static void multiply_points(const WinogradGradPlan *plan, const Piece *block, Range tiles) {
+static void multiply_points(const WinogradGradPlan *plan, const Piece *block, Range tiles,
+                            const TileBlock *located) {
     const Stack inputs = plan->inputs, grads = plan->grads, sums = plan->sums;
     const bool paired = plan->call.paired,
                is_cached = inputs.words + grads.words + sums.words <= cache_share(plan->call, 75);
@@ -75,9 +76,15 @@ static void multiply_points(const WinogradGradPlan *plan, const Piece *block, Ra
             list_next_matrix(grads, product.b, product.depth, columns, &ahead);
             list_next_matrix(sums, product.c, rows, columns, &ahead);
         }
-        lookahead_take(&ahead, &far);
+        lookahead_take(&ahead, &far, 1);
         lookahead_spread(&ahead, tile_count(rows, columns));
-        cvy_conv_multiply(&product, rows, columns, &ahead);
+        const Range used = tiles_with_point(located, point);
+        const int64_t first = paired ? used.begin / 2 : used.begin;
+        Product part = product;
+        part.a += first * part.a_step;
+        part.b += first * part.b_step;
+        part.depth = word_count(used.end, paired) - first;
+        cvy_conv_multiply(&part, rows, columns, &ahead);
         product.a += inputs.point;
         product.b += grads.point;
         product.c += sums.point;
@@ -94,7 +101,7 @@ static void run_block(const WinogradGradPlan *plan, const Piece *block) {
                             plan->inputs);
         cvy_winograd_output_grads(&located, &call.spec->operands[ROLE_DY], call.operands[ROLE_DY],
                                   block->columns, plan->grads);
-        multiply_points(plan, block, tiles);
+        multiply_points(plan, block, tiles, &located);
     }
     cvy_winograd_filter_grads(plan->sums, call.paired, block->rows, block->columns,
                               &call.spec->operands[ROLE_TARGET], gradient_of_part(call, block->depth_part));
@@ -106,7 +113,7 @@ static void work(void *context, const TeamMember *member) {
     plan.grads.data = plan.inputs.data + plan.inputs.words;
     plan.sums.data = plan.grads.data + plan.grads.words;
     clear_partials(plan.call, &plan.grid, member);
-    for (int64_t index = member->index; index < cvy_conv_piece_count(&plan.grid); index += member->count) {
+    for (int64_t index; (index = cvy_team_claim(member, cvy_conv_piece_count(&plan.grid))) >= 0;) {
         Piece piece = cvy_conv_piece(&plan.grid, index), block = piece;
         for (int64_t row = piece.rows.begin; row < piece.rows.end; row += plan.block.rows) {
             for (int64_t column = piece.columns.begin; column < piece.columns.end;

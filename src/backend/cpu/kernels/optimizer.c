@@ -13,6 +13,7 @@ static float sum_block_of_squares(const float *values, int64_t count, float unsc
         VEC_UNROLL
         for (int chain = 0; chain < CHAINS; chain++) {
             int64_t i = cvy_min(first + chain * VEC_LANES, count);
+            __builtin_prefetch(values + i + SQUARES_BLOCK / 2);
             Vec value = vec_load_f32(values + i, vec_mask(count - i)) * unscale;
             sums[chain] = vec_fma(value, value, sums[chain]);
         }

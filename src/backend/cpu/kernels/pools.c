@@ -140,9 +140,22 @@ VEC_INLINE void find_maxima_of(const Pool *pool, Strip at, int64_t column, int64
     }
 }
 
+/* Each column fetches its share of the lines that the next row adds. */
+VEC_INLINE void fetch_next_rows(const Pool *pool, int64_t column) {
+    if (!pool->x.prefetch_bytes)
+        return;
+    const int64_t pixel_bytes = pool->x.stride * (pool->x.dtype == DTYPE_F32 ? 4 : 2),
+                  share = pool->rows.stride * pool->columns.stride * pixel_bytes;
+    const char *from = (const char *)pool->x.data + column * share +
+                       (pool->first_pixel + pool->source_rows.end * pool->x_shape->w) * pixel_bytes;
+    for (int64_t at = 0; at < share; at += 64)
+        __builtin_prefetch(from + at);
+}
+
 VEC_INLINE void find_maximum(const Pool *pool, int64_t column, int64_t pixel, float *values) {
     const Features features = pool->prologue.features & PLAIN_PROLOGUE;
     int64_t channels = pool->x_shape->c, c = 0;
+    fetch_next_rows(pool, column);
     for (; c + STRIP * VEC_LANES <= channels; c += STRIP * VEC_LANES)
         find_maxima_of(pool, (Strip){STRIP, false, DTYPE_NONE, features, VEC_ALL, .channel = c}, column,
                        pixel, values);
@@ -155,26 +168,33 @@ static void run_max_pool(void *context, const TeamMember *member) {
     run_pool(context, member, NULL, find_maximum);
 }
 
+VEC_INLINE void gather_strip(const Pool *pool, Strip at, int64_t column, Range columns, float *values) {
+    Vec sums[STRIP], gradients[STRIP];
+    EACH_VALUE(i, at) sums[i] = vec_zero();
+    for (int64_t y = pool->source_rows.begin; y < pool->source_rows.end; y++)
+        for (int64_t x = columns.begin; x < columns.end; x++) {
+            at.pixel = pool->first_pixel + y * pool->x_shape->w + x;
+            const uint8_t *taps =
+                (const uint8_t *)pool->indices.data + at.pixel * pool->indices.stride + at.channel;
+            const Vec tap = vec_splat((float)tap_between(pool, y, x, pool->y, column));
+            strip_load(&pool->x, at, gradients);
+            EACH_VALUE(i, at)
+            sums[i] += vec_select((VecBits)(vec_load_u8(taps + i * VEC_LANES, at.mask) == tap), gradients[i],
+                                  vec_zero());
+        }
+    EACH_VALUE(i, at) vec_store(values + at.channel + i * VEC_LANES, sums[i]);
+}
+
 VEC_INLINE void gather_from_maxima(const Pool *pool, int64_t column, int64_t pixel, float *values) {
     (void)pixel;
-    Range rows = pool->source_rows, columns = outputs_of(pool->columns, column);
-    int64_t channels = pool->x_shape->c;
-    View gradients = pool->x;
-    for (int64_t c = 0; c < channels; c += VEC_LANES)
-        vec_store(values + c, vec_zero());
-    for (int64_t y = rows.begin; y < rows.end; y++)
-        for (int64_t x = columns.begin; x < columns.end; x++) {
-            int64_t source = pool->first_pixel + y * pool->x_shape->w + x;
-            const uint8_t *taps = (const uint8_t *)pool->indices.data + source * pool->indices.stride;
-            Vec tap = vec_splat((float)tap_between(pool, y, x, pool->y, column));
-            for (int64_t c = 0; c < channels; c += VEC_LANES) {
-                VecMask mask = vec_mask(channels - c);
-                Vec gradient =
-                    vec_load_as(gradients.dtype, gradients.data, source * gradients.stride + c, mask);
-                VecBits chosen = (VecBits)(vec_load_u8(taps + c, mask) == tap);
-                vec_store(values + c, vec_load(values + c) + vec_select(chosen, gradient, vec_zero()));
-            }
-        }
+    const Range columns = outputs_of(pool->columns, column);
+    int64_t channels = pool->x_shape->c, c = 0;
+    for (; c + STRIP * VEC_LANES <= channels; c += STRIP * VEC_LANES)
+        gather_strip(pool, (Strip){STRIP, false, DTYPE_NONE, 0, VEC_ALL, .channel = c}, column, columns,
+                     values);
+    for (; c < channels; c += VEC_LANES)
+        gather_strip(pool, (Strip){1, false, DTYPE_NONE, 0, vec_mask(channels - c), .channel = c}, column,
+                     columns, values);
 }
 
 static void run_max_pool_grad(void *context, const TeamMember *member) {

@@ -1,4 +1,4 @@
-/* Factors and offsets, and the sums over pixels that are their gradients. */
+/* Factors and offsets, and the sums over pixels: their gradients, and the means of whole images. */
 #include "backend/cpu/kernels/call.h"
 
 VEC_INLINE void add_bias(const void *context, Strip at) {
@@ -77,28 +77,61 @@ static void run_channel_sums(void *context, const TeamMember *member) {
     add_rows_of_threads(call, TOTAL_ROW, ROLE_TARGET, member);
 }
 
+/* Adds up the totals of those threads. */
+static void store_image_sums(const VectorCall *call, int64_t image, Range channels, Range threads) {
+    const TensorSpec *x = &call->spec->operands[ROLE_X];
+    const View result = view_of(call, ROLE_RESULT);
+    const float factor = call->spec->op == OP_AVG_POOL ? 1 / (float)(x->h * x->w) : 1;
+    for (int64_t c = channels.begin; c < channels.end; c += VEC_LANES) {
+        Vec sum = vec_zero();
+        for (int64_t thread = threads.begin; thread < threads.end; thread++)
+            sum += vec_load(scratch_row(call, (int)thread, TOTAL_ROW) + c);
+        vec_store_as(result.dtype, result.data, image * result.stride + c, sum * factor,
+                     vec_mask(channels.end - c));
+    }
+}
+
+/* Each image has a thread, or several where there are threads to spare. */
 static void run_image_sums(void *context, const TeamMember *member) {
     const VectorCall *call = context;
     const TensorSpec *x = &call->spec->operands[ROLE_X];
-    const View result = view_of(call, ROLE_RESULT);
-    const Range images = share_of(x->n, 1, member);
+    const int64_t area = x->h * x->w, crew = cvy_max(member->count / x->n, 1), place = member->index % crew;
+    const Range images = cvy_range_share(x->n, 1, member->count / crew, member->index / crew),
+                part = cvy_range_share(area, 1, crew, place),
+                threads = {member->index - place, member->index - place + crew};
     for (int64_t image = images.begin; image < images.end; image++) {
-        sum_pixels(call, member->index, (Range){image * x->h * x->w, (image + 1) * x->h * x->w});
-        for (int64_t c = 0; c < x->c; c += VEC_LANES)
-            vec_store_as(result.dtype, result.data, image * result.stride + c,
-                         vec_load(scratch_row(call, member->index, TOTAL_ROW) + c), vec_mask(x->c - c));
+        sum_pixels(call, member->index, (Range){image * area + part.begin, image * area + part.end});
+        if (crew == 1)
+            store_image_sums(call, image, (Range){0, x->c}, threads);
     }
+    if (crew == 1)
+        return;
+    cvy_team_barrier(member);
+    if (cvy_range_size(images) > 0)
+        store_image_sums(call, images.begin, cvy_range_share(x->c, ROW_MULTIPLE, crew, place), threads);
 }
 
 static VectorPlan plan_sums(const NodeSpec *spec) {
     return (VectorPlan){by_pixels(spec).threads, BLOCK_ROW + 1};
 }
 
-#define PRODUCTS (HAS(DY) | (CPU_PROLOGUE & ~HAS(X_SCALE)))
+/* Takes an average pool whose one window is the whole image. */
+static VectorPlan plan_means(const NodeSpec *spec) {
+    const TensorSpec *x = &spec->operands[ROLE_X], *result = &spec->operands[ROLE_RESULT];
+    const Window *window = &spec->attributes.window;
+    const bool is_whole =
+        window->height == x->h && window->width == x->w && window->pad_top == 0 && window->pad_left == 0;
+    return (VectorPlan){result->h * result->w == 1 && is_whole ? cvy_spec_pixels(x) : 0, BLOCK_ROW + 1};
+}
 
-const VectorKernel FAMILY(scales)[] = {{OP_BIAS, X_TO_RESULT | HAS(WEIGHT), run_bias, by_pixels},
-                                       {OP_COEF, HAS(WEIGHT) | HAS(BETA) | HAS(RESULT), run_coef},
-                                       {OP_BIAS_GRAD, X_TO_TARGET, run_channel_sums, plan_sums},
-                                       {OP_SCALE_GRAD, X_TO_TARGET | PRODUCTS, run_channel_sums, plan_sums},
-                                       {OP_SCALE_GRAD, X_TO_RESULT | PRODUCTS, run_image_sums, plan_sums},
-                                       {0}};
+#define SUMMED_PROLOGUE (CPU_PROLOGUE & ~HAS(X_SCALE))
+#define PRODUCTS (HAS(DY) | SUMMED_PROLOGUE)
+
+const VectorKernel FAMILY(scales)[] = {
+    {OP_BIAS, X_TO_RESULT | HAS(WEIGHT), run_bias, by_pixels},
+    {OP_COEF, HAS(WEIGHT) | HAS(BETA) | HAS(RESULT), run_coef},
+    {OP_BIAS_GRAD, X_TO_TARGET, run_channel_sums, plan_sums},
+    {OP_SCALE_GRAD, X_TO_TARGET | PRODUCTS, run_channel_sums, plan_sums},
+    {OP_SCALE_GRAD, X_TO_RESULT | PRODUCTS, run_image_sums, plan_sums},
+    {OP_AVG_POOL, X_TO_RESULT | SUMMED_PROLOGUE, run_image_sums, plan_means},
+    {0}};

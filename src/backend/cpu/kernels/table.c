@@ -8,12 +8,13 @@ extern const VectorKernel FAMILY(maps)[], FAMILY(pools)[], FAMILY(batch_norm)[],
     FAMILY(scales)[], FAMILY(loss)[], FAMILY(optimizer)[];
 
 static const VectorKernel *find_kernel(const NodeSpec *spec) {
-    static const VectorKernel *const families[] = {FAMILY(maps),       FAMILY(pools),  FAMILY(batch_norm),
-                                                   FAMILY(layer_norm), FAMILY(scales), FAMILY(loss),
+    static const VectorKernel *const families[] = {FAMILY(maps),       FAMILY(scales), FAMILY(batch_norm),
+                                                   FAMILY(layer_norm), FAMILY(pools),  FAMILY(loss),
                                                    FAMILY(optimizer)};
     for (int i = 0; i < CVY_COUNT_OF(families); i++)
         for (const VectorKernel *kernel = families[i]; kernel->task; kernel++)
-            if (kernel->op == (OpId)spec->op && cvy_spec_fits(spec, kernel->takes))
+            if (kernel->op == (OpId)spec->op && cvy_spec_fits(spec, kernel->takes) &&
+                (!kernel->plan || kernel->plan(spec).threads > 0))
                 return kernel;
     return NULL;
 }

@@ -77,9 +77,10 @@ typedef struct {
 
 /* A result that the caches cannot hold is written without being read first. */
 static inline bool is_worth_streaming(const TensorSpec *tensor, const void *data) {
-    const int64_t cache_bytes = 16 << 20;
-    return tensor->dtype == DTYPE_F32 && cvy_spec_pixels(tensor) * tensor->c * 4 >= cache_bytes &&
-           ((uintptr_t)data | (uintptr_t)(tensor->c | tensor->pixel_stride) * 4) % 64 == 0;
+    const int64_t cache_bytes = 6 << 20, bytes = cvy_dtype_bytes(tensor->dtype);
+    return (tensor->dtype == DTYPE_F32 || (VEC_HAS_BF16_DOT && tensor->dtype == DTYPE_BF16)) &&
+           cvy_spec_pixels(tensor) * tensor->c * bytes >= cache_bytes &&
+           ((uintptr_t)data | (uintptr_t)((tensor->c | tensor->pixel_stride) * bytes)) % 64 == 0;
 }
 
 static inline Epilogue epilogue_of(const NodeSpec *spec, void *const *operands) {

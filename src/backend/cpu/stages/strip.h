@@ -79,6 +79,31 @@ VEC_INLINE void strip_load(const View *view, Strip at, Vec *values) {
     }
 }
 
+/* Whether the strip's values make whole vectors of bf16, two at a time. A wide strip of channels has no mask.
+ */
+VEC_INLINE bool joins_halves(Strip at, DType dtype) {
+    return VEC_HAS_BF16_DOT && dtype == DTYPE_BF16 && !at.of_pixels && at.count % 2 == 0;
+}
+
+/* Stores a strip of channels from element `index` of a buffer on, without a mask. */
+VEC_INLINE void strip_pack(Strip at, DType dtype, const Vec *values, void *to, int64_t index, bool streams) {
+#if VEC_HAS_BF16_DOT
+    if (joins_halves(at, dtype)) {
+        VEC_UNROLL
+        for (int i = 0; i < at.count; i += 2) {
+            float *line = (float *)((uint16_t *)to + index + i * VEC_LANES);
+            if (streams)
+                vec_stream(line, vec_join_bf16(values[i], values[i + 1]));
+            else
+                vec_store(line, vec_join_bf16(values[i], values[i + 1]));
+        }
+        return;
+    }
+#endif
+    (void)streams;
+    EACH_VALUE(i, at) vec_store_as(dtype, to, index + i * VEC_LANES, values[i], VEC_ALL);
+}
+
 VEC_INLINE void strip_store(const View *view, Strip at, const Vec *values) {
     int64_t step = at.of_pixels ? view->stride : VEC_LANES, first = at.pixel * view->stride + at.channel;
     DType dtype = at.dtype ? at.dtype : view->dtype;
@@ -90,6 +115,8 @@ VEC_INLINE void strip_store(const View *view, Strip at, const Vec *values) {
     strip_prefetch(view, at);
     if (dtype == DTYPE_F32) {
         EACH_VALUE(i, at) vec_store_as(DTYPE_F32, data, first + i * step, values[i], at.mask);
+    } else if (joins_halves(at, dtype)) {
+        strip_pack(at, DTYPE_BF16, values, data, first, view->streams);
     } else if (dtype == DTYPE_BF16) {
         EACH_VALUE(i, at) vec_store_as(DTYPE_BF16, data, first + i * step, values[i], at.mask);
     } else {

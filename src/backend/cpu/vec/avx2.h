@@ -27,6 +27,10 @@ VEC_INLINE Vec vec_min(Vec bound, Vec v) {
     return _mm256_min_ps(bound, v);
 }
 
+VEC_INLINE unsigned vec_nonzero_bits(Vec v) {
+    return (unsigned)_mm256_movemask_ps((Vec)(v != 0));
+}
+
 VEC_INLINE __m256i vec_lane_mask(VecMask mask) {
     return _mm256_cmpgt_epi32(_mm256_set1_epi32(mask), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
 }

@@ -35,12 +35,26 @@ VEC_INLINE Vec vec_gate(Vec g, Vec v) {
     return _mm512_maskz_mov_ps(_mm512_cmp_ps_mask(g, vec_zero(), _CMP_GT_OQ), v);
 }
 
+VEC_INLINE unsigned vec_nonzero_bits(Vec v) {
+    return _mm512_cmp_ps_mask(v, vec_zero(), _CMP_NEQ_UQ);
+}
+
 VEC_INLINE Vec vec_load_f32(const float *from, VecMask mask) {
     return _mm512_maskz_loadu_ps(mask, from);
 }
 
+/* For a permutation of 16-bit words: lane i takes word i, and above it word i + `offset`. */
+VEC_INLINE __m512i vec_pair_order(unsigned offset) {
+    return (__m512i)((VecBits){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x10001u +
+                     (offset << 16));
+}
+
+VEC_INLINE __m512i vec_read_halves(const uint16_t *from, VecMask mask) {
+    return _mm512_castsi256_si512(_mm256_maskz_loadu_epi16(mask, from));
+}
+
 VEC_INLINE Vec vec_load_bf16(const uint16_t *from, VecMask mask) {
-    return (Vec)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(mask, from)), 16);
+    return (Vec)_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, vec_pair_order(0), vec_read_halves(from, mask));
 }
 
 VEC_INLINE Vec vec_load_f16(const uint16_t *from, VecMask mask) {
@@ -86,8 +100,15 @@ VEC_INLINE Vec vec_dot_bf16(Vec sum, Vec a, Vec b) {
 }
 
 VEC_INLINE Vec vec_pair_bf16(Vec low, Vec high) {
-    const VecBits order =
-        (VecBits){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x10001u + 0x100000u;
-    return (Vec)_mm512_permutexvar_epi16((__m512i)order, (__m512i)_mm512_cvtne2ps_pbh(high, low));
+    return (Vec)_mm512_permutexvar_epi16(vec_pair_order(16), (__m512i)_mm512_cvtne2ps_pbh(high, low));
+}
+
+VEC_INLINE Vec vec_join_bf16(Vec first, Vec second) {
+    return (Vec)_mm512_cvtne2ps_pbh(second, first);
+}
+
+VEC_INLINE Vec vec_load_pairs(const uint16_t *low, const uint16_t *high, VecMask mask) {
+    return (Vec)_mm512_permutex2var_epi16(vec_read_halves(low, mask), vec_pair_order(32),
+                                          vec_read_halves(high, mask));
 }
 #endif

@@ -27,3 +27,10 @@ VEC_INLINE void vec_stream(float *to, Vec v) {
 
 VEC_INLINE void vec_stream_fence(void) {
 }
+
+VEC_INLINE unsigned vec_nonzero_bits(Vec v) {
+    unsigned bits = 0;
+    for (int lane = 0; lane < VEC_LANES; lane++)
+        bits |= (unsigned)(v[lane] != 0) << lane;
+    return bits;
+}

@@ -52,3 +52,15 @@ VEC_INLINE Vec vec_dot_bf16(Vec sum, Vec a, Vec b) {
 VEC_INLINE Vec vec_pair_bf16(Vec low, Vec high) {
     return (Vec)(vec_round_bf16_bits(low) >> 16 | (vec_round_bf16_bits(high) & 0xffff0000u));
 }
+
+VEC_INLINE Vec vec_join_bf16(Vec first, Vec second) {
+    uint16_t halves[2 * VEC_LANES];
+    vec_store_bf16(halves, first, VEC_LANES);
+    vec_store_bf16(halves + VEC_LANES, second, VEC_LANES);
+    memcpy(&first, halves, sizeof first);
+    return first;
+}
+
+VEC_INLINE Vec vec_load_pairs(const uint16_t *low, const uint16_t *high, VecMask mask) {
+    return (Vec)((VecBits)vec_load_bf16(low, mask) >> 16 | (VecBits)vec_load_bf16(high, mask));
+}

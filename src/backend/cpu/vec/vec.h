@@ -7,11 +7,13 @@
  * - vec_splat(x), vec_fma(a, b, c) = a * b + c and vec_sqrt(v).
  * - vec_max(bound, v) and vec_min(bound, v), which keep a NaN in v.
  * - vec_gate(g, v) = g > 0 ? v : 0.
+ * - vec_nonzero_bits(v): a bit for each lane that is not zero.
  * - vec_load_f32, _bf16, _f16, _u8 (pointer, mask): other lanes are not read, and come back as 0.
  * - vec_store_f32, _bf16, _f16, _u8 (pointer, v, mask): other lanes are not written. Ties round to even.
  * - vec_stream(pointer, v): an aligned store that may bypass the caches, until vec_stream_fence().
  * - Where VEC_HAS_BF16_DOT, vec_dot_bf16(sum, a, b) adds the products of each lane's two bf16, and
- *   vec_pair_bf16(low, high) makes such lanes. */
+ *   vec_pair_bf16(low, high) makes such lanes, as vec_load_pairs(low, high, mask) does from memory.
+ *   vec_join_bf16(first, second) holds all of both in bf16, one after the other. */
 #pragma once
 
 #include <stdbool.h>
@@ -43,7 +45,7 @@
 
 typedef float Vec __attribute__((vector_size(VEC_LANES * 4)));
 typedef uint32_t VecBits __attribute__((vector_size(VEC_LANES * 4)));
-typedef float VecUnaligned __attribute__((vector_size(VEC_LANES * 4), aligned(4), may_alias));
+typedef float VecUnaligned __attribute__((vector_size(VEC_LANES * 4), aligned(2), may_alias));
 
 VEC_INLINE Vec vec_zero(void) {
     return (Vec){0};
