@@ -29,8 +29,11 @@ def main() -> None:
     for function in sys.stdin.read().split("Function : ")[1:]:
         if found := re.match(rf"void pass_kernel<(\w+), Tuned<{BF16}, (\d+)", function):
             roles = [role for bit, role in enumerate(ROLES) if int(found[2]) >> bit & 1]
-            elements = 8 * (2 if {"ADDEND", "GATE", "BN_INPUT"} & set(roles) else 4)  # WIDTH by DEPTH
-            print(f"{len(main_loop(function)) / elements:5.1f}  {found[1]}: {' '.join(roles).lower()}")
+            loop = main_loop(function)
+            maps = {"X", "X_OTHER", "ADDEND", "SCALE", "GATE", "BN_INPUT"} & set(roles)
+            streams = len(maps) - ({"GATE_COEF", "BN_INPUT"} <= set(roles))  # those two maps are one
+            elements = 8 * sum("LDG.E.128" in text for text in loop) / streams
+            print(f"{len(loop) / elements:5.1f}  {found[1]}: {' '.join(roles).lower()}")
 
 
 if __name__ == "__main__":

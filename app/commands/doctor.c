@@ -130,10 +130,10 @@ const Command cvy_command_doctor = {
         "training steps, NCCL, and every node of whole networks at full size, which --model, --batch and "
         "--image-size change. Its exit status is 1 on a difference.",
     .example = "convoy doctor --self-test",
-    .options =
-        (const char *const[]){"model", "image-size", "device", "gpu", "threads", "precision", "isa",
-                              "convolutions", "no-winograd", "no-zero-skipping", "no-fuse", "no-graph",
-                              "no-engine-timing", "no-nccl", "plain-kernels", "batch", "timeout", NULL},
+    .options = (const char *const[]){"model", "image-size", "device", "gpu", "threads", "precision", "isa",
+                                     "convolutions", "no-winograd", "no-zero-skipping", "no-fuse", "no-graph",
+                                     "no-engine-timing", "no-fused-engines", "no-nccl", "plain-kernels",
+                                     "batch", "timeout", NULL},
     .flags = (const Flag[]){{"self-test", "", "Compare this machine's devices with the reference back end"},
                             {"parts", "LIST", "Some of ops,training,nccl,shapes; all by default"},
                             {NULL}},

@@ -284,9 +284,9 @@ const Command cvy_command_suite_gpipe_memory = {
         "machine;\n"
         "with --measure-chunks their cells stay planned. Stages share the GPUs where there are too few.",
     .example = "convoy suite gpipe-memory pipeline-1 --measure best --out results",
-    .options =
-        (const char *const[]){"device", "threads", "isa", "convolutions", "image-size", "gpu", "no-fuse",
-                              "no-graph", "no-engine-timing", "no-nccl", "plain-kernels", NULL},
+    .options = (const char *const[]){"device", "threads", "isa", "convolutions", "image-size", "gpu",
+                                     "no-fuse", "no-graph", "no-engine-timing", "no-fused-engines", "no-nccl",
+                                     "plain-kernels", NULL},
     .flags =
         (const Flag[]){
             {"measure", "all|published|best|none", "Which of our rows to measure, where they fit [all]"},

@@ -15,6 +15,7 @@ from steps import STEPS, Machine, Step, build
 
 SWITCHES = (
     "--no-graph",
+    "--no-fused-engines",
     "--no-engine-timing",
     "--plain-kernels=maps",
     "--plain-kernels=pools",

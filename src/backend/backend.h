@@ -34,11 +34,12 @@ typedef struct {
     int gpu;
     bool tf32;
     bool deterministic; /* no timed or nondeterministic engines */
-    bool no_graph, no_engine_timing;
+    bool no_graph, no_engine_timing, no_fused_engines;
     unsigned plain_kernels; /* families that give way to their plain siblings */
     NcclUse nccl;
     bool times_launches;
-    int64_t most_elements; /* of a tensor in one weight gradient; 0 for 2^31 - 1 */
+    int64_t most_elements;     /* of a tensor in one weight gradient; 0 for 2^31 - 1 */
+    int64_t least_fused_bytes; /* of a result for which a fused engine is tried; 0 for the default */
 } BackendConfig;
 
 typedef struct {
@@ -98,7 +99,7 @@ struct BackendOps {
     convoy_status (*prepare)(Backend *backend, const NodeSpec *spec, void **kernel, convoy_error *err);
     void (*release)(Backend *backend, void *kernel);
     /* Queues the node on the compute lane, and allocates nothing. Scratch is aligned to 256 bytes and holds
-     * nothing from earlier calls. The same operands give the same bits. */
+     * nothing from earlier calls. The same operands give the same bits, on a GPU if `deterministic`. */
     convoy_status (*run)(Backend *backend, void *kernel, void *const operands[ROLE_COUNT], void *scratch,
                          convoy_error *err);
 

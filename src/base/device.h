@@ -29,6 +29,8 @@ struct Device {
     /* Later work on `then` waits for the work queued on `first` so far. */
     convoy_status (*order)(Device *device, Lane first, Lane then, convoy_error *err);
     convoy_status (*synchronize)(Device *device, Lane lane, convoy_error *err);
+
+    char pci_address[20]; /* of a GPU, such as "0000:3B:00.0"; else empty */
 };
 
 /* Ordinary memory. Large blocks ask for huge pages, and every page is first touched by the allocating thread,

@@ -1,5 +1,6 @@
 #include "base/resources.h"
 
+#include <ctype.h>
 #include <dirent.h>
 #include <limits.h>
 #include <sched.h>
@@ -162,6 +163,24 @@ static CpuPlace locate_cpu(const char *root, int cpu) {
             place.node = (int)strtol(entry->d_name + 4, NULL, 10);
     closedir(listing);
     return place;
+}
+
+CpuMask cvy_cpus_near(const char *root, const char *pci_address, const CpuMask *allowed) {
+    char folder[PATH_MAX];
+    int length = snprintf(folder, sizeof folder, "%s/sys/bus/pci/devices/", root);
+    for (; *pci_address && length + 1 < PATH_MAX; folder[length] = '\0')
+        folder[length++] = (char)tolower((unsigned char)*pci_address++);
+    const int64_t node = read_number(folder, "numa_node", "", 0);
+    CpuMask near = {0};
+    bool has_any = false;
+    for (int cpu = 0; node >= 0 && cpu < CVY_MAX_CPUS; cpu++) {
+        const uint64_t bit = allowed->words[cpu / 64] & UINT64_C(1) << cpu % 64;
+        if (bit && locate_cpu(root, cpu).node == node) {
+            near.words[cpu / 64] |= bit;
+            has_any = true;
+        }
+    }
+    return has_any ? near : *allowed;
 }
 
 static int compare_places(const void *left, const void *right) {

@@ -27,6 +27,9 @@ typedef struct {
  * to the first of its places; this gives such a thread all of them back. */
 CpuMask cvy_cpu_mask(void);
 
+/* Those of `allowed` that share a NUMA node with the PCI device; all of them where none is known to. */
+CpuMask cvy_cpus_near(const char *root, const char *pci_address, const CpuMask *allowed);
+
 /* `masks` holds those of all the ranks of this host; ranks with equal masks divide them. A job uses
  * cvy_world_cores (comm/world.h), which gathers the masks. */
 void cvy_cores_share(const char *root, const CpuMask *masks, int local_size, int local_rank, Cores *out);

@@ -37,7 +37,7 @@ typedef struct {
     int64_t loss_scale_interval, seed;
     ConvolutionChoice convolutions;
     bool static_loss_scale, no_winograd, no_zero_skipping, no_fuse, deterministic, no_graph, no_engine_timing,
-        no_nccl;
+        no_fused_engines, no_nccl;
     int plain_kernels; /* the word's position is the families' bits */
 
     /* Data parallel */

@@ -73,6 +73,8 @@ static const OptionRow rows[] = {
     FLAG("deterministic", deterministic, JOBS, 0, "On a GPU, use no timed or nondeterministic convolution engines"),
     FLAG("no-graph", no_graph, JOBS, 0, "On a GPU, launch every kernel anew, and replay no CUDA graph"),
     FLAG("no-engine-timing", no_engine_timing, JOBS, 0, "Take cuDNN's first engine for each convolution"),
+    FLAG("no-fused-engines", no_fused_engines, JOBS, 0,
+         "Neither compile nor try cuDNN's engines that also take batch norm's sums"),
     FLAG("no-nccl", no_nccl, JOBS, 0, "Connect GPUs by plain copies, and ranks through host memory"),
     WORD("plain-kernels", plain_kernels, "none|maps|pools|all", "none", JOBS, 0,
          "Tuned GPU kernels that give way to their plain siblings"),

@@ -1,76 +1,10 @@
-/* Feeding, training steps and evaluation. */
+/* Training steps and evaluation. */
 #include <math.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/random.h"
 #include "exec/recordings.h"
-
-static int local_replica(const Worker *worker) {
-    return worker->replica - cvy_engine_first_replica(worker->engine);
-}
-
-/* Stages `size_bytes` for each replica, which belong at `offset_bytes` in a region of its first stage. */
-static convoy_status stage_input(Engine *engine, Region region, int64_t offset_bytes, const char *values,
-                                 int64_t size_bytes, convoy_error *err) {
-    for (const Worker *worker = engine->workers; worker < engine->workers + engine->worker_count; worker++) {
-        if (worker->stage != 0)
-            continue;
-        const int64_t *bases = worker->plan->arenas[SIDE_DEVICE].bases;
-        int64_t at = bases[region] - bases[REGION_IMAGES] + offset_bytes;
-        Device *device = cvy_worker_device(worker);
-        char *staging = cvy_worker_region(worker, SIDE_DEVICE, REGION_STAGING, at);
-        char *host = device->is_host ? staging : worker->pinned_input + at;
-        if (region == REGION_IMAGES) /* the last batch has left the pinned buffer */
-            CVY_TRY(device->synchronize(device, LANE_COPY, err));
-        memcpy(host, values + local_replica(worker) * size_bytes, (size_t)size_bytes);
-        CVY_TRY(device->copy(device, LANE_COPY, staging, host, size_bytes, err));
-    }
-    engine->has_staged_input = true;
-    return CONVOY_OK;
-}
-
-convoy_status cvy_engine_feed_samples(Engine *engine, SampleInput input, const void *values,
-                                      convoy_error *err) {
-    return stage_input(engine, REGION_SAMPLES, cvy_sample_bytes(engine->request, input), values,
-                       cvy_sample_bytes(engine->request, 1), err);
-}
-
-convoy_status cvy_engine_feed(Engine *engine, const void *images, const int32_t *labels, convoy_error *err) {
-    CVY_TRY(stage_input(engine, REGION_IMAGES, 0, images,
-                        engine->request->batch * cvy_row_bytes(engine->request, REGION_IMAGES), err));
-    return labels ? cvy_engine_feed_samples(engine, SAMPLE_LABEL, labels, err) : CONVOY_OK;
-}
-
-/* On the caller's thread, so that the next feed cannot overtake it. The step reads a fixed address, which
- * lets it be recorded. */
-static convoy_status take_staged_input(Engine *engine, convoy_error *err) {
-    for (int i = 0; i < engine->worker_count && engine->has_staged_input; i++) {
-        const Worker *worker = &engine->workers[i];
-        Device *device = cvy_worker_device(worker);
-        if (worker->stage != 0)
-            continue;
-        CVY_TRY(device->order(device, LANE_COPY, LANE_COMPUTE, err));
-        CVY_TRY(device->copy(device, LANE_COMPUTE, cvy_worker_region(worker, SIDE_DEVICE, REGION_IMAGES, 0),
-                             cvy_worker_region(worker, SIDE_DEVICE, REGION_STAGING, 0),
-                             worker->plan->input_bytes, err));
-        CVY_TRY(device->order(device, LANE_COMPUTE, LANE_COPY, err));
-    }
-    engine->has_staged_input = false;
-    return CONVOY_OK;
-}
-
-convoy_status cvy_engine_feed_idle(Engine *engine, const void *images, convoy_error *err) {
-    const int64_t size_bytes = engine->request->batch * cvy_row_bytes(engine->request, REGION_IMAGES);
-    if (!cvy_worker_device(engine->workers)->is_host)
-        return cvy_engine_feed(engine, images, NULL, err);
-    CVY_TRY(take_staged_input(engine, err));
-    for (const Worker *worker = engine->workers; worker < engine->workers + engine->worker_count; worker++)
-        if (worker->stage == 0)
-            memcpy(cvy_worker_region(worker, SIDE_DEVICE, REGION_IMAGES, 0),
-                   (const char *)images + local_replica(worker) * size_bytes, (size_t)size_bytes);
-    return CONVOY_OK;
-}
 
 static convoy_status train(Worker *worker, convoy_error *err) {
     Device *device = cvy_worker_device(worker);
@@ -118,7 +52,7 @@ void cvy_engine_start_step(Engine *engine, const StepControl *control) {
         }
     }
     convoy_error err;
-    if (take_staged_input(engine, &err) != CONVOY_OK)
+    if (cvy_engine_take_input(engine, &err) != CONVOY_OK)
         cvy_workers_fail(engine, &err);
     cvy_workers_post(engine, train);
 }
@@ -147,11 +81,11 @@ static convoy_status evaluate(Worker *worker, convoy_error *err) {
 
 convoy_status cvy_engine_evaluate(Engine *engine, float *scores, convoy_error *err) {
     int64_t count = (int64_t)engine->request->batch * convoy_model_classes(engine->request->model);
-    CVY_TRY(take_staged_input(engine, err));
+    CVY_TRY(cvy_engine_take_input(engine, err));
     CVY_TRY(cvy_workers_run(engine, evaluate, err));
     for (const Worker *worker = engine->workers; worker < engine->workers + engine->worker_count; worker++)
         if (worker->stage == 0)
-            CVY_TRY(cvy_worker_copy(worker, SIDE_DEVICE, scores + local_replica(worker) * count,
+            CVY_TRY(cvy_worker_copy(worker, SIDE_DEVICE, scores + cvy_worker_local_replica(worker) * count,
                                     cvy_worker_region(worker, SIDE_DEVICE, REGION_SCORES, 0),
                                     count * (int64_t)sizeof(float), err));
     return CONVOY_OK;

@@ -1,6 +1,7 @@
 /* Allocates and prepares all that a worker's steps need. */
 #include "exec/worker.h"
 
+#include <sched.h>
 #include <stdlib.h>
 
 enum { TRACE_CAPACITY = 1 << 18 };
@@ -62,6 +63,13 @@ static convoy_status allocate_host_parts(Worker *worker, convoy_error *err) {
     return CONVOY_OK;
 }
 
+/* Pinned memory is placed on the node of the thread that asks for it. A refusal only costs speed. */
+static void move_near_device(Worker *worker) {
+    const CpuMask allowed = cvy_cpu_mask();
+    worker->near_cpus = cvy_cpus_near("", cvy_worker_device(worker)->pci_address, &allowed);
+    sched_setaffinity(0, sizeof worker->near_cpus, (const cpu_set_t *)&worker->near_cpus);
+}
+
 convoy_status cvy_worker_open(Worker *worker, convoy_error *err) {
     const EngineConfig *engine = &worker->engine->config;
     const Station *station = &engine->plan->stations[worker->stage];
@@ -74,6 +82,8 @@ convoy_status cvy_worker_open(Worker *worker, convoy_error *err) {
         config.logger = (convoy_logger){0};
     Backend **backend = &worker->machines[SIDE_DEVICE].backend;
     CVY_TRY(engine->backend->open(&config, backend, err));
+    if (!cvy_worker_device(worker)->is_host)
+        move_near_device(worker);
     CVY_TRY(
         cvy_worker_plan_create(&engine->plan->setup, station, worker->replica, *backend, &worker->plan, err));
     if (worker->plan->update_side == SIDE_HOST)

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/resources.h"
 #include "exec/engine.h"
 
 typedef struct {
@@ -78,7 +79,8 @@ struct Worker {
     Recordings recordings;
     Mailbox *mailbox;
     uint32_t *keys;     /* of its samples; at the end of the mailbox */
-    char *pinned_input; /* where the device is not the host */
+    char *pinned_input; /* where the device is not the host, */
+    CpuMask near_cpus;  /* with the processors that fill it */
 
     EngineTimes times;
     CVY_ARRAY(TraceEvent) trace;
@@ -121,6 +123,12 @@ static inline char *cvy_worker_region(const Worker *worker, Side side, Region re
     return worker->machines[side].arena + (worker->plan->arenas[side].bases[region] + offset_bytes);
 }
 
+static inline int cvy_worker_local_replica(const Worker *worker) {
+    return worker->replica - cvy_engine_first_replica(worker->engine);
+}
+
+/* Moves what was fed to where a step reads it. */
+convoy_status cvy_engine_take_input(Engine *engine, convoy_error *err);
 /* Copies between a worker's memory and the host's, and waits. */
 convoy_status cvy_worker_copy(const Worker *worker, Side side, void *to, const void *from, int64_t size_bytes,
                               convoy_error *err);

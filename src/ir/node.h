@@ -76,6 +76,8 @@ typedef enum {
     ROLE_ADDEND_SCALE,
     ROLE_GATE,
     ROLE_GATE_COEF,
+    ROLE_GATE_BITS,
+    ROLE_GRAD_TABLE,
     ROLE_BN_INPUT,
     ROLE_BN_MOMENTS,
     ROLE_INDICES,
@@ -88,6 +90,7 @@ typedef enum {
     ROLE_MOMENTS,
     ROLE_GRAD_SUMS,
     ROLE_ARGMAX,
+    ROLE_BITS,
     ROLE_X_KEPT,
     ROLE_TABLE,
     /* State that is read and written in place. */
@@ -117,7 +120,8 @@ typedef struct {
     uint8_t gate; /* the one whose derivative GATE feeds */
     bool gate_first;
     float norm_epsilon;       /* with TABLE */
-    int32_t gate_is_bn_input; /* in a NodeSpec: a hint that they need be read only once */
+    int16_t gate_is_bn_input; /* in a NodeSpec: they are one tensor */
+    int16_t stores_ungated;
 } Stages;
 
 /* What an average pool divides by, and where its windows lie. An adaptive one's height and width are those of

@@ -19,6 +19,7 @@ BackendConfig cvy_backend_config(const Config *config) {
         .deterministic = config->deterministic,
         .no_graph = config->no_graph,
         .no_engine_timing = config->no_engine_timing,
+        .no_fused_engines = config->no_fused_engines,
         .plain_kernels = (unsigned)config->plain_kernels,
         .nccl = config->no_nccl ? USE_NCCL_NEVER : USE_NCCL_BETWEEN_GPUS,
     };

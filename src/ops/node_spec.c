@@ -39,15 +39,3 @@ int64_t cvy_spec_flops(const NodeSpec *spec) {
     const OpDef *def = cvy_op_def(spec->op);
     return def->flops ? def->flops(spec) : 0;
 }
-
-int64_t cvy_spec_bytes(const NodeSpec *spec) {
-    int64_t total = 0;
-    for (int role = 0; role < ROLE_COUNT; role++) {
-        const TensorSpec *tensor = &spec->operands[role];
-        if (role == ROLE_GATE && spec->stages.gate_is_bn_input)
-            continue;
-        total += (role < ROLE_FIRST_STATE ? 1 : 2) * cvy_spec_pixels(tensor) * tensor->c *
-                 cvy_dtype_bytes(tensor->dtype);
-    }
-    return total;
-}

@@ -21,13 +21,16 @@
  *     ADDEND        v += ADDEND * ADDEND_COEF * ADDEND_SCALE, either factor being optional
  *     activation    v = f(v)
  *     GATE          v = v * f'(g), with g = GATE, or GATE * GATE_COEF; 0 where f'(g) is, whatever v.
- *                   gate_first moves this stage ahead of ADDEND.
+ *                   gate_first moves this stage ahead of ADDEND. With stores_ungated, only the sums see it.
+ *     GATE_BITS     ReLU's gate, from the BITS of its result
+ *     GRAD_TABLE    v = what OP_BN_GRAD_APPLY makes of v, BN_INPUT and this table
+ *     BITS          u8 [pixels, C / 8]: bit c % 8 of byte c / 8 says that RESULT > 0
  *     MOMENTS       [2, C] = the mean and the biased variance of v
  *     GRAD_SUMS     [2, C] = sum of v, sum of v * (BN_INPUT - BN_MOMENTS[0])
  *     TABLE         the RESULT of OP_BN_FINALIZE or OP_BN_GRAD_FINALIZE from those sums, with GAMMA for its
  *                   WEIGHT, and its BETA or its TARGETs. With MOMENTS, a TARGET is OP_BN_TRACK's.
  *   max(NaN, 0) is NaN, so that divergence shows in the loss. RESULT may be the same memory as ADDEND, and in
- *   OP_MAP, OP_BIAS and OP_BN_GRAD_APPLY as X.
+ *   OP_MAP, OP_BIAS and OP_BN_GRAD_APPLY as X. A pool's gradient with GRAD_SUMS may lack a RESULT.
  *
  *   OP_MAP               v = X. RESULT may be absent (sums only), and with no stages may differ in type (a
  *                        cast). Flat ranges come as one pixel of very many channels.
@@ -61,7 +64,8 @@
  *                        (gamma's gradient), TARGET2 += X[0] (beta's), and RESULT [4, C] = a, b, d, mean,
  *                        with a = gamma * r, b = -a * r * r * X[1] / n, d = -a * X[0] / n
  *   OP_BN_GRAD_APPLY     RESULT = a * X + b * (BN_INPUT - mean) + d, from that table as WEIGHT. Of the
- *                        epilogue it has ADDEND alone.
+ *                        epilogue it has ADDEND alone. GRAD_SUMS are another batch norm's: of X, with
+ *                        X_OTHER for its BN_INPUT.
  *   OP_BN_MERGE          from X [2k, C], the pairs of k equal groups: every pair of RESULT [2j, C] = their
  *                        means, the second plus norm.factor times the variance of the first. With a factor
  *                        of 1 that joins moments.
@@ -93,6 +97,7 @@
  */
 #pragma once
 
+#include <assert.h>
 #include <stddef.h>
 
 #include "base/dtype.h"
@@ -135,6 +140,31 @@ static inline int64_t cvy_spec_pixels(const TensorSpec *tensor) {
     return tensor->n * tensor->h * tensor->w;
 }
 
+/* The map that a node's epilogue runs over, whether or not it is stored. */
+static inline Role cvy_spec_extent(const NodeSpec *spec) {
+    return cvy_spec_has(spec, ROLE_RESULT)     ? ROLE_RESULT
+           : cvy_spec_has(spec, ROLE_BN_INPUT) ? ROLE_BN_INPUT
+                                               : ROLE_X;
+}
+
+/* Of its own elements, and from its first to its last. */
+static inline int64_t cvy_spec_dense_bytes(const TensorSpec *tensor) {
+    return cvy_spec_pixels(tensor) * tensor->c * cvy_dtype_bytes((DType)tensor->dtype);
+}
+
+static inline int64_t cvy_spec_span_bytes(const TensorSpec *tensor) {
+    return ((cvy_spec_pixels(tensor) - 1) * tensor->pixel_stride + tensor->c) *
+           cvy_dtype_bytes((DType)tensor->dtype);
+}
+
+/* Each operand read or written once, and state both. */
+static inline int64_t cvy_spec_bytes(const NodeSpec *spec) {
+    int64_t total = spec->stages.gate_is_bn_input ? -cvy_spec_dense_bytes(&spec->operands[ROLE_GATE]) : 0;
+    for (int role = 0; role < ROLE_COUNT; role++)
+        total += (role < ROLE_FIRST_STATE ? 1 : 2) * cvy_spec_dense_bytes(&spec->operands[role]);
+    return total;
+}
+
 /* All that a kernel must know of to run a node: its operands, activations and kind of window. A kernel states
  * the features that it takes, so that one added later is refused, and never ignored. */
 typedef uint64_t Features;
@@ -143,6 +173,7 @@ typedef uint64_t Features;
 #define HAS(role) ROLE_BIT(ROLE_##role)
 #define X_TO_RESULT (HAS(X) | HAS(RESULT))
 #define X_TO_TARGET (HAS(X) | HAS(TARGET))
+#define FEATURE_STORES_UNGATED ROLE_BIT(39)
 #define FEATURE_X_ACTIVATION ROLE_BIT(40)
 #define FEATURE_ACTIVATION ROLE_BIT(41)
 #define FEATURE_GATE_FIRST ROLE_BIT(42)
@@ -152,8 +183,10 @@ typedef uint64_t Features;
 #define FEATURE_COUNTS_PADDING ROLE_BIT(46)
 #define FEATURE_ADAPTIVE ROLE_BIT(47)
 #define ACTIVATION_BIT(activation) ROLE_BIT(48 + (activation)) /* in whichever stage */
+static_assert(ROLE_BIT(ROLE_COUNT - 1) < FEATURE_STORES_UNGATED, "the roles come before the other features");
 
 #define KEPT_PROLOGUE (HAS(X_OTHER) | HAS(X_OTHER_COEF) | HAS(X_TABLE) | HAS(X_KEPT))
+#define OTHER_NORM_SUMS (HAS(X_OTHER) | HAS(BN_MOMENTS) | HAS(GRAD_SUMS))
 #define NORM_TABLE (HAS(TABLE) | HAS(GAMMA) | HAS(BETA) | HAS(TARGET) | HAS(TARGET2))
 #define LOSS_TARGETS (HAS(INDICES) | HAS(OTHER_INDICES) | HAS(OTHER_SHARES) | HAS(WEIGHT))
 
@@ -167,8 +200,9 @@ static inline Features cvy_spec_features(const NodeSpec *spec) {
     Features features = (ACTIVATION_BIT(stages->x_activation) | ACTIVATION_BIT(stages->activation) |
                          ACTIVATION_BIT(stages->gate)) &
                         ~ACTIVATION_BIT(ACTIVATION_NONE);
-    features |= (stages->x_activation ? FEATURE_X_ACTIVATION : 0) |
-                (stages->activation ? FEATURE_ACTIVATION : 0) | (stages->gate_first ? FEATURE_GATE_FIRST : 0);
+    features |=
+        (stages->x_activation ? FEATURE_X_ACTIVATION : 0) | (stages->activation ? FEATURE_ACTIVATION : 0) |
+        (stages->gate_first ? FEATURE_GATE_FIRST : 0) | (stages->stores_ungated ? FEATURE_STORES_UNGATED : 0);
     for (int role = 0; role < ROLE_COUNT; role++)
         features |= cvy_spec_has(spec, (Role)role) ? ROLE_BIT(role) : 0;
     if (!cvy_op_has_window(spec->op))
@@ -218,7 +252,5 @@ CVY_ON_ANY_DEVICE static inline float cvy_dropout_factor(const Attributes *attri
 const char *cvy_op_name(OpId op);
 /* The operations of the direct algorithm; 0 for all but convolutions. */
 int64_t cvy_spec_flops(const NodeSpec *spec);
-/* Each operand read or written once, and state both. */
-int64_t cvy_spec_bytes(const NodeSpec *spec);
 /* Such as "conv 3x3/1 32x56x56x64>64 +x_coef +x_relu +moments". */
 void cvy_spec_describe(const NodeSpec *spec, char *text, size_t capacity);

@@ -25,6 +25,9 @@ static const char *const role_names[ROLE_COUNT] = {[ROLE_X] = "x",
                                                    [ROLE_ADDEND_SCALE] = "add_scale",
                                                    [ROLE_GATE] = "gate",
                                                    [ROLE_GATE_COEF] = "gate_coef",
+                                                   [ROLE_GATE_BITS] = "gate_bits",
+                                                   [ROLE_GRAD_TABLE] = "grad_table",
+                                                   [ROLE_BITS] = "bits",
                                                    [ROLE_BN_INPUT] = "bn_input",
                                                    [ROLE_BN_MOMENTS] = "bn_moments",
                                                    [ROLE_MOMENTS] = "moments",
@@ -42,7 +45,8 @@ static void append(char *text, size_t capacity, const char *mark, const char *na
 
 void cvy_spec_describe(const NodeSpec *spec, char *text, size_t capacity) {
     const Features stages = HAS(X_COEF) | HAS(X_SCALE) | HAS(X_KEPT) | HAS(COEF) | HAS(SCALE) | HAS(ADDEND) |
-                            HAS(ADDEND_SCALE) | HAS(GATE) | HAS(MOMENTS) | HAS(GRAD_SUMS) | HAS(TABLE);
+                            HAS(ADDEND_SCALE) | HAS(GATE) | HAS(GATE_BITS) | HAS(GRAD_TABLE) | HAS(BITS) |
+                            HAS(MOMENTS) | HAS(GRAD_SUMS) | HAS(TABLE);
     const OpDef *def = cvy_op_def(spec->op);
     const TensorSpec *x = &spec->operands[cvy_spec_has(spec, ROLE_X) ? ROLE_X : ROLE_RESULT];
     char attributes[96] = "", result[32] = "";
@@ -50,7 +54,7 @@ void cvy_spec_describe(const NodeSpec *spec, char *text, size_t capacity) {
         def->describe(spec, attributes, sizeof attributes);
     if (cvy_op_has_window(spec->op))
         snprintf(result, sizeof result, ">%" PRId64,
-                 spec->operands[cvy_spec_has(spec, ROLE_DY) ? ROLE_DY : ROLE_RESULT].c);
+                 spec->operands[cvy_spec_has(spec, ROLE_DY) ? ROLE_DY : cvy_spec_extent(spec)].c);
     snprintf(text, capacity, "%s%s %" PRId64 "x%" PRId64 "x%" PRId64 "x%" PRId64 "%s", def->name, attributes,
              x->n, x->h, x->w, x->c, result);
     for (int role = 0; role < ROLE_COUNT; role++) {
@@ -63,6 +67,7 @@ void cvy_spec_describe(const NodeSpec *spec, char *text, size_t capacity) {
         if (role == ROLE_GATE && spec->stages.gate != ACTIVATION_RELU)
             append(text, capacity, "_", cvy_activations[spec->stages.gate].name);
     }
+    append(text, capacity, " ", spec->stages.stores_ungated ? "(stored ungated)" : NULL);
 }
 
 static const char *operand_name(const OpDef *def, Role role) {

@@ -148,10 +148,10 @@ const OpDef cvy_window_ops[OP_COUNT] = {
                              .operands = {{ROLE_TARGET, "gradient"}}},
     [OP_MAX_POOL] = {"max_pool", X_TO_RESULT, POOL, .takes_prologue = true, .infer = infer_window,
                      .gradient = derive_max_pool},
-    [OP_MAX_POOL_GRAD] = {"max_pool_grad", X_TO_RESULT | HAS(INDICES), POOL, .takes_epilogue = true,
+    [OP_MAX_POOL_GRAD] = {"max_pool_grad", HAS(X) | HAS(INDICES), POOL, .takes_epilogue = true,
                           .operands = {{ROLE_X, "dy"}, {ROLE_INDICES, "argmax"}}},
     [OP_AVG_POOL] = {"avg_pool", X_TO_RESULT, POOL, .takes_prologue = true, .takes_epilogue = true,
                      .infer = infer_window, .set_mode = fix_pool_window, .gradient = derive_avg_pool},
-    [OP_AVG_POOL_GRAD] = {"avg_pool_grad", X_TO_RESULT, POOL, .takes_epilogue = true,
+    [OP_AVG_POOL_GRAD] = {"avg_pool_grad", HAS(X), POOL, .takes_epilogue = true,
                           .operands = {{ROLE_X, "dy"}}},
 };

@@ -40,7 +40,9 @@ void cvy_pass_fuse_prologues(Graph *graph, const Backend *backend);
 void cvy_pass_layout(Graph *graph, const Backend *backend);
 /* Fusion again: a residual sum or batch norm's gradient joins the convolution that reads it first. */
 void cvy_pass_fuse_kept_inputs(Graph *graph, const Backend *backend);
-/* And batch norm's work on its sums joins the node that takes them. */
+/* Where it saves traffic, gates read bits, gated gradients are not stored, and sums join an earlier pass. */
+void cvy_pass_lighten(Graph *graph, const Backend *backend);
+/* Batch norm's work on its sums joins the node that takes them. */
 void cvy_pass_fuse_tables(Graph *graph, const Backend *backend);
 /* Moves the weight gradients of the layers from `first_layer` on to a phase of their own, after backward. */
 void cvy_pass_split_backward(Graph *graph, int first_layer);

@@ -375,7 +375,17 @@ void op_cases_add_others(OpCaseList *list, DType dtype) {
     add_updates(list, 5003, 64);
 }
 
+bool op_case_is_lightened(const OpCase *test) {
+    const NodeSpec *spec = &test->spec;
+    return cvy_spec_features(spec) &
+               (HAS(BITS) | HAS(GATE_BITS) | HAS(GRAD_TABLE) | FEATURE_STORES_UNGATED) ||
+           (spec->op != OP_MAP && cvy_spec_has(spec, ROLE_GRAD_SUMS) &&
+            (spec->op == OP_BN_GRAD_APPLY || !cvy_spec_has(spec, ROLE_RESULT)));
+}
+
 bool op_case_is_required(const OpCase *test) {
+    if (op_case_is_lightened(test))
+        return false;
     unsigned stages = test->features & (PROLOGUE | EPILOGUE);
     if (cvy_spec_features(&test->spec) & (HAS(SCALE) | HAS(ADDEND_SCALE) | HAS(TABLE) | HAS(X_KEPT)))
         stages |= WITH_NO_RESULT; /* any bit that is no other stage's */

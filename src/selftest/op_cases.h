@@ -59,5 +59,7 @@ void op_cases_add(OpCaseList *list, OpCase test);
 /* Divides a convolution's channels into groups. */
 OpCase op_case_grouped(OpCase test, int groups);
 
+/* Whether only the lighten pass makes such a node, which the cpu declines. */
+bool op_case_is_lightened(const OpCase *test);
 /* Whether the back-end contract forbids declining it. */
 bool op_case_is_required(const OpCase *test);

@@ -26,11 +26,6 @@ typedef struct {
     char *initial, *expected, *actual, *repeated;
 } Trial;
 
-static int64_t span_bytes(const TensorSpec *tensor) {
-    return ((cvy_spec_pixels(tensor) - 1) * tensor->pixel_stride + tensor->c) *
-           cvy_dtype_bytes(tensor->dtype);
-}
-
 static void append_region(Trial *trial, int region, int64_t size_bytes, int64_t misalignment) {
     trial->offsets[region] = trial->image_bytes + misalignment;
     trial->sizes[region] = size_bytes;
@@ -42,10 +37,12 @@ static void lay_out(Trial *trial, int64_t scratch_bytes) {
     trial->image_bytes = GUARD_BYTES;
     for (int role = 0; role < ROLE_COUNT; role++)
         if (cvy_spec_has(&trial->spec, role))
-            append_region(trial, role, span_bytes(&operands[role]), operands[role].alignment_bytes);
+            append_region(trial, role, cvy_spec_span_bytes(&operands[role]), operands[role].alignment_bytes);
     append_region(trial, SCRATCH, scratch_bytes, 0);
     if (trial->features & WITH_IN_PLACE)
         trial->offsets[ROLE_RESULT] = trial->offsets[trial->features & WITH_ADDEND ? ROLE_ADDEND : ROLE_X];
+    if (trial->spec.stages.gate_is_bn_input)
+        trial->offsets[ROLE_BN_INPUT] = trial->offsets[ROLE_GATE];
     if (trial->features & (WITH_KEPT_OVER_X | WITH_KEPT_OVER_OTHER))
         trial->offsets[ROLE_X_KEPT] =
             trial->offsets[trial->features & WITH_KEPT_OVER_X ? ROLE_X : ROLE_X_OTHER];
@@ -178,9 +175,7 @@ static convoy_status run_twice(Backend *backend, const Trial *trial, convoy_erro
 
 /* The size that an output's rounding errors scale with, even where its terms cancel. Operands are near 1. */
 static double typical_size(const NodeSpec *spec, Role role) {
-    Role summed = spec->op == OP_CONV_WEIGHT_GRAD   ? ROLE_DY
-                  : cvy_spec_has(spec, ROLE_RESULT) ? ROLE_RESULT
-                                                    : ROLE_X;
+    Role summed = spec->op == OP_CONV_WEIGHT_GRAD ? ROLE_DY : cvy_spec_extent(spec);
     if (spec->op == OP_SCALE_GRAD && role == ROLE_RESULT)
         return sqrt((double)(spec->operands[ROLE_X].h * spec->operands[ROLE_X].w));
     if (role == ROLE_GRAD_SUMS || ((int)role >= ROLE_FIRST_STATE && cvy_spec_has(spec, ROLE_GRAD_SUMS)) ||
@@ -225,7 +220,22 @@ static void compare_output(const Trial *trial, Role role, double tolerance, OpRe
         }
 }
 
+/* A value may round to either side of zero, so the bits are held to the result that came with them. */
+static void expect_bits_of_result(const Trial *trial) {
+    const TensorSpec *bits = &trial->spec.operands[ROLE_BITS], *result = &trial->spec.operands[ROLE_RESULT];
+    for (int64_t pixel = 0; pixel < cvy_spec_pixels(bits); pixel++)
+        for (int64_t c = 0; c < result->c; c++) {
+            uint8_t *byte =
+                (uint8_t *)trial->expected + trial->offsets[ROLE_BITS] + pixel * bits->pixel_stride + c / 8;
+            const bool is_positive =
+                cvy_element_load(result->dtype, trial->actual + trial->offsets[ROLE_RESULT],
+                                 pixel * result->pixel_stride + c) > 0;
+            *byte = (uint8_t)((c % 8 ? *byte : 0) | is_positive << c % 8);
+        }
+}
+
 static void compare(const Trial *trial, double tolerance, OpReport *report) {
+    expect_bits_of_result(trial);
     bool repeats = memcmp(trial->actual, trial->repeated, (size_t)trial->image_bytes) == 0;
     for (int role = ROLE_FIRST_WRITTEN; role < ROLE_COUNT; role++)
         compare_output(trial, role, tolerance, report);

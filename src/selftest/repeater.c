@@ -22,9 +22,9 @@ typedef struct {
 
 static bool is_by_image(const NodeSpec *spec, int role, int images) {
     return spec->operands[role].n == images &&
-           ROLE_BIT(role) &
-               (HAS(X) | HAS(X_SCALE) | HAS(X_OTHER) | HAS(X_KEPT) | HAS(DY) | HAS(SCALE) | HAS(ADDEND) |
-                HAS(ADDEND_SCALE) | HAS(GATE) | HAS(BN_INPUT) | HAS(INDICES) | HAS(RESULT) | HAS(ARGMAX));
+           ROLE_BIT(role) & (HAS(X) | HAS(X_SCALE) | HAS(X_OTHER) | HAS(X_KEPT) | HAS(DY) | HAS(SCALE) |
+                             HAS(ADDEND) | HAS(ADDEND_SCALE) | HAS(GATE) | HAS(BN_INPUT) | HAS(INDICES) |
+                             HAS(RESULT) | HAS(ARGMAX) | HAS(GATE_BITS) | HAS(BITS));
 }
 
 static NodeSpec resized(const NodeSpec *spec, int from, int to) {
@@ -39,11 +39,6 @@ static NodeSpec whole_of(const Repeater *repeater, const NodeSpec *spec) {
     NodeSpec whole = IS_CUT(spec) ? resized(spec, repeater->period, repeater->batch) : *spec;
     IS_CUT(&whole) = 0;
     return whole;
-}
-
-static int64_t span_bytes(const TensorSpec *tensor) {
-    return ((cvy_spec_pixels(tensor) - 1) * tensor->pixel_stride + tensor->c) *
-           cvy_dtype_bytes(tensor->dtype);
 }
 
 static KernelInfo query(const Backend *backend, const NodeSpec *spec) {
@@ -89,7 +84,7 @@ static int64_t period_bytes(const TensorSpec *few) {
 /* An engine may round two images differently, but by no more than the type does. */
 static convoy_status compare_twins(const TensorSpec *few, const char *first, const char *twin, int64_t repeat,
                                    convoy_error *err) {
-    if (memcmp(first, twin, (size_t)span_bytes(few)) == 0)
+    if (memcmp(first, twin, (size_t)cvy_spec_span_bytes(few)) == 0)
         return CONVOY_OK;
     double bound = few->dtype == DTYPE_BF16 ? 0x1p-6 : 0x1p-9;
     for (int64_t pixel = 0; pixel < cvy_spec_pixels(few); pixel++)
@@ -106,7 +101,7 @@ static convoy_status compare_twins(const TensorSpec *few, const char *first, con
 static convoy_status fetch(Device *device, RepeatedNode *node, int role, const char *on_device,
                            const float *before, convoy_error *err) {
     const TensorSpec *few = &node->few.operands[role];
-    int64_t size_bytes = span_bytes(few);
+    int64_t size_bytes = cvy_spec_span_bytes(few);
     char *first = node->outputs[role] = malloc(2 * (size_t)size_bytes);
     if (!first)
         return CVY_OUT_OF_MEMORY(err);
@@ -135,7 +130,7 @@ static convoy_status run_whole(Backend *real, RepeatedNode *node, void *const fe
         for (int64_t i = 0; few[role] && i < repeats_of(node, role); i++) {
             whole[role] = memory + offsets[role];
             CVY_TRY(device->copy(device, LANE_COMPUTE, (char *)whole[role] + i * period_bytes(tensor),
-                                 i ? whole[role] : few[role], span_bytes(tensor), err));
+                                 i ? whole[role] : few[role], cvy_spec_span_bytes(tensor), err));
         }
     }
     CVY_TRY(real->ops->run(real, node->kernel, whole, memory + offsets[SCRATCH], err));
@@ -155,7 +150,8 @@ static convoy_status run(Backend *backend, void *kernel, void *const operands[RO
         for (int role = 0; role < ROLE_COUNT; role++) {
             const TensorSpec *tensor = &node->whole.operands[role];
             offsets[role] = size_bytes + tensor->alignment_bytes;
-            size_bytes = cvy_round_up(offsets[role] + (operands[role] ? span_bytes(tensor) : 0), 256);
+            size_bytes =
+                cvy_round_up(offsets[role] + (operands[role] ? cvy_spec_span_bytes(tensor) : 0), 256);
         }
         offsets[SCRATCH] = size_bytes;
         size_bytes += node->scratch_bytes + 1;
@@ -168,7 +164,8 @@ static convoy_status run(Backend *backend, void *kernel, void *const operands[RO
     }
     for (int role = ROLE_FIRST_WRITTEN; role < ROLE_COUNT; role++)
         if (operands[role])
-            memcpy(operands[role], node->outputs[role], (size_t)span_bytes(&node->few.operands[role]));
+            memcpy(operands[role], node->outputs[role],
+                   (size_t)cvy_spec_span_bytes(&node->few.operands[role]));
     return CONVOY_OK;
 }
 

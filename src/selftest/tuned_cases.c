@@ -22,7 +22,7 @@ static OpId op_of(const char *kernel, Features pattern) {
                {"bn_grad_apply", 0, OP_BN_GRAD_APPLY},
                {"max_pool", 0, OP_MAX_POOL},
                {"max_pool_grad", 0, OP_MAX_POOL_GRAD},
-               {"avg_pool_grad", 0, OP_AVG_POOL_GRAD},
+               {"spread", 0, OP_AVG_POOL_GRAD},
                {"image_sums", HAS(DY), OP_SCALE_GRAD},
                {"image_sums", 0, OP_AVG_POOL},
                {"layer_norm", HAS(DY), OP_LAYER_NORM_GRAD},
@@ -41,10 +41,14 @@ static TensorSpec operand_of(OpId op, Role role, const NodeSpec *bare) {
         return (TensorSpec){x.dtype, 64, x.n, 1, 1, x.c, x.c};
     if (cvy_spec_has(bare, role))
         return bare->operands[role];
-    if (ROLE_BIT(role) & (HAS(DY) | HAS(ADDEND) | HAS(GATE) | HAS(BN_INPUT)))
+    if (ROLE_BIT(role) & (HAS(BITS) | HAS(GATE_BITS)))
+        return (TensorSpec){DTYPE_U8, 64, result.n, result.h, result.w, x.c / 8, x.c / 8};
+    if (ROLE_BIT(role) & (HAS(DY) | HAS(X_OTHER) | HAS(ADDEND) | HAS(GATE) | HAS(BN_INPUT)))
         return result;
     bool is_row = ROLE_BIT(role) & (HAS(WEIGHT) | HAS(BETA) | HAS(TARGET) | HAS(TARGET2));
-    return (TensorSpec){DTYPE_F32, 64, !is_row ? 2 : op == OP_BN_GRAD_APPLY ? 4 : 1, 1, 1, x.c, x.c};
+    return (TensorSpec){
+        DTYPE_F32, 64, role == ROLE_GRAD_TABLE ? 4 : !is_row ? 2 : op == OP_BN_GRAD_APPLY ? 4 : 1, 1, 1,
+        x.c,       x.c};
 }
 
 static OpCase case_of(OpId op, DType dtype, Features pattern, uint8_t kind) {
@@ -62,7 +66,8 @@ static OpCase case_of(OpId op, DType dtype, Features pattern, uint8_t kind) {
             test.spec.operands[role] = operand_of(op, role, &bare);
     test.spec.stages =
         (Stages){pattern & FEATURE_X_ACTIVATION ? kind : 0, pattern & FEATURE_ACTIVATION ? kind : 0,
-                 pattern & HAS(GATE) ? kind : 0, pattern & FEATURE_GATE_FIRST};
+                 pattern & (HAS(GATE) | HAS(GATE_BITS)) ? kind : 0, pattern & FEATURE_GATE_FIRST,
+                 .gate_is_bn_input = GATES_BY_BN_INPUT(pattern)};
     test.features =
         (pattern & HAS(ADDEND) ? WITH_ADDEND : 0) | (pattern & HAS(GATE) ? WITH_GATE : 0) | WITH_COEF;
     return test;

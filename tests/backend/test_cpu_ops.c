@@ -24,7 +24,10 @@ static void check_cases(void **state, int threads, OpCaseList *list) {
     }
     ASSERT_OK(status);
     assert_true(!*state || strstr(backend->description, *state));
-    assert_int_equal(op_cases_check(backend, list, 0), list->count);
+    int64_t taken = 0;
+    for (int64_t i = 0; i < list->count; i++)
+        taken += !op_case_is_lightened(&list->items[i]);
+    assert_int_equal(op_cases_check(backend, list, 0), taken);
     cvy_cpu_backend.close(backend);
     free(list->items);
 }

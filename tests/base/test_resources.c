@@ -52,6 +52,20 @@ static void threads_are_the_lower_of_mask_and_quota(void **root) {
     assert_int_equal(share(*root, (uint64_t[]){0xff}, 1, 0).usable, 3);
 }
 
+static void a_gpu_is_near_the_allowed_processors_of_its_node(void **root) {
+    for (int cpu = 0; cpu < 4; cpu++) {
+        char name[80];
+        snprintf(name, sizeof name, "sys/devices/system/cpu/cpu%d/node%d/cpulist", cpu, cpu / 2);
+        put(*root, name, "");
+    }
+    put(*root, "sys/bus/pci/devices/0000:3b:00.0/numa_node", "1\n");
+    put(*root, "sys/bus/pci/devices/0000:01:00.0/numa_node", "-1\n");
+    assert_int_equal(cvy_cpus_near(*root, "0000:3B:00.0", &(CpuMask){{0x7}}).words[0], 0x4);
+    assert_int_equal(cvy_cpus_near(*root, "0000:3B:00.0", &(CpuMask){{0x3}}).words[0], 0x3);
+    assert_int_equal(cvy_cpus_near(*root, "0000:01:00.0", &(CpuMask){{0xf}}).words[0], 0xf);
+    assert_int_equal(cvy_cpus_near(*root, "", &(CpuMask){{0xf}}).words[0], 0xf);
+}
+
 static void a_container_sees_its_first_version_quota_at_the_mount(void **root) {
     put(*root, "proc/self/cgroup", "5:cpuset:/docker/1f\n4:cpu,cpuacct:/docker/1f\n");
     put(*root, "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
@@ -136,6 +150,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         SAMPLED(threads_are_the_lower_of_mask_and_quota),
         SAMPLED(a_container_sees_its_first_version_quota_at_the_mount),
+        SAMPLED(a_gpu_is_near_the_allowed_processors_of_its_node),
         SAMPLED(workers_get_whole_cores_of_one_node),
         SAMPLED(memory_is_what_the_tightest_limit_leaves),
     };

@@ -26,3 +26,6 @@ foreach(name ${standin_tests})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${standin_folder})
   add_dependencies(${name} convoy_cuda_standin)
 endforeach()
+
+get_target_property(toolkit_libraries convoy-cuda TOOLKIT_LIBRARIES)
+target_compile_definitions(test_standin_traffic PRIVATE CVY_DRIVER_STUB="${toolkit_libraries}/stubs/libcuda.so")

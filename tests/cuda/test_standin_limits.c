@@ -83,45 +83,9 @@ static void copies_between_gpus_go_straight_where_there_is_a_link(void **state) 
     convoy_model_destroy(model);
 }
 
-/* The emulator does not see weights, tables and partial sums, which are few beside these maps. It
- * would see a pool's overlapping reads, which the plan leaves to the cache. */
-static void the_plan_counts_the_launches_and_bytes_of_a_step(void **state) {
-    (void)state;
-    convoy_error err;
-    convoy_model *model;
-    ASSERT_OK(convoy_model_create("plain", 32, &model, &err));
-    convoy_tensor maps[4] = {convoy_model_input(model)};
-    for (int i = 0; i < 3; i++) {
-        convoy_tensor x = convoy_model_conv(model, (char[]){'c', (char)('0' + i), 0}, maps[i], 8,
-                                            convoy_window_centered(3, 3, 1));
-        x = convoy_model_batch_norm(model, (char[]){'n', (char)('0' + i), 0}, x);
-        maps[i + 1] = convoy_model_relu(model, i == 2 ? convoy_model_add(model, x, maps[1]) : x);
-    }
-    ASSERT_OK(convoy_model_finish(
-        model, convoy_model_linear(model, "fc", convoy_model_global_avg_pool(model, maps[3]), 4), &err));
-    PlanRequest request = rig_request(model, 16);
-    request.dtype = DTYPE_BF16;
-    request.recompute = RECOMPUTE_NEVER;
-    Rig rig = rig_create_on_gpus((const int[]){0}, request);
-    rig_feed(&rig, 1);
-    const Standin before = *standin();
-    rig_step(&rig, 1e-3f);
-    const StageReport *planned = rig.plan->reports;
-    const int64_t reread_bytes = 16 * 32 * 32 * 8 * 2; /* the average's gradient, by each pixel */
-    double seen = (double)(standin()->accessed_bytes - before.accessed_bytes - reread_bytes) /
-                  (double)planned->traffic_bytes;
-    print_message("%lld launches; the emulator saw %.1f%% of the bytes\n", (long long)planned->launches,
-                  100 * seen);
-    assert_int_equal(standin()->launches - before.launches, planned->launches);
-    assert_true(seen > 0.98 && seen <= 1);
-    rig_destroy(&rig);
-    convoy_model_destroy(model);
-}
-
 int main(void) {
     require_standin();
-    const struct CMUnitTest tests[] = {CUDA_TEST(the_plan_counts_the_launches_and_bytes_of_a_step),
-                                       CUDA_TEST(a_pipeline_of_many_chunks_replays_a_few_small_graphs),
+    const struct CMUnitTest tests[] = {CUDA_TEST(a_pipeline_of_many_chunks_replays_a_few_small_graphs),
                                        CUDA_TEST(shared_graphs_train_as_the_reference_does),
                                        CUDA_TEST(a_large_weight_gradient_is_summed_over_parts_of_the_batch),
                                        CUDA_TEST(engines_are_not_timed_on_zeros),

@@ -24,16 +24,21 @@ PlanRequest rig_request(const convoy_model *model, int batch) {
                          .optimizer = {OPTIMIZER_SGD, .momentum = 0.9f}};
 }
 
-convoy_status rig_plan(const char *backend, PlanRequest request, Plan **out, convoy_error *err) {
+static convoy_status plan_with(const char *backend, BackendConfig config, PlanRequest request, Plan **out,
+                               convoy_error *err) {
+    config.plan_only = true;
     const BackendOps *ops;
     Backend *planner;
     CVY_TRY(cvy_backend_find(backend, &ops, err));
-    CVY_TRY(
-        ops->open(&(BackendConfig){.plan_only = true, .dtype = request.dtype, .threads = 1}, &planner, err));
+    CVY_TRY(ops->open(&config, &planner, err));
     request.backend = planner;
     convoy_status status = cvy_plan_create(&request, out, err);
     ops->close(planner);
     return status;
+}
+
+convoy_status rig_plan(const char *backend, PlanRequest request, Plan **out, convoy_error *err) {
+    return plan_with(backend, (BackendConfig){.dtype = request.dtype, .threads = 1}, request, out, err);
 }
 
 static void initialize(Rig *rig) {
@@ -52,15 +57,16 @@ static void initialize(Rig *rig) {
     }
 }
 
-static Rig create(const char *backend, const int *gpus, PlanRequest request) {
+Rig rig_create_with(const char *backend, BackendConfig settings, const int *gpus, PlanRequest request) {
     convoy_error err;
     Rig rig = {request};
+    settings.dtype = request.dtype;
+    settings.timeout_seconds = 600;
+    settings.threads = 1;
     ASSERT_OK(cvy_world_create_single(&rig.world, &err));
-    ASSERT_OK(rig_plan(backend, request, &rig.plan, &err));
-    EngineConfig config = {rig.plan, rig.world, request.replicas, request.stages,
-                           .backend_config = {.dtype = request.dtype, .timeout_seconds = 600, .threads = 1}};
-    config.gpus = gpus;
-    config.backend_config.deterministic = true;
+    ASSERT_OK(plan_with(backend, settings, request, &rig.plan, &err));
+    EngineConfig config = {
+        rig.plan, rig.world, request.replicas, request.stages, .backend_config = settings, .gpus = gpus};
     ASSERT_OK(cvy_backend_find(backend, &config.backend, &err));
     ASSERT_OK(cvy_engine_create(&config, &rig.engine, &err));
     initialize(&rig);
@@ -68,11 +74,11 @@ static Rig create(const char *backend, const int *gpus, PlanRequest request) {
 }
 
 Rig rig_create(const char *backend, PlanRequest request) {
-    return create(backend, NULL, request);
+    return rig_create_with(backend, (BackendConfig){.deterministic = true}, NULL, request);
 }
 
 Rig rig_create_on_gpus(const int *gpus, PlanRequest request) {
-    return create("cuda", gpus, request);
+    return rig_create_with("cuda", (BackendConfig){.deterministic = true}, gpus, request);
 }
 
 void rig_avoid_kinks(Rig *rig) {

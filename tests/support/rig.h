@@ -18,6 +18,7 @@ PlanRequest rig_request(const convoy_model *model, int batch);
 /* Plans for the named back end on one thread. */
 convoy_status rig_plan(const char *backend, PlanRequest request, Plan **out, convoy_error *err);
 
+Rig rig_create_with(const char *backend, BackendConfig settings, const int *gpus, PlanRequest request);
 Rig rig_create(const char *backend, PlanRequest request);
 /* With a GPU for each worker, and engines that give the same bits on every run. */
 Rig rig_create_on_gpus(const int *gpus, PlanRequest request);

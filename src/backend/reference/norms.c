@@ -144,7 +144,7 @@ const ReferenceKernel cvy_reference_norms[OP_KERNEL_COUNT] = {
     [OP_BN_TRACK] = {X_TO_TARGET, run_bn_track},
     [OP_BN_GRAD_FINALIZE] = {X_TO_RESULT | HAS(BN_MOMENTS) | HAS(WEIGHT) | HAS(TARGET) | HAS(TARGET2),
                              run_bn_grad_finalize},
-    [OP_BN_GRAD_APPLY] = {X_TO_RESULT | HAS(BN_INPUT) | HAS(WEIGHT) | HAS(ADDEND),
+    [OP_BN_GRAD_APPLY] = {OTHER_NORM_SUMS | X_TO_RESULT | HAS(BN_INPUT) | HAS(WEIGHT) | HAS(ADDEND),
                           .anchor = input_gradient_at},
     [OP_LAYER_NORM] = {X_TO_RESULT | HAS(WEIGHT) | HAS(BETA), run_layer_norm},
     [OP_LAYER_NORM_GRAD] = {X_TO_RESULT | HAS(DY) | HAS(WEIGHT) | HAS(TARGET) | HAS(TARGET2),

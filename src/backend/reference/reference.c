@@ -49,7 +49,7 @@ int64_t cvy_reference_scratch_bytes(const NodeSpec *spec) {
 /* Runs the ops that TABLE stands for, with each operand in the role that it has there. */
 static void finish_sums(const NodeSpec *spec, void *const *operands) {
     const bool is_forward = cvy_spec_has(spec, ROLE_MOMENTS);
-    const TensorSpec *map = &spec->operands[cvy_spec_has(spec, ROLE_RESULT) ? ROLE_RESULT : ROLE_X];
+    const TensorSpec *map = &spec->operands[cvy_spec_extent(spec)];
     NodeSpec part = *spec;
     part.attributes = (Attributes){.norm = {spec->stages.norm_epsilon, .count = (float)cvy_spec_pixels(map)}};
     void *own[ROLE_COUNT];
@@ -113,7 +113,7 @@ static int32_t reference_filter_block(const TensorSpec *filter) {
 static KernelInfo reference_query(const Backend *backend, const NodeSpec *spec) {
     (void)backend;
     Features taken = kernel_of(spec)->taken | cvy_reference_activations();
-    taken |= taken & HAS(MOMENTS) && cvy_spec_has(spec, ROLE_TABLE) ? NORM_TABLE : 0;
+    taken |= taken & HAS(GRAD_SUMS) && cvy_spec_has(spec, ROLE_TABLE) ? NORM_TABLE : 0;
     return (KernelInfo){cvy_spec_fits(spec, taken), cvy_reference_scratch_bytes(spec), "reference"};
 }
 

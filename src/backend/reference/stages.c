@@ -68,6 +68,8 @@ double cvy_reference_prologue(const ReferenceCall *call, int64_t pixel, int64_t 
 }
 
 static double gated(const ReferenceCall *call, int64_t pixel, int64_t c, double value) {
+    if (has(call, ROLE_GATE_BITS))
+        return (int)get(call, ROLE_GATE_BITS, pixel, c / 8) >> c % 8 & 1 ? value : 0;
     if (!has(call, ROLE_GATE))
         return value;
     double slope =
@@ -76,42 +78,53 @@ static double gated(const ReferenceCall *call, int64_t pixel, int64_t c, double 
     return slope == 0 ? 0 : value * slope;
 }
 
+/* Up to the last gate. */
 static double epilogue(const ReferenceCall *call, int64_t pixel, int64_t c, double value) {
     const Stages *stages = &call->spec->stages;
-    value = affine(call, ROLE_COEF, c, value) *
-            factor(call, ROLE_SCALE, has(call, ROLE_RESULT) ? ROLE_RESULT : ROLE_X, pixel, c);
+    value =
+        affine(call, ROLE_COEF, c, value) * factor(call, ROLE_SCALE, cvy_spec_extent(call->spec), pixel, c);
     if (stages->gate_first)
         value = gated(call, pixel, c, value);
     if (has(call, ROLE_ADDEND))
         value += affine(call, ROLE_ADDEND_COEF, c, get(call, ROLE_ADDEND, pixel, c)) *
                  factor(call, ROLE_ADDEND_SCALE, ROLE_ADDEND, pixel, c);
-    value = activate(stages->activation, value).value;
-    return stages->gate_first ? value : gated(call, pixel, c, value);
+    return activate(stages->activation, value).value;
 }
 
 static void tally(const ReferenceCall *call, int64_t pixel, int64_t c, double value) {
     double *sums = call->sums + 4 * c;
+    const bool is_another_norms = call->spec->op == OP_BN_GRAD_APPLY;
+    value = is_another_norms ? get(call, ROLE_X, pixel, c) : value;
     double step = value - sums[SUM_MEAN];
     sums[SUM_MEAN] += step / (double)(pixel + 1);
     sums[SUM_DEVIATIONS] += step * (value - sums[SUM_MEAN]);
     sums[SUM_PLAIN] += value;
     if (has(call, ROLE_GRAD_SUMS))
-        sums[SUM_CENTERED] += value * (get(call, ROLE_BN_INPUT, pixel, c) - get(call, ROLE_BN_MOMENTS, 0, c));
+        sums[SUM_CENTERED] += value * (get(call, is_another_norms ? ROLE_X_OTHER : ROLE_BN_INPUT, pixel, c) -
+                                       get(call, ROLE_BN_MOMENTS, 0, c));
 }
 
 void cvy_reference_produce(const ReferenceCall *call, ReferenceAnchor *anchor) {
-    const TensorSpec *result = shape(call, has(call, ROLE_RESULT) ? ROLE_RESULT : ROLE_X);
+    const TensorSpec *result = shape(call, cvy_spec_extent(call->spec));
     int64_t pixels = cvy_spec_pixels(result);
     bool sums = has(call, ROLE_MOMENTS) || has(call, ROLE_GRAD_SUMS);
     if (sums)
         memset(call->sums, 0, (size_t)result->c * 4 * sizeof(double));
     for (int64_t pixel = 0; pixel < pixels; pixel++)
         for (Position at = position_of(result, pixel, 0); at.c < result->c; at.c++) {
-            double value = epilogue(call, pixel, at.c, anchor(call, at));
+            const double ungated = epilogue(call, pixel, at.c, anchor(call, at));
+            double value = call->spec->stages.gate_first ? ungated : gated(call, pixel, at.c, ungated);
+            if (has(call, ROLE_GRAD_TABLE))
+                value =
+                    norm_gradient(call, ROLE_GRAD_TABLE, at.c, value, get(call, ROLE_BN_INPUT, pixel, at.c));
+            if (has(call, ROLE_BITS))
+                put(call, ROLE_BITS, pixel, at.c / 8,
+                    (at.c % 8 ? get(call, ROLE_BITS, pixel, at.c / 8) : 0) +
+                        ((cvy_element_round(result->dtype, (float)value) > 0) << at.c % 8));
             if (sums)
                 tally(call, pixel, at.c, value);
             if (has(call, ROLE_RESULT))
-                put(call, ROLE_RESULT, pixel, at.c, value);
+                put(call, ROLE_RESULT, pixel, at.c, call->spec->stages.stores_ungated ? ungated : value);
         }
     for (int64_t c = 0; has(call, ROLE_MOMENTS) && c < result->c; c++) {
         put(call, ROLE_MOMENTS, 0, c, call->sums[4 * c + SUM_MEAN]);
@@ -124,7 +137,7 @@ void cvy_reference_produce(const ReferenceCall *call, ReferenceAnchor *anchor) {
 }
 
 static double identity_at(const ReferenceCall *call, Position at) {
-    const TensorSpec *result = shape(call, has(call, ROLE_RESULT) ? ROLE_RESULT : ROLE_X);
+    const TensorSpec *result = shape(call, cvy_spec_extent(call->spec));
     return get(call, ROLE_X, pixel_at(result, at.n, at.y, at.x), at.c);
 }
 

@@ -154,7 +154,7 @@ static double average_at(const ReferenceCall *call, Position at) {
 }
 
 static double average_gradient_at(const ReferenceCall *call, Position at) {
-    const TensorSpec *input = shape(call, ROLE_RESULT), *output = shape(call, ROLE_X);
+    const TensorSpec *input = shape(call, cvy_spec_extent(call->spec)), *output = shape(call, ROLE_X);
     double sum = 0;
     for (int64_t y = 0; y < output->h; y++) {
         Reach rows = reach_of(call, input, output, true, y);

@@ -15,14 +15,15 @@ typedef enum {
     PASS_PROLOGUES,
     PASS_LAYOUT,
     PASS_KEPT,
+    PASS_LIGHTEN,
     PASS_TABLES,
     PASS_SPLIT,
     PASS_COUNT
 } Pass;
 
-static const char *const pass_names[PASS_COUNT] = {"partition", "mode",        "precision", "autodiff",
-                                                   "sync-bn",   "recompute",   "epilogues", "prologues",
-                                                   "layout",    "kept-inputs", "tables",    "split"};
+static const char *const pass_names[PASS_COUNT] = {
+    "partition", "mode",   "precision",   "autodiff", "sync-bn", "recompute", "epilogues",
+    "prologues", "layout", "kept-inputs", "lighten",  "tables",  "split"};
 
 static void partition(const PlanRequest *request, Interval layers, StageVariant variant, Graph *graph) {
     StageCut cut = {(int)layers.begin,
@@ -71,6 +72,8 @@ static convoy_status run_passes(const PlanRequest *request, const Station *stati
             cvy_pass_layout(graph, request->backend);
         if (pass == PASS_KEPT && !request->no_fuse)
             cvy_pass_fuse_kept_inputs(graph, request->backend);
+        if (pass == PASS_LIGHTEN && !request->no_fuse)
+            cvy_pass_lighten(graph, request->backend);
         if (pass == PASS_TABLES && !request->no_fuse)
             cvy_pass_fuse_tables(graph, request->backend);
         if (pass == PASS_SPLIT && variant.defers)

@@ -7,7 +7,7 @@ int64_t standin_tensor_bytes(const StandinTensor *tensor) {
     int64_t last = 0;
     for (int i = 0; i < 4; i++)
         last += (tensor->dimensions[i] - 1) * tensor->strides[i];
-    return (last + 1) * cvy_dtype_bytes(tensor->dtype);
+    return tensor->dtype == DTYPE_U8 ? last / 8 + 1 : (last + 1) * cvy_dtype_bytes(tensor->dtype);
 }
 
 static int64_t element_count(const StandinTensor *tensor) {
@@ -56,21 +56,78 @@ static void add_all_terms(const StandinConvolution *call, double *const values[S
         }
 }
 
+static double *load(const StandinTensor *tensor) {
+    double *values = standin_new((size_t)element_count(tensor) * sizeof(double));
+    for (int64_t i = 0; i < element_count(tensor); i++) {
+        const int64_t offset = offset_of(tensor, i);
+        values[i] = tensor->dtype == DTYPE_U8
+                        ? (float)(((const uint8_t *)tensor->data)[offset / 8] >> offset % 8 & 1)
+                        : cvy_element_load(tensor->dtype, tensor->data, offset);
+    }
+    return values;
+}
+
+static void store(const StandinTensor *tensor, const double *values) {
+    for (int64_t i = 0; tensor->data && i < element_count(tensor); i++)
+        cvy_element_store(tensor->dtype, tensor->data, offset_of(tensor, i), (float)values[i]);
+}
+
+/* Sums are added to what their tensor holds, as by an engine with atomics. */
+static void run_step(const StandinStep *step, double **by_id) {
+    const bool sums = step->kind >= STEP_SUM;
+    const StandinTensor *second = sums ? &step->result : &step->other;
+    REQUIRE(by_id[step->value.id] || step->value.data,
+            "an operation reads a tensor that nothing has computed");
+    by_id[step->value.id] = by_id[step->value.id] ? by_id[step->value.id] : load(&step->value);
+    by_id[second->id] = by_id[second->id] ? by_id[second->id] : load(second);
+    if (!sums)
+        by_id[step->result.id] = standin_new((size_t)element_count(&step->result) * sizeof(double));
+    const bool errs = convoy_standin.settings.fused_engines == FUSED_SUM_WRONGLY;
+    for (int64_t i = 0, period = element_count(second); i < element_count(&step->value); i++) {
+        const double value = by_id[step->value.id][i], other = by_id[second->id][i % period];
+        const double outcomes[] = {value + other,
+                                   value - other,
+                                   value * other,
+                                   other > 0 ? value : 0,
+                                   other + value * (errs ? 1.03 : 1),
+                                   other + value * value};
+        by_id[step->result.id][sums ? i % period : i] = outcomes[step->kind];
+    }
+}
+
+/* Nothing is stored until all has been read. */
+static void run_steps(const StandinConvolution *call, double *products) {
+    const StandinTensor *convolved = &call->tensors[call->computed];
+    const bool stores_maps = convoy_standin.settings.fused_engines != FUSED_STORE_NOTHING;
+    double *by_id[STANDIN_MOST_IDS] = {0};
+    by_id[convolved->id] = products;
+    for (int i = 0; i < call->step_count; i++)
+        run_step(&call->steps[i], by_id);
+    if (stores_maps)
+        store(convolved, products);
+    for (const StandinStep *step = call->steps; step < call->steps + call->step_count; step++)
+        if (stores_maps || step->kind >= STEP_SUM)
+            store(&step->result, by_id[step->result.id]);
+    for (int id = 0; id < STANDIN_MOST_IDS; id++)
+        if (id != convolved->id)
+            free(by_id[id]);
+}
+
 bool standin_convolve(void *convolution) {
     const StandinConvolution *call = convolution;
     memset(call->workspace, 0xff, (size_t)call->workspace_bytes);
     double *values[STANDIN_TENSORS];
-    for (int t = 0; t < STANDIN_TENSORS; t++) {
-        const StandinTensor *tensor = &call->tensors[t];
-        values[t] = standin_new((size_t)element_count(tensor) * sizeof(double));
-        for (int64_t i = 0; t != call->computed && i < element_count(tensor); i++)
-            values[t][i] = cvy_element_load(tensor->dtype, tensor->data, offset_of(tensor, i));
-    }
+    for (int t = 0; t < STANDIN_TENSORS; t++)
+        values[t] = t == call->computed
+                        ? standin_new((size_t)element_count(&call->tensors[t]) * sizeof(double))
+                        : load(&call->tensors[t]);
     convoy_standin.convolutions_of_zeros +=
         values[call->computed == STANDIN_W ? STANDIN_X : STANDIN_W][0] == 0;
     add_all_terms(call, values);
     const StandinTensor *result = &call->tensors[call->computed];
-    for (int64_t i = 0; i < element_count(result); i++) {
+    if (call->step_count > 0)
+        run_steps(call, values[call->computed]);
+    for (int64_t i = 0; call->step_count == 0 && i < element_count(result); i++) {
         int64_t offset = offset_of(result, i);
         double earlier =
             call->beta == 0 ? 0 : call->beta * cvy_element_load(result->dtype, result->data, offset);

@@ -1,12 +1,13 @@
 /* Sits between the module and the real cuDNN, through the linker's --wrap. Real cuDNN checks every descriptor
- * and makes every plan, from a description of the device in place of the handle. Only execution is ours. */
+ * and makes every plan, from a description of the device in place of the handle. Only execution is ours,
+ * and the engines of fused graphs. */
 #include <cudnn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/sizes.h"
-#include "cuda/standin/convolution.h"
+#include "cuda/standin/described.h"
 
 #define WRAPPED(name) __typeof__(name) __real_##name, __wrap_##name
 WRAPPED(cudnnGetVersion);
@@ -26,38 +27,22 @@ struct cudnnContext {
     cudnnBackendDescriptor_t device;
 };
 
-typedef struct Described {
-    cudnnBackendDescriptor_t real;
-    cudnnBackendDescriptorType_t type;
-    struct Described *graph; /* of an engine configuration */
-    int plan_count;          /* of a graph: those that have been executed */
-    int plan_number;         /* of a plan, among those, from 1 */
-    int attribute_count;
-    struct {
-        cudnnBackendAttributeName_t name;
-        int64_t values[4];
-    } attributes[8];
-} Described;
-
-static const void *attribute(const Described *described, cudnnBackendAttributeName_t name) {
-    for (int i = 0; i < described->attribute_count; i++)
-        if (described->attributes[i].name == name)
-            return described->attributes[i].values;
-    standin_fail("cuDNN attribute %d is not set", name);
-}
-
-static void *pointer(const Described *described, cudnnBackendAttributeName_t name) {
-    void *value;
-    memcpy(&value, attribute(described, name), sizeof value);
-    return value;
-}
-
-static void keep(Described *described, cudnnBackendAttributeName_t name, const void *values,
-                 size_t size_bytes) {
-    REQUIRE(described->attribute_count < CVY_COUNT_OF(described->attributes) && size_bytes <= 32,
+static void keep(Described *described, cudnnBackendAttributeName_t name, const void *values, int64_t count,
+                 size_t value_bytes) {
+    REQUIRE(described->attribute_count < CVY_COUNT_OF(described->attributes) &&
+                (size_t)count * value_bytes <= sizeof described->attributes->values,
             "too much to keep");
     described->attributes[described->attribute_count].name = name;
-    memcpy(described->attributes[described->attribute_count++].values, values, size_bytes);
+    described->attributes[described->attribute_count].count = count;
+    memcpy(described->attributes[described->attribute_count++].values, values, (size_t)count * value_bytes);
+}
+
+static bool is_fused(const Described *graph) {
+    return graph && count_of(graph, CUDNN_ATTR_OPERATIONGRAPH_OPS) > 1;
+}
+
+static bool is_made_up(const Described *plan) {
+    return is_fused(((const Described *)pointer(plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG))->graph);
 }
 
 /* The values follow NVIDIA's data sheets for the A100, H100 and B200; they were not read from cards. */
@@ -138,12 +123,54 @@ cudnnStatus_t __wrap_cudnnBackendSetAttribute(cudnnBackendDescriptor_t descripto
     Described *described = descriptor;
     bool is_wide = type == CUDNN_TYPE_INT64 || type == CUDNN_TYPE_VOID_PTR || type == CUDNN_TYPE_HANDLE ||
                    type == CUDNN_TYPE_BACKEND_DESCRIPTOR;
-    keep(described, name, values, (size_t)count * (is_wide ? 8 : 4));
-    if (type == CUDNN_TYPE_HANDLE)
+    keep(described, name, values, count, is_wide ? 8 : type == CUDNN_TYPE_BOOLEAN ? 1 : 4);
+    if (type == CUDNN_TYPE_HANDLE ||
+        (name == CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG && is_made_up(described)))
         return CUDNN_STATUS_SUCCESS;
-    if (type == CUDNN_TYPE_BACKEND_DESCRIPTOR)
-        values = &((Described *)pointer(described, name))->real;
-    return __real_cudnnBackendSetAttribute(described->real, name, type, count, values);
+    cudnnBackendDescriptor_t reals[STANDIN_MOST_STEPS + 1];
+    for (int64_t i = 0; type == CUDNN_TYPE_BACKEND_DESCRIPTOR && i < count; i++)
+        reals[i] = ((Described *const *)values)[i]->real;
+    return __real_cudnnBackendSetAttribute(described->real, name, type, count,
+                                           type == CUDNN_TYPE_BACKEND_DESCRIPTOR ? reals : values);
+}
+
+/* Notes whether real cuDNN has an engine, and offers the made-up one. */
+static void list_fused_engines(const Described *heuristic, Described **configs, int64_t *count) {
+    if (configs) {
+        cudnnBackendDescriptor_t reals[1] = {configs[0]->real};
+        *count = 0;
+        __real_cudnnBackendGetAttribute(heuristic->real, CUDNN_ATTR_ENGINEHEUR_RESULTS,
+                                        CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, count, reals);
+        standin_enter();
+        convoy_standin.fused_graphs++;
+        convoy_standin.fused_graphs_with_engines += *count > 0;
+        standin_leave();
+        configs[0]->graph = pointer(heuristic, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
+    }
+    *count = 1;
+}
+
+/* Gives whether the question is about a made-up engine, which is compiled and needs no workspace. */
+static bool answer_for_fused(Described *described, cudnnBackendAttributeName_t name, int64_t *count,
+                             void *values) {
+    if (name == CUDNN_ATTR_ENGINEHEUR_RESULTS &&
+        is_fused(pointer(described, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH))) {
+        list_fused_engines(described, values, count);
+        return true;
+    }
+    if (name == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE && is_made_up(described)) {
+        *count = 1;
+        *(int64_t *)values = 0;
+        return true;
+    }
+    if (!is_fused(described->graph))
+        return false;
+    *count = name == CUDNN_ATTR_ENGINECFG_ENGINE || name == CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE;
+    if (name == CUDNN_ATTR_ENGINECFG_ENGINE)
+        (*(Described **)values)->graph = described->graph;
+    if (name == CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE)
+        *(cudnnBackendBehaviorNote_t *)values = CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION;
+    return true;
 }
 
 cudnnStatus_t __wrap_cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor,
@@ -151,6 +178,8 @@ cudnnStatus_t __wrap_cudnnBackendGetAttribute(cudnnBackendDescriptor_t descripto
                                               cudnnBackendAttributeType_t type, int64_t capacity,
                                               int64_t *count, void *values) {
     Described *described = descriptor, **parts = values;
+    if (answer_for_fused(described, name, count, values))
+        return CUDNN_STATUS_SUCCESS;
     if (type != CUDNN_TYPE_BACKEND_DESCRIPTOR || capacity == 0)
         return __real_cudnnBackendGetAttribute(described->real, name, type, capacity, count, values);
     cudnnBackendDescriptor_t *reals = standin_new((size_t)capacity * sizeof *reals);
@@ -182,6 +211,8 @@ cudnnStatus_t __wrap_cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
         name_device(described, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP,
                     pointer(graph, CUDNN_ATTR_OPERATIONGRAPH_HANDLE));
     } else if (described->type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
+        if (is_made_up(described))
+            return CUDNN_STATUS_SUCCESS;
         name_device(described, CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP,
                     pointer(described, CUDNN_ATTR_EXECUTION_PLAN_HANDLE));
         standin_enter();
@@ -189,69 +220,6 @@ cudnnStatus_t __wrap_cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
         standin_leave();
     }
     return __real_cudnnBackendFinalize(described->real);
-}
-
-static StandinTensor bind_tensor(const Described *described, const Described *pack, int gpu) {
-    cudnnDataType_t type = *(const cudnnDataType_t *)attribute(described, CUDNN_ATTR_TENSOR_DATA_TYPE);
-    StandinTensor tensor = {.dtype = type == CUDNN_DATA_BFLOAT16 ? DTYPE_BF16
-                                     : type == CUDNN_DATA_HALF   ? DTYPE_F16
-                                                                 : DTYPE_F32};
-    memcpy(tensor.dimensions, attribute(described, CUDNN_ATTR_TENSOR_DIMENSIONS), sizeof tensor.dimensions);
-    memcpy(tensor.strides, attribute(described, CUDNN_ATTR_TENSOR_STRIDES), sizeof tensor.strides);
-    const int64_t *ids = attribute(pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS),
-                  *addresses = attribute(pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS);
-    for (int i = 0; i < STANDIN_TENSORS; i++)
-        if (ids[i] == *(const int64_t *)attribute(described, CUDNN_ATTR_TENSOR_UNIQUE_ID))
-            memcpy(&tensor.data, &addresses[i], sizeof tensor.data);
-    standin_require_on_gpu(gpu, tensor.data, (size_t)standin_tensor_bytes(&tensor));
-    REQUIRE(
-        (intptr_t)tensor.data % *(const int64_t *)attribute(described, CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT) == 0,
-        "a tensor is less aligned than cuDNN was told");
-    return tensor;
-}
-
-#define NAMES(direction, x, w, y)                                                                            \
-    {                                                                                                        \
-        CUDNN_ATTR_OPERATION_CONVOLUTION_##direction##_##x,                                                  \
-            CUDNN_ATTR_OPERATION_CONVOLUTION_##direction##_##w,                                              \
-            CUDNN_ATTR_OPERATION_CONVOLUTION_##direction##_##y,                                              \
-            CUDNN_ATTR_OPERATION_CONVOLUTION_##direction##_CONV_DESC,                                        \
-            CUDNN_ATTR_OPERATION_CONVOLUTION_##direction##_ALPHA,                                            \
-            CUDNN_ATTR_OPERATION_CONVOLUTION_##direction##_BETA                                              \
-    }
-
-static StandinConvolution bind_operation(const Described *operation, const Described *pack, int gpu) {
-    enum { WINDOW = STANDIN_TENSORS, ALPHA, BETA, NAME_COUNT };
-    static const cudnnBackendAttributeName_t by_computed[][NAME_COUNT] = {
-        NAMES(BWD_DATA, DX, W, DY), NAMES(BWD_FILTER, X, DW, DY), NAMES(FORWARD, X, W, Y)};
-    StandinConvolution call = {
-        .computed = operation->type == CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR ? STANDIN_Y
-                    : operation->type == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR
-                        ? STANDIN_X
-                        : STANDIN_W};
-    const cudnnBackendAttributeName_t *names = by_computed[call.computed];
-    for (int i = 0; i < STANDIN_TENSORS; i++)
-        call.tensors[i] = bind_tensor(pointer(operation, names[i]), pack, gpu);
-    const Described *window = pointer(operation, names[WINDOW]);
-    REQUIRE(*(const cudnnConvolutionMode_t *)attribute(window, CUDNN_ATTR_CONVOLUTION_CONV_MODE) ==
-                CUDNN_CROSS_CORRELATION,
-            "only cross-correlation is stood in for");
-    memcpy(call.dilation, attribute(window, CUDNN_ATTR_CONVOLUTION_DILATIONS), sizeof call.dilation);
-    memcpy(call.padding, attribute(window, CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS), sizeof call.padding);
-    memcpy(call.stride, attribute(window, CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES), sizeof call.stride);
-    memcpy(&call.alpha, attribute(operation, names[ALPHA]), sizeof call.alpha);
-    memcpy(&call.beta, attribute(operation, names[BETA]), sizeof call.beta);
-    return call;
-}
-
-static void require_apart(const StandinConvolution *call) {
-    const char *result = call->tensors[call->computed].data;
-    for (int i = 0; i < STANDIN_TENSORS; i++) {
-        const char *other = call->tensors[i].data;
-        REQUIRE(i == call->computed || other + standin_tensor_bytes(&call->tensors[i]) <= result ||
-                    result + standin_tensor_bytes(&call->tensors[call->computed]) <= other,
-                "a convolution overwrites its input");
-    }
 }
 
 static bool uses_tensor_cores(const Described *config) {
@@ -277,22 +245,23 @@ cudnnStatus_t __wrap_cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescr
     Standin *standin = &convoy_standin;
     if (!plan->plan_number)
         plan->plan_number = ++config->graph->plan_count;
-    if (plan->plan_number <= standin->settings.refusing_engines)
+    if (is_made_up(plan) ? standin->settings.fused_engines == FUSED_ARE_REFUSED
+                         : plan->plan_number <= standin->settings.refusing_engines)
         return CUDNN_STATUS_EXECUTION_FAILED;
     standin_enter();
-    StandinConvolution call =
-        bind_operation(pointer(config->graph, CUDNN_ATTR_OPERATIONGRAPH_OPS), pack, handle->gpu);
-    require_apart(&call);
+    StandinConvolution call = standin_bind_graph(config->graph, pack, handle->gpu);
     int64_t count;
-    __real_cudnnBackendGetAttribute(plan->real, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1,
+    __wrap_cudnnBackendGetAttribute(plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1,
                                     &count, &call.workspace_bytes);
     call.workspace = pointer(pack, CUDNN_ATTR_VARIANT_PACK_WORKSPACE);
     standin_require_on_gpu(handle->gpu, call.workspace, (size_t)call.workspace_bytes);
     REQUIRE((uintptr_t)call.workspace % 256 == 0, "the workspace is not aligned");
-    for (int i = 0; i < STANDIN_TENSORS; i++)
-        standin->accessed_bytes +=
-            standin_tensor_bytes(&call.tensors[i]) * (i == call.computed && call.beta != 0 ? 2 : 1);
     standin_submit(handle->stream, WORK_ON_GPU, standin_convolve, &call, sizeof call);
+    if (is_made_up(plan)) {
+        standin->fused_launches++;
+        standin_spend(handle->stream, standin->settings.fused_engines == FUSED_ARE_SLOW ? 100 : 0);
+        return standin_leave(), CUDNN_STATUS_SUCCESS;
+    }
 
     standin->last_plan_duration = 1 + abs(plan->plan_number - 3);
     if (!standin->shortest_plan_duration || standin->last_plan_duration < standin->shortest_plan_duration)

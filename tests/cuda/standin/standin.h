@@ -16,6 +16,15 @@ typedef enum {
     FAULT_ABORT_HANGS
 } StandinFault;
 
+/* Real cuDNN compiles fused engines only where there is a driver, so one is made up for each such graph. */
+typedef enum {
+    FUSED_WIN,
+    FUSED_ARE_SLOW,
+    FUSED_SUM_WRONGLY,
+    FUSED_STORE_NOTHING,
+    FUSED_ARE_REFUSED
+} FusedEngines;
+
 /* The program takes some from CONVOY_STANDIN_GPUS, CONVOY_STANDIN_FAULT and CONVOY_STANDIN_PLANS_ONLY. */
 typedef struct {
     int gpu_count;
@@ -28,6 +37,7 @@ typedef struct {
     bool plans_only;      /* memory is never touched and no work runs, so any size can be prepared */
     bool nccl_blocks;     /* ncclGroupEnd waits for the stream, as it does when the launch queue is full */
     int refusing_engines; /* the first so many of each convolution's plans fail to execute */
+    FusedEngines fused_engines;
 
     bool descends;       /* blocks and threads run from the last to the first */
     int dropped_barrier; /* the n-th __syncthreads of the source to be reached does nothing; 0 for none */
@@ -44,7 +54,8 @@ typedef struct {
     int64_t copies_through_host;                        /* between GPUs */
     int64_t accessed_bytes; /* by our kernels, apart from tables and partial sums; and cuDNN's tensors */
     int64_t convolutions_of_zeros;
-    uint64_t peers[64]; /* of each GPU, as bits */
+    int64_t fused_launches, fused_graphs, fused_graphs_with_engines; /* the last in real cuDNN */
+    uint64_t peers[64];                                              /* of each GPU, as bits */
     int aborts_begun;
     /* Each plan is given an arbitrary duration. */
     int last_plan_duration, shortest_plan_duration;

@@ -263,7 +263,7 @@ static void run_avg_pool(void *context, const TeamMember *member) {
 
 static VectorPlan plan_pool(const NodeSpec *spec) {
     bool is_average = spec->op == OP_AVG_POOL || spec->op == OP_AVG_POOL_GRAD;
-    return (VectorPlan){extent_of(spec)->n * extent_of(spec)->h,
+    return (VectorPlan){spec->operands[ROLE_RESULT].n * spec->operands[ROLE_RESULT].h,
                         SUM_ROWS + STRIP + is_average * spec->operands[ROLE_X].w};
 }
 

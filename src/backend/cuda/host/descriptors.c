@@ -5,16 +5,7 @@
 
 #include "base/sizes.h"
 
-typedef cudnnBackendDescriptor_t Descriptor;
-
-/* After the first failure, the calls on a builder do nothing. */
-typedef struct {
-    Descriptors *owner;
-    cudnnStatus_t status;
-} Builder;
-
 enum { MAX_CONFIGS = 128 };
-static const int64_t tensor_ids[CONV_TENSOR_COUNT] = {'x', 'w', 'y'};
 
 convoy_status cvy_cudnn_check(cudnnStatus_t result, const char *doing, convoy_error *err) {
     if (result == CUDNN_STATUS_SUCCESS)
@@ -40,119 +31,9 @@ void cvy_cudnn_free(Descriptors *owner) {
     *owner = (Descriptors){0};
 }
 
-static Descriptor create(Builder *builder, cudnnBackendDescriptorType_t type) {
-    Descriptor descriptor = NULL;
-    if (!builder->status && !CVY_RESERVE(*builder->owner, builder->owner->count + 1))
-        builder->status = CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED;
-    if (!builder->status)
-        builder->status = cudnnBackendCreateDescriptor(type, &descriptor);
-    if (!builder->status)
-        builder->owner->items[builder->owner->count++] = descriptor;
-    return descriptor;
-}
-
-static void set(Builder *builder, Descriptor descriptor, cudnnBackendAttributeName_t name,
-                cudnnBackendAttributeType_t type, int64_t count, const void *values) {
-    if (!builder->status)
-        builder->status = cudnnBackendSetAttribute(descriptor, name, type, count, values);
-}
-
-static void attach(Builder *builder, Descriptor descriptor, cudnnBackendAttributeName_t name,
-                   Descriptor part) {
-    set(builder, descriptor, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &part);
-}
-
-/* Returns how many values there are. */
-static int64_t get(Builder *builder, Descriptor descriptor, cudnnBackendAttributeName_t name,
-                   cudnnBackendAttributeType_t type, int64_t capacity, void *values) {
-    int64_t count = 0;
-    if (!builder->status)
-        builder->status = cudnnBackendGetAttribute(descriptor, name, type, capacity, &count, values);
-    return builder->status ? 0 : count;
-}
-
-static Descriptor finalize(Builder *builder, Descriptor descriptor) {
-    if (!builder->status)
-        builder->status = cudnnBackendFinalize(descriptor);
-    return descriptor;
-}
-
-/* Dimensions are always given as NCHW; the strides make the tensor NHWC. cuDNN takes the groups from the
- * channels of the image and the filter. */
-static Descriptor describe_tensor(Builder *builder, const ConvProblem *problem, ConvTensor which) {
-    const TensorSpec spec = cvy_cuda_conv_tensor(problem, which);
-    const int64_t shape[4] = {spec.n, spec.c, spec.h, spec.w}, alignment_bytes = 16;
-    const int64_t strides[4] = {shape[2] * shape[3] * shape[1], 1, shape[3] * shape[1], shape[1]};
-    cudnnDataType_t type = problem->dtype == DTYPE_BF16  ? CUDNN_DATA_BFLOAT16
-                           : problem->dtype == DTYPE_F16 ? CUDNN_DATA_HALF
-                                                         : CUDNN_DATA_FLOAT;
-    Descriptor tensor = create(builder, CUDNN_BACKEND_TENSOR_DESCRIPTOR);
-    set(builder, tensor, CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &type);
-    set(builder, tensor, CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, 4, shape);
-    set(builder, tensor, CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, 4, strides);
-    set(builder, tensor, CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, 1, &tensor_ids[which]);
-    set(builder, tensor, CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, 1, &alignment_bytes);
-    return finalize(builder, tensor);
-}
-
-static Descriptor describe_window(Builder *builder, const ConvProblem *problem) {
-    const cudnnDataType_t type = CUDNN_DATA_FLOAT;
-    const cudnnConvolutionMode_t mode = CUDNN_CROSS_CORRELATION;
-    const int64_t dimensions = 2;
-    Descriptor window = create(builder, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
-    set(builder, window, CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &type);
-    set(builder, window, CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, 1, &mode);
-    set(builder, window, CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, 1, &dimensions);
-    set(builder, window, CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, 2, problem->padding);
-    set(builder, window, CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, 2, problem->padding);
-    set(builder, window, CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, 2, problem->dilation);
-    set(builder, window, CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, 2, problem->stride);
-    return finalize(builder, window);
-}
-
-typedef struct {
-    cudnnBackendDescriptorType_t type;
-    cudnnBackendAttributeName_t tensors[CONV_TENSOR_COUNT], window, alpha, beta;
-} Direction;
-
-#define DIRECTION(type, prefix, image, filter, features)                                                     \
-    {                                                                                                        \
-        type, {prefix##image, prefix##filter, prefix##features}, prefix##CONV_DESC, prefix##ALPHA,           \
-            prefix##BETA                                                                                     \
-    }
-
-static const Direction directions[] = {
-    [OP_CONV] = DIRECTION(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
-                          CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_, X, W, Y),
-    [OP_CONV_DATA_GRAD] = DIRECTION(CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
-                                    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_, DX, W, DY),
-    [OP_CONV_WEIGHT_GRAD] = DIRECTION(CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
-                                      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_, X, DW, DY),
-};
-
-static Descriptor describe_graph(Builder *builder, cudnnHandle_t handle, const ConvProblem *problem) {
-    const Direction *direction = &directions[problem->op];
-    const float alpha = 1.0f, beta = problem->accumulates ? 1.0f : 0.0f;
-    Descriptor parts[CONV_TENSOR_COUNT], window = describe_window(builder, problem);
-    for (int i = 0; i < CONV_TENSOR_COUNT; i++)
-        parts[i] = describe_tensor(builder, problem, i);
-    Descriptor operation = create(builder, direction->type);
-    for (int i = 0; i < CONV_TENSOR_COUNT; i++)
-        attach(builder, operation, direction->tensors[i], parts[i]);
-    attach(builder, operation, direction->window, window);
-    set(builder, operation, direction->alpha, CUDNN_TYPE_FLOAT, 1, &alpha);
-    set(builder, operation, direction->beta, CUDNN_TYPE_FLOAT, 1, &beta);
-    finalize(builder, operation);
-
-    Descriptor graph = create(builder, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
-    attach(builder, graph, CUDNN_ATTR_OPERATIONGRAPH_OPS, operation);
-    set(builder, graph, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1, &handle);
-    return finalize(builder, graph);
-}
-
 /* A heuristic that fails has no engines to offer, which is no error. */
 static int64_t list_configs(Descriptors *owner, Descriptor graph, EngineSearch search, Descriptor *configs) {
-    Builder builder = {owner};
+    DescriptorBuilder builder = {owner};
     cudnnBackendHeurMode_t mode = search == SEARCH_FALLBACK ? CUDNN_HEUR_MODE_FALLBACK : CUDNN_HEUR_MODE_A;
     Descriptor heuristic = create(&builder, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
     attach(&builder, heuristic, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph);
@@ -178,14 +59,14 @@ static bool breaks_rules(const EngineRules *rules, const ConvProblem *problem,
     case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
         return true;
     case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC:
-        /* Recomputation must repeat the forward pass exactly. */
-        return rules->deterministic || problem->op == OP_CONV;
+        /* Recomputation must repeat the forward pass, but for the order of a fused engine's sums. */
+        return rules->deterministic || (problem->op == OP_CONV && !problem->epilogue);
     default:
         return false;
     }
 }
 
-static bool is_allowed(Builder *builder, const EngineRules *rules, const ConvProblem *problem,
+static bool is_allowed(DescriptorBuilder *builder, const EngineRules *rules, const ConvProblem *problem,
                        EngineSearch search, Descriptor config) {
     enum { MAX_NOTES = 32 }; /* a later cuDNN may know more than this one's header */
     cudnnBackendNumericalNote_t numerical[MAX_NOTES];
@@ -210,13 +91,13 @@ static bool is_allowed(Builder *builder, const EngineRules *rules, const ConvPro
 convoy_status cvy_cudnn_find_plans(const EngineRules *rules, const ConvProblem *problem, EngineSearch search,
                                    Descriptors *owner, Candidates *out, convoy_error *err) {
     *out = (Candidates){0};
-    Builder graph_builder = {owner};
-    Descriptor graph = describe_graph(&graph_builder, rules->handle, problem), configs[MAX_CONFIGS];
+    DescriptorBuilder graph_builder = {owner};
+    Descriptor graph = cvy_cudnn_describe(&graph_builder, rules->handle, problem), configs[MAX_CONFIGS];
     CVY_TRY(cvy_cudnn_check(graph_builder.status, "describing a convolution", err));
     int64_t count = list_configs(owner, graph, search, configs);
     int wanted = search == SEARCH_COMPILED ? 1 : MAX_CANDIDATES;
     for (int64_t i = 0; i < count && out->count < wanted; i++) {
-        Builder builder = {owner};
+        DescriptorBuilder builder = {owner};
         if (!is_allowed(&builder, rules, problem, search, configs[i]))
             continue;
         Descriptor plan = create(&builder, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
@@ -234,12 +115,19 @@ convoy_status cvy_cudnn_find_plans(const EngineRules *rules, const ConvProblem *
 }
 
 cudnnStatus_t cvy_cudnn_execute(cudnnHandle_t handle, cudnnBackendDescriptor_t plan,
-                                void *const tensors[CONV_TENSOR_COUNT], void *workspace) {
+                                void *const tensors[ENGINE_TENSOR_COUNT], void *workspace) {
+    void *present[ENGINE_TENSOR_COUNT];
+    int64_t ids[ENGINE_TENSOR_COUNT], count = 0;
+    for (int i = 0; i < ENGINE_TENSOR_COUNT; i++) {
+        present[count] = tensors[i];
+        ids[count] = i + 1;
+        count += tensors[i] != NULL;
+    }
     Descriptor pack = NULL;
-    Builder builder = {.status = cudnnBackendCreateDescriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &pack)};
-    set(&builder, pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, CONV_TENSOR_COUNT,
-        tensors);
-    set(&builder, pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, CONV_TENSOR_COUNT, tensor_ids);
+    DescriptorBuilder builder = {
+        .status = cudnnBackendCreateDescriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &pack)};
+    set(&builder, pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, count, present);
+    set(&builder, pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, count, ids);
     set(&builder, pack, CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, 1, &workspace);
     finalize(&builder, pack);
     if (!builder.status)

@@ -1,13 +1,8 @@
-/* Describes a convolution to cuDNN's graph API, and asks it for execution plans. */
+/* Asks cuDNN for a convolution's execution plans, and runs them. */
 #pragma once
 
-#include <cudnn.h>
-
+#include "backend/cuda/host/operations.h"
 #include "backend/cuda/lower/lower.h"
-#include "base/array.h"
-
-/* Owns descriptors, which must outlive the plans made from them. */
-typedef CVY_ARRAY(cudnnBackendDescriptor_t) Descriptors;
 
 typedef struct {
     cudnnHandle_t handle;
@@ -33,6 +28,6 @@ void cvy_cudnn_free(Descriptors *owner);
 
 /* Queues the plan on the handle's stream. */
 cudnnStatus_t cvy_cudnn_execute(cudnnHandle_t handle, cudnnBackendDescriptor_t plan,
-                                void *const tensors[CONV_TENSOR_COUNT], void *workspace);
+                                void *const tensors[ENGINE_TENSOR_COUNT], void *workspace);
 /* `doing` completes "cuDNN failed while ...". */
 convoy_status cvy_cudnn_check(cudnnStatus_t result, const char *doing, convoy_error *err);

@@ -7,8 +7,6 @@
 #include "backend/cuda/host/launcher.h"
 #include "base/sizes.h"
 
-enum { TIMED_RUNS = 3 };
-
 convoy_status cvy_engines_start(Engines *engines, Gpu *gpu, const BackendConfig *config, convoy_error *err) {
     *engines = (Engines){gpu,
                          {NULL, config->tf32, config->deterministic},
@@ -29,9 +27,16 @@ void cvy_engines_stop(Engines *engines) {
     cvy_stopwatch_destroy(engines->stopwatch);
 }
 
+convoy_status cvy_engines_fill(Engines *engines, void *memory, int64_t count, DType dtype,
+                               convoy_error *err) {
+    KernelArgs args = {.operands[ROLE_RESULT] = {memory, count, count, 1, 1, 1, (int16_t)dtype, true}};
+    return cvy_cuda_check(cvy_cuda_launch_flat("noise", &args, count, engines->gpu->lanes[LANE_COMPUTE]),
+                          "launching a kernel", err);
+}
+
 /* Memory to try engines on. */
 typedef struct {
-    void *tensors[CONV_TENSOR_COUNT], *workspace;
+    void *tensors[ENGINE_TENSOR_COUNT], *workspace;
 } TrialMemory;
 
 static bool executes(Engines *engines, cudnnBackendDescriptor_t plan, const TrialMemory *memory, int runs) {
@@ -87,14 +92,9 @@ static convoy_status try_candidates(Engines *engines, const Candidates *candidat
     TrialMemory memory = {.workspace = (char *)block + offsets[CONV_TENSOR_COUNT]};
     for (int i = 0; i < CONV_TENSOR_COUNT; i++)
         memory.tensors[i] = (char *)block + offsets[i];
-    if (times) {
-        int64_t count = offsets[CONV_TENSOR_COUNT] / element_bytes;
-        KernelArgs args = {
-            .operands[ROLE_RESULT] = {block, count, count, 1, 1, 1, (int16_t)best->problem.dtype, true}};
-        status =
-            cvy_cuda_check(cvy_cuda_launch_flat("noise", &args, count, engines->gpu->lanes[LANE_COMPUTE]),
-                           "launching a kernel", err);
-    }
+    if (times)
+        status = cvy_engines_fill(engines, block, offsets[CONV_TENSOR_COUNT] / element_bytes,
+                                  (DType)best->problem.dtype, err);
     if (status == CONVOY_OK)
         status = take_fastest(engines, candidates, &memory, times, best, err);
     device->release(device, MEMORY_DEVICE, block, size_bytes);

@@ -4,6 +4,8 @@
 #include "backend/cuda/host/descriptors.h"
 #include "backend/cuda/host/stopwatch.h"
 
+enum { TIMED_RUNS = 3 };
+
 typedef struct {
     ConvProblem problem;
     cudnnBackendDescriptor_t plan;
@@ -15,7 +17,7 @@ typedef struct {
     EngineRules rules;
     bool times; /* else the first engine that runs is taken */
     convoy_logger logger;
-    bool has_warned;
+    bool has_warned, has_announced_fusion;
     Stopwatch *stopwatch;
     Descriptors descriptors;
     CVY_ARRAY(ChosenEngine) chosen;
@@ -24,6 +26,8 @@ typedef struct {
 /* Binds cuDNN to the compute lane. A zeroed or half-started value can be stopped. */
 convoy_status cvy_engines_start(Engines *engines, Gpu *gpu, const BackendConfig *config, convoy_error *err);
 void cvy_engines_stop(Engines *engines);
+/* With random values from -1 to 1, which draw power as real ones do. */
+convoy_status cvy_engines_fill(Engines *engines, void *memory, int64_t count, DType dtype, convoy_error *err);
 /* The plan lasts until the engines stop. */
 convoy_status cvy_engines_choose(Engines *engines, const ConvProblem *problem, cudnnBackendDescriptor_t *plan,
                                  convoy_error *err);

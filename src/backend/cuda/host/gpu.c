@@ -174,6 +174,7 @@ convoy_status cvy_gpu_create(int index, Gpu **out, convoy_error *err) {
                            .synchronize = synchronize};
     gpu->index = index;
     gpu->references = 1;
+    (void)cudaDeviceGetPCIBusId(gpu->device.pci_address, sizeof gpu->device.pci_address, index);
     pthread_mutex_init(&gpu->lock, NULL);
     convoy_status status = create_streams(gpu, err);
     if (status == CONVOY_OK)

@@ -1,6 +1,8 @@
 /* Reading and writing the channels of a pixel, with the type fixed at compile time or at run time. */
 #pragma once
 
+#include <type_traits>
+
 #include "backend/cuda/kernels/common.cuh"
 
 /* The index-th element of a word. */
@@ -43,8 +45,9 @@ template <int Type, int Width> struct Packed {
         uint32_t words[Width / PER_WORD];
     } vector;
 
+    /* A stride passes 32 bits only in a flat range, which is one pixel. */
     static METHOD char *address(const View &view, uint32_t pixel, int64_t channel) {
-        return (char *)view.data + (pixel * view.stride + channel) * BYTES;
+        return (char *)view.data + channel * BYTES + (uint64_t)pixel * ((uint32_t)view.stride * BYTES);
     }
 
     static METHOD Packed load(const View &view, uint32_t pixel, int64_t channel) {
@@ -61,6 +64,17 @@ template <int Type, int Width> struct Packed {
     METHOD void store(const View &view, uint32_t pixel, int64_t channel) const {
         COUNT_ACCESS(sizeof(Vector));
         *(Vector *)address(view, pixel, channel) = vector;
+    }
+
+    /* Bit i of the low byte says whether element i, of 16 bits, is above 0. */
+    METHOD uint32_t positive_bits() const {
+        uint32_t bits = 0;
+        EACH(i, Width / 2) {
+            std::conditional_t<Type == DTYPE_F16, __half2, __nv_bfloat162> pair, zeros = {};
+            memcpy((void *)&pair, &vector.words[i], sizeof pair);
+            bits |= __hgt2_mask(pair, zeros) & 0x20001u << 2 * i;
+        }
+        return bits | bits >> 16;
     }
 
     METHOD operator Floats<Width>() const {

@@ -44,7 +44,12 @@ template <int Width> struct Floats {
 
 /* Unlike fmaxf, this keeps a NaN. */
 DEVICE float rectified(float value) {
+#if __CUDA_ARCH__ >= 800
+    asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(value));
+    return value;
+#else
     return value < 0.0f ? 0.0f : value;
+#endif
 }
 
 DEVICE float *floats_of(const KernelArgs &args, Role role) {

@@ -20,18 +20,32 @@ template <class Form> struct Map : Summing<Form> {
     }
 };
 
-template <class Form> struct NormGrad : Map<Form> {
+/* Its sums, if any, are another batch norm's: of X, with X_OTHER. */
+template <class Form> struct NormGrad {
+    static constexpr int DEPTH = Form::DEPTH;
     using Values = typename Form::Values;
-    Values a, b, d, mean;
+    struct Fetched {
+        typename Form::Fetched x, other;
+    };
+    NormGradient<Form, ROLE_WEIGHT> table;
 
-    METHOD explicit NormGrad(const Form &form)
-        : Map<Form>(form), a(form.row(ROLE_WEIGHT, 0)), b(form.row(ROLE_WEIGHT, 1)),
-          d(form.row(ROLE_WEIGHT, 2)), mean(form.row(ROLE_WEIGHT, 3)) {
+    METHOD explicit NormGrad(const Form &form) : table(form) {
     }
 
-    METHOD Values finish(const Form &, const Pixel &, Values x, const Values &bn_input) const {
-        EACH(i, Form::WIDTH) x[i] = fmaf(a[i], x[i], fmaf(b[i], bn_input[i] - mean[i], d[i]));
-        return x;
+    METHOD Fetched fetch(const Form &form, const Pixel &place) const {
+        return {form.load(ROLE_X, place.pixel),
+                form.has(ROLE_X_OTHER) ? form.load(ROLE_X_OTHER, place.pixel) : typename Form::Fetched{}};
+    }
+
+    METHOD Values finish(const Form &form, const Pixel &, const Fetched &fetched, Values &partner) const {
+        Values v = fetched.x;
+        table.apply(form, v, partner);
+        partner = fetched.other;
+        return v;
+    }
+
+    METHOD Values summed(const Fetched &fetched, const Values &) const {
+        return fetched.x;
     }
 };
 
@@ -121,9 +135,46 @@ template <class Form> struct Frame : Eager<Form> {
     }
 };
 
+/* Space to depth: each pixel holds a square of four of X's, a quad of channels for each, from the window's
+ * padding on. */
+template <class Form> struct Fold : Eager<Form> {
+    METHOD explicit Fold(const Form &) {
+    }
+
+    METHOD Quad fetch(const Form &form, const Pixel &place) const {
+        const View &from = form.args.operands[ROLE_X];
+        const Window &window = form.args.attributes.window;
+        const int corner = (int)form.channel / QUAD;
+        const int y = 2 * place.y + corner / 2 - window.pad_top,
+                  x = 2 * place.x + corner % 2 - window.pad_left;
+        if (place.image >= (uint32_t)from.n || y < 0 || y >= from.h || x < 0 || x >= from.w)
+            return {};
+        return load_quad(from, pixel_at(from, place.image, y, x), 0);
+    }
+};
+
+template <class Form> struct Unfold : Eager<Form> {
+    METHOD explicit Unfold(const Form &) {
+    }
+
+    METHOD Quad fetch(const Form &form, const Pixel &place) const {
+        const View &from = form.args.operands[ROLE_X];
+        return load_quad(from, pixel_at(from, place.image, place.y / 2, place.x / 2),
+                         (place.y % 2 * 2 + place.x % 2) * QUAD);
+    }
+};
+
+/* A fused engine leaves two plain sums in SUMMARY: for moments, of the values and of their squares. */
+DEVICE ChannelTally tally_of_engine(const KernelArgs &args, int64_t channel) {
+    const float count = (float)args.tiling.pixels, first = cell(args, ROLE_SUMMARY, 0, channel),
+                second = cell(args, ROLE_SUMMARY, 1, channel);
+    if (args.sums != SUMS_MOMENTS)
+        return {count, first, second};
+    return {count, first / count, rectified(second - first / count * first)};
+}
+
 /* Merges the tallies that the blocks of a pass left. RESULT takes both sums. Without TABLE, TARGET and
- * TARGET2 add one each.
- */
+ * TARGET2 add one each. */
 KERNEL totals_kernel(const KernelArgs args) {
     constexpr int ROWS = BLOCK_THREADS / TOTAL_LANES;
     const int row = threadIdx.x / TOTAL_LANES;
@@ -137,7 +188,8 @@ KERNEL totals_kernel(const KernelArgs args) {
     __syncthreads();
     if (row != 0 || channel >= channels)
         return;
-    total = merged_rows(args.sums, tallies + threadIdx.x, ROWS, TOTAL_LANES);
+    total = floats_of(args, ROLE_SUMMARY) ? tally_of_engine(args, channel)
+                                          : merged_rows(args.sums, tallies + threadIdx.x, ROWS, TOTAL_LANES);
     const bool is_forward = args.sums == SUMS_MOMENTS;
     const NormSums sums = {channel, total.first, is_forward ? total.second / total.count : total.second,
                            total.count, args.stages.norm_epsilon};
@@ -162,12 +214,14 @@ KERNEL totals_kernel(const KernelArgs args) {
 /* clang-format off */
 const KernelEntry cvy_map_kernels[] = {
     PLAIN_PASS("map", Map)
-    PLAIN_PASS("bn_grad_apply", NormGrad)
-    PLAIN_PASS("bias", Bias)
-    PLAIN_PASS("dropout", Dropout)
-    PLAIN_PASS("image", Image)
-    PLAIN_PASS("transpose", Transpose)
+    NARROW_PASS("bn_grad_apply", NormGrad, HAS(BN_INPUT) | HAS(WEIGHT) | HAS(ADDEND) | OTHER_NORM_SUMS)
+    NARROW_PASS("bias", Bias, HAS(WEIGHT))
+    NARROW_PASS("dropout", Dropout, HAS(INDICES))
+    NARROW_PASS("image", Image, 0)
+    NARROW_PASS("transpose", Transpose, 0)
     PLAIN_PASS("frame", Frame)
+    NARROW_PASS("fold", Fold, 0)
+    NARROW_PASS("unfold", Unfold, HAS(ADDEND))
     TUNED_MAPS(TUNED_PASS)
     {"totals", (const void *)totals_kernel},
     {}};

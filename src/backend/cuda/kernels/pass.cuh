@@ -48,35 +48,40 @@ DEVICE void pass_pixels(const Form &form, uint32_t row, uint32_t rows, RunningSu
     const Tiling &tiling = form.args.tiling;
     const Anchor anchor(form);
     const Epilogue<Form> epilogue(form);
-    sums.origin = form.row(ROLE_BN_MOMENTS, 0);
-    const bool reads_once =
-        form.has(ROLE_GATE) && form.args.operands[ROLE_GATE].data == form.args.operands[ROLE_BN_INPUT].data;
+    if (!Form::IS_COARSE)
+        sums.origin = form.row(ROLE_BN_MOMENTS, 0);
     /* There are fewer than 2^31 pixels, so these do not wrap. */
     const uint32_t pixels = (uint32_t)tiling.pixels, span = rows * DEPTH;
     for (uint32_t first = blockIdx.y * span + row; first < pixels; first += gridDim.y * span) {
-        typename Anchor::Fetched anchored[DEPTH] = {};
-        typename Epilogue<Form>::Fetched others[DEPTH] = {};
+        typename Anchor::Fetched anchored[DEPTH];
+        typename Epilogue<Form>::Fetched others[DEPTH];
         typename Form::Fetched bn_input[DEPTH] = {};
         EACH(d, DEPTH) {
-            const Pixel place = place_of(tiling, first + d * rows);
-            if (d > 0 && place.pixel >= pixels)
-                continue;
+            /* Past the end it loads its first pixel again, which costs less than a branch. */
+            const Pixel place = place_of(tiling, first + d * rows < pixels ? first + d * rows : first);
             anchored[d] = anchor.fetch(form, place);
             others[d] = epilogue.fetch(form, place.pixel);
             if (form.has(ROLE_BN_INPUT))
-                bn_input[d] = reads_once ? others[d].gate : form.load(ROLE_BN_INPUT, place.pixel);
+                bn_input[d] =
+                    form.gates_by_bn_input() ? others[d].gate : form.load(ROLE_BN_INPUT, place.pixel);
         }
         EACH(d, DEPTH) {
             const Pixel place = place_of(tiling, first + d * rows);
             if (d > 0 && place.pixel >= pixels)
-                continue;
+                break;
             typename Form::Values partner = bn_input[d], v = anchor.finish(form, place, anchored[d], partner);
-            epilogue.apply(form, place.image, others[d], v);
+            const typename Form::Values stored = epilogue.apply(form, place.image, others[d], partner, v);
             if (form.sums() != SUMS_NONE)
-                sums.add(form.sums(), anchor.summed(anchored[d], v), partner);
+                sums.add(form.sums(), anchor.summed(anchored[d], v), partner, d == 0);
             if (form.has(ROLE_RESULT))
-                form.store(ROLE_RESULT, place.pixel, v);
+                form.store(ROLE_RESULT, place.pixel, stored);
+            if (form.has(ROLE_BITS))
+                byte_of_bits(form, ROLE_BITS, place.pixel) = (uint8_t)form.positive_bits(stored);
         }
+    }
+    if (Form::IS_COARSE && form.has(ROLE_BN_MOMENTS)) {
+        const typename Form::Values mean = form.row(ROLE_BN_MOMENTS, 0);
+        EACH(i, Form::WIDTH) sums.second[i] -= mean[i] * sums.first[i];
     }
 }
 
@@ -91,6 +96,9 @@ template <template <class> class Anchor, class Form> KERNEL pass_kernel(const Ke
 }
 
 #define PLAIN_PASS(name, Anchor) {name, (const void *)pass_kernel<Anchor, Plain>},
+/* For an anchor that takes little of the epilogue or none. */
+#define NARROW_PASS(name, Anchor, features)                                                                  \
+    {name, (const void *)pass_kernel<Anchor, PlainWith<MAPPED | (features)>>},
 #define TUNED_PASS_IN(type, name, Anchor, pattern)                                                           \
     {name "-tuned", (const void *)pass_kernel<Anchor, Tuned<type, pattern>>, type, pattern},
 #define TUNED_PASS(...) TUNED_PASS_IN(DTYPE_BF16, __VA_ARGS__) TUNED_PASS_IN(DTYPE_F16, __VA_ARGS__)

@@ -106,7 +106,7 @@ template <class Form, bool IsMax> struct PoolGrad : Eager<Form> {
     }
 
     METHOD Values fetch(const Form &form, const Pixel &input) const {
-        const Windows windows(form.args, ROLE_RESULT, ROLE_X);
+        const Windows windows(form.args, form.has(ROLE_RESULT) ? ROLE_RESULT : ROLE_BN_INPUT, ROLE_X);
         const PoolReach ys = windows.rows.reading(input.y), xs = windows.columns.reading(input.x);
         Values total = {};
         for (int y = ys.begin; y < ys.end; y++) {
@@ -127,6 +127,20 @@ template <class Form, bool IsMax> struct PoolGrad : Eager<Form> {
     }
 };
 
+/* The gradient of the mean of a whole image. */
+template <class Form> struct Spread : Eager<Form> {
+    float share;
+
+    METHOD explicit Spread(const Form &form) : share(1.0f / (float)form.args.tiling.image_pixels) {
+    }
+
+    METHOD typename Form::Values fetch(const Form &form, const Pixel &input) const {
+        typename Form::Values v = form.load(ROLE_X, input.image);
+        EACH(i, Form::WIDTH) v[i] *= share;
+        return v;
+    }
+};
+
 template <class Form> using MaxPool = Pool<Form, true>;
 template <class Form> using AveragePool = Pool<Form, false>;
 template <class Form> using MaxPoolGrad = PoolGrad<Form, true>;
@@ -134,10 +148,11 @@ template <class Form> using AveragePoolGrad = PoolGrad<Form, false>;
 
 /* clang-format off */
 const KernelEntry cvy_pool_kernels[] = {
-    PLAIN_PASS("max_pool", MaxPool)
+    NARROW_PASS("max_pool", MaxPool, HAS(ARGMAX) | ACTIVATED_X | HAS(X_SCALE))
     PLAIN_PASS("max_pool_grad", MaxPoolGrad)
     PLAIN_PASS("avg_pool", AveragePool)
     PLAIN_PASS("avg_pool_grad", AveragePoolGrad)
+    PLAIN_PASS("spread", Spread)
     TUNED_POOLS(TUNED_PASS)
     {}};
 /* clang-format on */

@@ -119,7 +119,7 @@ template <class Form> struct LayerNorm : Summing<Form> {
 const KernelEntry cvy_reduce_kernels[] = {
     {"image_sums", (const void *)image_sums_kernel<Plain>},
     {"pixel_sums", (const void *)pixel_sums_kernel<Plain>},
-    PLAIN_PASS("layer_norm", LayerNorm)
+    NARROW_PASS("layer_norm", LayerNorm, LAYER_FACTS | HAS(BETA) | HAS(DY) | HAS(TARGET) | HAS(TARGET2))
     TUNED_REDUCTIONS(TUNED_SUMS)
     TUNED_LAYER_NORMS(TUNED_PASS)
     {}};

@@ -28,8 +28,8 @@ template <int Width> struct RunningSums {
     float count;
     Floats<Width> origin, first, second;
 
-    METHOD void add(SumKind kind, const Floats<Width> &v, const Floats<Width> &partner) {
-        if (kind == SUMS_MOMENTS && count == 0.0f)
+    METHOD void add(SumKind kind, const Floats<Width> &v, const Floats<Width> &partner, bool may_be_first) {
+        if (kind == SUMS_MOMENTS && may_be_first && count == 0.0f)
             origin = v;
         EACH(i, Width) {
             float value = kind == SUMS_MOMENTS ? v[i] - origin[i] : v[i];

@@ -3,12 +3,7 @@
 #include "backend/cuda/lower/lowering.h"
 #include "base/sizes.h"
 
-enum {
-    SCRATCH_ALIGNMENT = 256,
-    CUDNN_ALIGNMENT = 16,
-    SMALLEST_ALLOWANCE = 256 << 10,
-    LARGEST_ALLOWANCE = 32 << 20
-};
+enum { SMALLEST_ALLOWANCE = 256 << 10, LARGEST_ALLOWANCE = 32 << 20 };
 
 Role cvy_cuda_conv_role(int64_t op, ConvTensor tensor) {
     static const Role roles[][CONV_TENSOR_COUNT] = {[OP_CONV] = {ROLE_X, ROLE_WEIGHT, ROLE_RESULT},
@@ -37,8 +32,19 @@ static bool is_symmetric(int64_t in, int64_t out, int64_t reach, int64_t stride,
     return pad >= 0 && pad < reach && in + 2 * pad >= reach && (in + 2 * pad - reach) / stride + 1 == out;
 }
 
-/* Gives whether the image is reframed: copied with its padding, which may be negative or lopsided. */
-static bool pose_problem(const NodeSpec *spec, bool tf32, ConvProblem *problem) {
+/* How the image reaches cuDNN: as it is; copied with its padding, which may be negative or lopsided; or
+ * folded from space to depth, and the filter with it. */
+typedef enum { FRAME_NONE, FRAME_PADDED, FRAME_FOLDED } Framing;
+
+/* A stem's three channels would be padded to eight. Folded, twelve of sixteen are used, at a stride of 1. */
+static bool folds(const NodeSpec *spec, int64_t channels, int64_t multiple) {
+    const Window *window = &spec->attributes.window;
+    return spec->op != OP_CONV_DATA_GRAD && channels <= QUAD && multiple == 8 && window->stride_y == 2 &&
+           window->height > 1 && window->width > 1 &&
+           !(cvy_spec_features(spec) & (PROLOGUE_STAGES | FEATURE_TWO_STRIDES | FEATURE_DILATION));
+}
+
+static Framing pose_problem(const NodeSpec *spec, bool tf32, ConvProblem *problem) {
     const TensorSpec *image = &spec->operands[cvy_cuda_conv_role(spec->op, CONV_IMAGE)];
     const TensorSpec *features = &spec->operands[cvy_cuda_conv_role(spec->op, CONV_FEATURES)];
     const Window *window = &spec->attributes.window;
@@ -59,15 +65,22 @@ static bool pose_problem(const NodeSpec *spec, bool tf32, ConvProblem *problem) 
                              .stride = {window->stride_y, window->stride_x},
                              .dilation = {window->dilation_y, window->dilation_x},
                              .padding = {window->pad_top, window->pad_left}};
+    const bool is_folded = folds(spec, image->c, multiple);
+    if (is_folded) {
+        problem->c = 4 * QUAD;
+        problem->r = cvy_ceil_div(problem->r, 2);
+        problem->s = cvy_ceil_div(problem->s, 2);
+        problem->stride[0] = problem->stride[1] = 1;
+    }
     int64_t rows = (problem->r - 1) * window->dilation_y + 1,
             columns = (problem->s - 1) * window->dilation_x + 1;
-    if (is_symmetric(problem->h, problem->p, rows, window->stride_y, window->pad_top) &&
+    if (!is_folded && is_symmetric(problem->h, problem->p, rows, window->stride_y, window->pad_top) &&
         is_symmetric(problem->w, problem->q, columns, window->stride_x, window->pad_left))
-        return false;
-    problem->h = (problem->p - 1) * window->stride_y + rows;
-    problem->w = (problem->q - 1) * window->stride_x + columns;
+        return FRAME_NONE;
+    problem->h = (problem->p - 1) * problem->stride[0] + rows;
+    problem->w = (problem->q - 1) * problem->stride[1] + columns;
     problem->padding[0] = problem->padding[1] = 0;
-    return true;
+    return is_folded ? FRAME_FOLDED : FRAME_PADDED;
 }
 
 static bool serves_as(const TensorSpec *operand, const TensorSpec *wanted) {
@@ -80,19 +93,19 @@ static bool is_staged(const Launch *engine, Role role) {
 }
 
 /* The launch of cuDNN, with a place in scratch for each tensor that needs one. */
-static Launch engine_for(Lowering *lowering, const Launch *node, bool *is_reframed) {
+static Launch engine_for(Lowering *lowering, const Launch *node, Framing *framing) {
     const NodeSpec *spec = &node->spec;
     Launch engine = {LAUNCH_CUDNN, "cudnn", .spec = {spec->op, .attributes = spec->attributes}};
-    *is_reframed = pose_problem(spec, lowering->settings->tf32, &engine.problem);
+    *framing = pose_problem(spec, lowering->settings->tf32, &engine.problem);
     int64_t total_bytes = lowering->staged_bytes = 0;
     for (ConvTensor i = 0; i < CONV_TENSOR_COUNT; i++) {
         Role role = cvy_cuda_conv_role(spec->op, i);
         const TensorSpec wanted = cvy_cuda_conv_tensor(&engine.problem, i);
-        int64_t size_bytes = cvy_round_up(cvy_cuda_dense_bytes(&wanted), SCRATCH_ALIGNMENT);
+        int64_t size_bytes = cvy_round_up(cvy_spec_dense_bytes(&wanted), SCRATCH_ALIGNMENT);
         total_bytes += size_bytes;
         cvy_launch_bind(&engine, role, node, role);
         /* The result may be the addend's memory, which cuDNN would overwrite. */
-        if (serves_as(&spec->operands[role], &wanted) && !(i == CONV_IMAGE && *is_reframed) &&
+        if (serves_as(&spec->operands[role], &wanted) && !(i == CONV_IMAGE && *framing) &&
             !(role == ROLE_RESULT && cvy_spec_has(spec, ROLE_ADDEND)))
             continue;
         engine.spec.operands[role] = wanted;
@@ -117,33 +130,39 @@ static Launch pass_with(const Launch *node, Features stages, int sign) {
     return pass;
 }
 
-static void stage(Lowering *lowering, const Launch *node, const Launch *engine, Role role, bool is_reframed) {
+static void stage(Lowering *lowering, const Launch *node, const Launch *engine, Role role, Framing framing) {
     bool is_image = role == cvy_cuda_conv_role(node->spec.op, CONV_IMAGE);
-    Launch copy = pass_with(node, is_image ? PROLOGUE_STAGES : 0, is_image && is_reframed);
+    Launch copy = pass_with(node, is_image ? PROLOGUE_STAGES : 0, is_image && framing);
+    if (framing == FRAME_FOLDED && role != ROLE_DY)
+        copy.name = "fold";
     cvy_launch_bind(&copy, ROLE_X, node, role);
     cvy_launch_bind(&copy, ROLE_RESULT, engine, role);
     cvy_lower_pass(lowering, &copy);
 }
 
 static void deliver(Lowering *lowering, const Launch *node, const Launch *engine, Role role,
-                    bool is_reframed) {
+                    Framing framing) {
     Features stages = cvy_spec_features(&node->spec) & EPILOGUE_STAGES;
     if (!stages && !is_staged(engine, role))
         return;
-    bool is_cropped = is_reframed && node->spec.op == OP_CONV_DATA_GRAD;
-    Launch pass = pass_with(node, stages, -is_cropped);
+    bool is_cropped = framing && node->spec.op == OP_CONV_DATA_GRAD;
+    /* A result that only the sums see gated is in its place already. */
+    const Features changes =
+        stages & VALUE_STAGES & ~(stages & FEATURE_STORES_UNGATED ? GATES | HAS(GATE_COEF) : 0);
+    const bool stores = is_staged(engine, role) || changes;
+    Launch pass = pass_with(node, stores ? stages : stages & ~FEATURE_STORES_UNGATED, -is_cropped);
     cvy_launch_bind(&pass, ROLE_X, engine, role);
     if (role == ROLE_TARGET)
         cvy_launch_bind(&pass, ROLE_ADDEND, node, role);
-    if (is_staged(engine, role) || stages & VALUE_STAGES)
+    if (stores)
         cvy_launch_bind(&pass, ROLE_RESULT, node, role);
-    pass.name = is_cropped ? "frame" : "map";
+    pass.name = is_cropped ? "frame" : framing == FRAME_FOLDED && role == ROLE_TARGET ? "unfold" : "map";
     cvy_lower_pass(lowering, &pass);
 }
 
 static bool lower_whole(Lowering *lowering, const Launch *node) {
-    bool is_reframed;
-    Launch engine = engine_for(lowering, node, &is_reframed);
+    Framing framing;
+    Launch engine = engine_for(lowering, node, &framing);
     /* A prologue is free where the image is copied anyway. Elsewhere it would cost a pass each time. */
     if (cvy_spec_features(&node->spec) & PROLOGUE_STAGES && !is_staged(&engine, ROLE_X))
         return false;
@@ -151,10 +170,15 @@ static bool lower_whole(Lowering *lowering, const Launch *node) {
     for (ConvTensor i = 0; i < CONV_TENSOR_COUNT; i++) {
         Role role = cvy_cuda_conv_role(node->spec.op, i);
         if (role != computed && is_staged(&engine, role))
-            stage(lowering, node, &engine, role, is_reframed);
+            stage(lowering, node, &engine, role, framing);
     }
+    const TensorSpec wanted =
+        cvy_cuda_conv_tensor(&engine.problem, node->spec.op == OP_CONV ? CONV_FEATURES : CONV_IMAGE);
+    if (serves_as(&node->spec.operands[ROLE_RESULT], &wanted) && (node->spec.op == OP_CONV || !framing) &&
+        cvy_lower_fused_engine(lowering, node, &engine))
+        return true;
     cvy_lowering_emit(lowering, &engine);
-    deliver(lowering, node, &engine, computed, is_reframed);
+    deliver(lowering, node, &engine, computed, framing);
     return true;
 }
 

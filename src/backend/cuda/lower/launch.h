@@ -12,12 +12,19 @@ typedef struct {
     int64_t k, r, s;    /* the filter, which has c / groups channels */
     int64_t p, q;       /* the height and width of the features */
     int64_t groups, stride[2], dilation[2], padding[2];
-    int64_t accumulates;     /* the weight gradient is added in place */
+    int64_t accumulates; /* the weight gradient is added in place */
+    Features epilogue;   /* that a fused engine runs too */
+    int64_t gate_is_bn_input;
     int64_t workspace_bytes; /* engines that need more are passed over */
 } ConvProblem;
 
 /* The three tensors of a convolution, whichever of them is computed. */
 typedef enum { CONV_IMAGE, CONV_FILTER, CONV_FEATURES, CONV_TENSOR_COUNT } ConvTensor;
+
+/* Whether cuDNN's fused engines are tried. They are timed, and take their sums in no fixed order. */
+static inline bool cvy_cuda_fuses_engines(const BackendConfig *config) {
+    return !config->no_fused_engines && !config->deterministic && !config->no_engine_timing;
+}
 
 Role cvy_cuda_conv_role(int64_t op, ConvTensor tensor);
 TensorSpec cvy_cuda_conv_tensor(const ConvProblem *problem, ConvTensor tensor);

@@ -4,16 +4,25 @@
 #include "backend/cuda/lower/lowering.h"
 #include "base/sizes.h"
 
-static bool lower_average(Lowering *lowering, Launch *launch) {
-    const NodeSpec *spec = &launch->spec;
+static bool averages_whole_images(const NodeSpec *spec, Role input, Role output) {
     const Window *window = &spec->attributes.window;
-    const TensorSpec *x = &spec->operands[ROLE_X], *result = &spec->operands[ROLE_RESULT];
+    const TensorSpec *image = &spec->operands[input], *mean = &spec->operands[output];
     bool covers_image =
-        window->pooling == POOLING_ADAPTIVE ||
-        (window->height == x->h && window->width == x->w && window->pad_top == 0 && window->pad_left == 0);
-    bool is_global =
-        covers_image && result->h * result->w == 1 && !(cvy_spec_features(spec) & EPILOGUE_STAGES);
+        window->pooling == POOLING_ADAPTIVE || (window->height == image->h && window->width == image->w &&
+                                                window->pad_top == 0 && window->pad_left == 0);
+    return covers_image && mean->h * mean->w == 1;
+}
+
+static bool lower_average(Lowering *lowering, Launch *launch) {
+    bool is_global = averages_whole_images(&launch->spec, ROLE_X, ROLE_RESULT) &&
+                     !(cvy_spec_features(&launch->spec) & EPILOGUE_STAGES);
     return is_global ? cvy_lower_image_sums(lowering, launch) : cvy_lower_pass(lowering, launch);
+}
+
+static bool lower_average_grad(Lowering *lowering, Launch *launch) {
+    if (averages_whole_images(&launch->spec, cvy_spec_extent(&launch->spec), ROLE_X))
+        launch->name = "spread";
+    return cvy_lower_pass(lowering, launch);
 }
 
 /* A thread for each channel. */
@@ -94,7 +103,7 @@ static const struct {
     [OP_MAX_POOL_GRAD] = {"max_pool_grad", TO_RESULT | HAS(INDICES) | FEATURE_TWO_STRIDES | EPILOGUE,
                           cvy_lower_pass},
     [OP_AVG_POOL] = {"avg_pool", TO_RESULT | AVERAGES | PROLOGUE | EPILOGUE, lower_average},
-    [OP_AVG_POOL_GRAD] = {"avg_pool_grad", TO_RESULT | AVERAGES | EPILOGUE, cvy_lower_pass},
+    [OP_AVG_POOL_GRAD] = {"avg_pool_grad", TO_RESULT | AVERAGES | EPILOGUE, lower_average_grad},
     [OP_BIAS] = {"bias", TO_RESULT | HAS(WEIGHT), cvy_lower_pass},
     [OP_DROPOUT] = {"dropout", TO_RESULT | HAS(INDICES), cvy_lower_pass},
     [OP_BIAS_GRAD] = {"map", TO_TARGET, cvy_lower_pass},
@@ -109,7 +118,8 @@ static const struct {
     [OP_BN_GRAD_FINALIZE] = {"bn_grad_finalize",
                              TO_RESULT | HAS(BN_MOMENTS) | HAS(WEIGHT) | HAS(TARGET) | HAS(TARGET2),
                              lower_table},
-    [OP_BN_GRAD_APPLY] = {"bn_grad_apply", TO_RESULT | HAS(BN_INPUT) | HAS(WEIGHT) | HAS(ADDEND),
+    [OP_BN_GRAD_APPLY] = {"bn_grad_apply",
+                          TO_RESULT | HAS(BN_INPUT) | HAS(WEIGHT) | HAS(ADDEND) | OTHER_NORM_SUMS,
                           cvy_lower_pass},
     [OP_BN_MERGE] = {"bn_merge", TO_RESULT, lower_table},
     [OP_BN_POOL] = {"bn_pool", TO_RESULT, lower_table},
@@ -136,5 +146,13 @@ KernelInfo cvy_cuda_lower(const NodeSpec *spec, const BackendConfig *settings, L
         launch.sources[role].role = role;
     lowering.node = launch;
     cvy_launch_keep(&launch, ~table);
-    return rows[spec->op].lower(&lowering, &launch) ? lowering.info : (KernelInfo){0};
+    if (!rows[spec->op].lower(&lowering, &launch) || !lowering.info.supported)
+        return (KernelInfo){0};
+    if (lowering.has_fused_engine) { /* which may lose its trial */
+        BackendConfig unfused = *settings;
+        unfused.no_fused_engines = true;
+        lowering.info.scratch_bytes =
+            cvy_max(lowering.info.scratch_bytes, cvy_cuda_lower(spec, &unfused, NULL, NULL).scratch_bytes);
+    }
+    return lowering.info;
 }

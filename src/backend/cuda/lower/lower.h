@@ -4,6 +4,6 @@
 
 #include "backend/cuda/lower/launch.h"
 
-/* Calls `visit`, which may be NULL, for each launch in order; for none where the node is declined. */
+/* Calls `visit`, which may be NULL, for each launch in order; it must be NULL for a node that is declined. */
 KernelInfo cvy_cuda_lower(const NodeSpec *spec, const BackendConfig *settings, LaunchVisitor *visit,
                           void *user);

@@ -2,19 +2,12 @@
 
 #include "base/sizes.h"
 
-int64_t cvy_cuda_dense_bytes(const TensorSpec *tensor) {
-    return cvy_spec_pixels(tensor) * tensor->c * cvy_dtype_bytes(tensor->dtype);
-}
-
 int64_t cvy_launch_traffic_bytes(const Launch *launch) {
-    bool overwrites = launch->kind == LAUNCH_CUDNN && !launch->problem.accumulates;
-    int64_t size_bytes = launch->kind == LAUNCH_CUDNN ? 0 : launch->partials_bytes;
-    for (int role = 0; role < ROLE_COUNT; role++)
-        size_bytes += cvy_cuda_dense_bytes(&launch->spec.operands[role]) *
-                      (role >= ROLE_FIRST_STATE && !overwrites ? 2 : 1);
-    return size_bytes - (launch->spec.stages.gate_is_bn_input
-                             ? cvy_cuda_dense_bytes(&launch->spec.operands[ROLE_GATE])
-                             : 0);
+    const int64_t size_bytes = cvy_spec_bytes(&launch->spec);
+    if (launch->kind != LAUNCH_CUDNN)
+        return size_bytes + launch->partials_bytes;
+    return size_bytes -
+           (launch->problem.accumulates ? 0 : cvy_spec_dense_bytes(&launch->spec.operands[ROLE_TARGET]));
 }
 
 View cvy_cuda_view(const TensorSpec *tensor, void *data) {
@@ -61,8 +54,9 @@ void cvy_launch_keep(Launch *launch, Features kept) {
     Stages *stages = &launch->spec.stages;
     *stages = (Stages){kept & FEATURE_X_ACTIVATION ? stages->x_activation : 0,
                        kept & FEATURE_ACTIVATION ? stages->activation : 0,
-                       kept & HAS(GATE) ? stages->gate : 0,
-                       kept & HAS(GATE) && stages->gate_first,
+                       kept & GATES ? stages->gate : 0,
+                       kept & GATES && stages->gate_first,
                        stages->norm_epsilon,
-                       kept & HAS(GATE) && stages->gate_is_bn_input};
+                       kept & HAS(GATE) && stages->gate_is_bn_input,
+                       kept & FEATURE_STORES_UNGATED && stages->stores_ungated};
 }

@@ -15,9 +15,9 @@ static const struct {
 } tuned[] = {TUNED_KERNELS(MAP_ROW, POOL_ROW)};
 
 static bool suits_tuned_kernels(const Launch *launch, int64_t channels) {
-    static const Role maps[] = {ROLE_X,        ROLE_DY,      ROLE_ADDEND, ROLE_GATE,
-                                ROLE_BN_INPUT, ROLE_X_SCALE, ROLE_SCALE,  ROLE_ADDEND_SCALE,
-                                ROLE_RESULT,   ROLE_ARGMAX,  ROLE_INDICES};
+    static const Role maps[] = {ROLE_X,        ROLE_DY,      ROLE_ADDEND,  ROLE_GATE,
+                                ROLE_BN_INPUT, ROLE_X_SCALE, ROLE_SCALE,   ROLE_ADDEND_SCALE,
+                                ROLE_RESULT,   ROLE_ARGMAX,  ROLE_INDICES, ROLE_X_OTHER};
     int32_t dtype = launch->spec.operands[ROLE_X].dtype;
     bool suits = channels % TUNED_WIDTH == 0 && (dtype == DTYPE_BF16 || dtype == DTYPE_F16);
     for (int i = 0; i < CVY_COUNT_OF(maps); i++) {
@@ -35,6 +35,7 @@ static int tune(const Lowering *lowering, Launch *launch, int64_t channels) {
     Features features = cvy_spec_features(&launch->spec) & ~(FEATURE_TWO_STRIDES | FEATURE_ADAPTIVE);
     for (int i = 0; i < CVY_COUNT_OF(tuned) && !launch->pattern; i++) {
         if (features == (tuned[i].pattern & (features | ~CUDA_ACTIVATIONS)) &&
+            (!GATES_BY_BN_INPUT(features) || launch->spec.stages.gate_is_bn_input) &&
             !(lowering->settings->plain_kernels & tuned[i].family) &&
             strcmp(launch->name, tuned[i].plain) == 0 && suits_tuned_kernels(launch, channels)) {
             launch->name = tuned[i].name;
@@ -60,14 +61,15 @@ static Tiling tiling_of(const TensorSpec *map, int width, int64_t stacked) {
     return tiling;
 }
 
-bool cvy_lower_pass(Lowering *lowering, Launch *launch) {
-    const NodeSpec *spec = &launch->spec;
-    const TensorSpec *map = &spec->operands[cvy_spec_has(spec, ROLE_RESULT) ? ROLE_RESULT : ROLE_X];
-    Launch totals = {LAUNCH_KERNEL, "totals"};
-    cvy_launch_bind(&totals, ROLE_RESULT, launch,
+Launch cvy_lower_totals(const Lowering *lowering, const Launch *summing) {
+    const NodeSpec *spec = &summing->spec;
+    const TensorSpec *map = &spec->operands[cvy_spec_extent(spec)];
+    Launch totals = {LAUNCH_KERNEL, "totals", .tiling = {cvy_spec_pixels(map), map->c},
+                     .blocks = {cvy_ceil_div(map->c, TOTAL_LANES)}};
+    cvy_launch_bind(&totals, ROLE_RESULT, summing,
                     cvy_spec_has(spec, ROLE_MOMENTS) ? ROLE_MOMENTS : ROLE_GRAD_SUMS);
-    cvy_launch_bind(&totals, ROLE_TARGET, launch, ROLE_TARGET);
-    cvy_launch_bind(&totals, ROLE_TARGET2, launch, ROLE_TARGET2);
+    cvy_launch_bind(&totals, ROLE_TARGET, summing, ROLE_TARGET);
+    cvy_launch_bind(&totals, ROLE_TARGET2, summing, ROLE_TARGET2);
     totals.sums = cvy_spec_has(spec, ROLE_MOMENTS)  ? SUMS_MOMENTS
                   : cvy_spec_features(&totals.spec) ? SUMS_PRODUCTS
                                                     : SUMS_NONE;
@@ -78,11 +80,16 @@ bool cvy_lower_pass(Lowering *lowering, Launch *launch) {
                 cvy_launch_bind(&totals, role, node, role);
         totals.spec.stages.norm_epsilon = node->spec.stages.norm_epsilon;
     }
+    return totals;
+}
 
+bool cvy_lower_pass(Lowering *lowering, Launch *launch) {
+    const TensorSpec *map = &launch->spec.operands[cvy_spec_extent(&launch->spec)];
+    Launch totals = cvy_lower_totals(lowering, launch);
     totals.tiling = tiling_of(map, tune(lowering, launch, map->c), cvy_spec_pixels(map));
     if (totals.sums != SUMS_NONE)
         totals.partials_bytes = totals.tiling.pixel_blocks * map->c * TALLY_FLOATS * (int64_t)sizeof(float);
-    totals.blocks[0] = cvy_ceil_div(map->c, TOTAL_LANES);
+    lowering->info.supported &= launch->pattern || !cvy_spec_has(&launch->spec, ROLE_BITS);
     launch->sums = totals.sums;
     launch->tiling = totals.tiling;
     launch->partials_bytes = totals.partials_bytes;
@@ -117,7 +124,7 @@ bool cvy_lower_layer_norm(Lowering *lowering, Launch *launch) {
     TensorSpec *facts = &launch->spec.operands[ROLE_SUMMARY];
     *facts = (TensorSpec){DTYPE_F32, 64, x->n, x->h, x->w, QUAD, QUAD};
     launch->sources[ROLE_SUMMARY] = (OperandSource){IN_SCRATCH};
-    lowering->staged_bytes = cvy_cuda_dense_bytes(facts);
+    lowering->staged_bytes = cvy_spec_dense_bytes(facts);
 
     Launch sums = *launch;
     sums.name = "pixel_sums";
