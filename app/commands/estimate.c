@@ -17,8 +17,8 @@ static const struct {
 /* Guesses, which no card has checked. Traffic and arithmetic are taken not to overlap. */
 static const double SHARE_OF_BANDWIDTH = 0.85, SHARE_OF_ARITHMETIC = 0.65, LAUNCH_SECONDS = 2e-6;
 
-convoy_status cvy_report_estimate(Invocation *call, const convoy_plan *plan, const char *card,
-                                  convoy_error *err) {
+convoy_status cvy_estimate_step(const convoy_plan *plan, const char *card, Estimate *estimate,
+                                convoy_error *err) {
     const convoy_layout *layout = convoy_plan_layout(plan);
     const convoy_pipeline *counts = convoy_plan_pipeline(plan);
     int i = 0;
@@ -39,11 +39,15 @@ convoy_status cvy_report_estimate(Invocation *call, const convoy_plan *plan, con
     double busy = (double)counts->traffic_bytes / (SHARE_OF_BANDWIDTH * cards[i].bytes_per_second) +
                   flops / (SHARE_OF_ARITHMETIC * peak) + (double)counts->launches * LAUNCH_SECONDS;
     double seconds = busy / layout->stage_count / (1 - layout->idle_share);
+    *estimate = (Estimate){cards[i].name, seconds, layout->batch / seconds};
+    return CONVOY_OK;
+}
+
+void cvy_report_estimate(Invocation *call, const Estimate *estimate) {
     cvy_print(&call->console,
               "estimate:       %.1f ms a step on %s, or %.0f images a second for each replica (not measured, "
               "and without communication)\n",
-              1e3 * seconds, cards[i].name, layout->batch / seconds);
-    cvy_json_put_string(&call->result, "card", cards[i].name);
-    cvy_json_put_number(&call->result, "estimated_step_seconds", seconds);
-    return CONVOY_OK;
+              1e3 * estimate->seconds, estimate->card, estimate->images_per_second);
+    cvy_json_put_string(&call->result, "card", estimate->card);
+    cvy_json_put_number(&call->result, "estimated_step_seconds", estimate->seconds);
 }

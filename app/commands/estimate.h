@@ -4,5 +4,11 @@
 #include "convoy/plan.h"
 #include "frame/command.h"
 
-convoy_status cvy_report_estimate(Invocation *call, const convoy_plan *plan, const char *card,
-                                  convoy_error *err);
+typedef struct {
+    const char *card;
+    double seconds, images_per_second; /* of one replica */
+} Estimate;
+
+convoy_status cvy_estimate_step(const convoy_plan *plan, const char *card, Estimate *estimate,
+                                convoy_error *err);
+void cvy_report_estimate(Invocation *call, const Estimate *estimate);

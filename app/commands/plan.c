@@ -42,11 +42,20 @@ static void print_stages(Console *console, const convoy_layout *layout, const co
     }
     cvy_print(console, "\nrecomputation:  %.1f%% more FLOPs\n",
               100 * (double)all.recomputed_flops / (double)all.flops);
-    if (pipeline->launches > 0)
-        cvy_print(console, "a step:         %s launches, which read and write %s\n",
-                  cvy_count_text(pipeline->launches).text, cvy_bytes_text(pipeline->traffic_bytes).text);
     if (all.host_bytes > 0)
         cvy_print(console, "on the host:    %s besides\n", cvy_bytes_text(all.host_bytes).text);
+}
+
+static void print_counts(Console *console, const convoy_options *options, const convoy_pipeline *pipeline) {
+    static const char *const switches[] = {"no-fused-engines", "no-engine-timing", "deterministic",
+                                           "no-fuse"};
+    const char *precision = convoy_options_text(options, "precision");
+    bool tries_fused = strcmp(precision, "bf16") == 0 || strcmp(precision, "fp16") == 0;
+    for (int i = 0; i < CVY_COUNT_OF(switches); i++)
+        tries_fused &= !convoy_options_flag(options, switches[i]);
+    cvy_print(console, "a step:         %s launches, which read and write %s%s\n",
+              cvy_count_text(pipeline->launches).text, cvy_bytes_text(pipeline->traffic_bytes).text,
+              tries_fused ? " if cuDNN's fused engines all win (--no-fused-engines: if none does)" : "");
 }
 
 static void print_plan(Console *console, const convoy_plan *plan) {
@@ -68,6 +77,8 @@ static void print_plan(Console *console, const convoy_plan *plan) {
               convoy_options_text(options, "recompute-scope"), convoy_options_text(options, "optimizer"),
               convoy_options_text(options, "variable-update"));
     print_stages(console, layout, convoy_plan_pipeline(plan));
+    if (convoy_plan_pipeline(plan)->launches > 0)
+        print_counts(console, options, convoy_plan_pipeline(plan));
     int64_t limit_bytes = convoy_options_integer(options, "memory-limit");
     if (limit_bytes > 0)
         cvy_print(console, "memory limit:   every stage fits %s\n", cvy_bytes_text(limit_bytes).text);
@@ -78,16 +89,20 @@ static convoy_status run_plan(Invocation *call, convoy_error *err) {
     CVY_TRY(convoy_plan_create_logged(call->options, NULL, &call->logger, &plan, err));
     const char *pass = cvy_flag_text(call, "dump");
     char *dump = NULL;
-    convoy_status status = pass ? convoy_plan_dump(plan, pass, &dump, err) : CONVOY_OK;
+    const char *card = cvy_flag_text(call, "card");
+    Estimate estimate;
+    convoy_status status = card ? cvy_estimate_step(plan, card, &estimate, err) : CONVOY_OK;
+    if (status == CONVOY_OK && pass)
+        status = convoy_plan_dump(plan, pass, &dump, err);
     if (dump) {
         cvy_print(&call->console, "%s", dump);
         cvy_json_put_string(&call->result, "dump", dump);
-    } else if (!pass) {
+    } else if (status == CONVOY_OK) {
         print_plan(&call->console, plan);
     }
     free(dump);
-    if (status == CONVOY_OK && cvy_flag_text(call, "card"))
-        status = cvy_report_estimate(call, plan, cvy_flag_text(call, "card"), err);
+    if (status == CONVOY_OK && card)
+        cvy_report_estimate(call, &estimate);
     cvy_record_layout(&call->result, convoy_plan_layout(plan), convoy_plan_pipeline(plan));
     cvy_record_config(&call->result, convoy_plan_options(plan), CONVOY_TASK_PLAN);
     convoy_plan_destroy(plan);

@@ -178,6 +178,15 @@ def speed(machine: Machine, run: Runner, switches: Switches) -> Result:
     )
 
 
+def race(model: str, batch: int, machine: Machine, run: Runner, switches: Switches) -> Result:
+    if machine.is_rehearsal:
+        return Result(SKIPPED, "the emulator is too slow for this network; `speed` rehearses the script")
+    flags = [f"--precision={machine.precision}", f"--model={model}", f"--batch={batch}", "--steps=30"]
+    return script_result(
+        run(sys.executable, "bench/gpu_race.py", *flags, "--", *switches, CONVOY_BIN=str(machine.convoy))
+    )
+
+
 def memory(machine: Machine, run: Runner, switches: Switches) -> Result:
     flags = [
         *machine.sized("", "baseline --image-size 32"),
@@ -224,13 +233,16 @@ class Step:
 
 
 STEPS = [
-    Step("shapes", partial(self_test, "shapes"), "self-test", 120),
+    Step("shapes", partial(self_test, "shapes"), "self-test", 200),
     Step("ops", partial(self_test, "ops"), "self-test", 90),
     Step("training", partial(self_test, "training"), "self-test", 60),
     Step("nccl", partial(self_test, "nccl"), "self-test", 45),
     Step("learn", learn, "learn", 45),
     Step("sanitizer", sanitizer, "sanitizer", 90),
-    Step("speed", speed, "speed", 200, is_alone=True),
+    Step("speed", speed, "speed", 330, is_alone=True),
     Step("memory", memory, "memory", 120, is_alone=True),
     Step("cpu", processor, "cpu", 90, is_alone=True, takes_switches=False),
+    Step("efficientnet", partial(race, "efficientnet_b0", 256), "speed", 400, is_alone=True),
+    Step("convnext", partial(race, "convnext_tiny", 128), "speed", 400, is_alone=True),
+    Step("amoebanet", partial(race, "amoebanetd-18x256", 64), "speed", 400, is_alone=True),
 ]

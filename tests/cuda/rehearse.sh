@@ -39,7 +39,7 @@ expect "skipped +sanitizer: "
 
 # Only the tuned form of batch norm's gradient loses a term.
 kernels=$root/convoy/src/backend/cuda/kernels/map.cu
-sed -i 's/bn_input\[i\] - mean\[i\]/bn_input[i] - (Form::WIDTH == QUAD ? mean[i] : 0.0f)/' "$kernels"
+sed -i 's/table.apply(form, v, partner)/table.apply(form, v, Form::WIDTH == QUAD ? partner : Values{})/' "$kernels"
 if gpu_check STEPS=ops; then
     echo "gpu-check passed with a faulty kernel" >&2
     exit 1

@@ -38,6 +38,27 @@ static void shared_graphs_train_as_the_reference_does(void **state) {
     convoy_model_destroy(model);
 }
 
+static void gradient_buckets_are_reduced_inside_the_graph_of_a_step(void **state) {
+    (void)state;
+    convoy_model *model = small_model();
+    int64_t operations[2];
+    for (int has_buckets = 0; has_buckets < 2; has_buckets++) {
+        PlanRequest request = rig_request(model, 2);
+        request.replicas = 2;
+        request.strategy = UPDATE_HOROVOD;
+        request.bucket_bytes = has_buckets ? 1024 : 1 << 20;
+        Rig rig = rig_create_on_gpus((const int[]){0, 1}, request);
+        rig_step(&rig, 0);
+        const Standin before = *standin();
+        rig_step(&rig, 0);
+        assert_int_equal(standin()->graph_launches - before.graph_launches, request.replicas);
+        operations[has_buckets] = standin()->nccl_operations - before.nccl_operations;
+        rig_destroy(&rig);
+    }
+    assert_true(operations[1] > operations[0]);
+    convoy_model_destroy(model);
+}
+
 static void a_large_weight_gradient_is_summed_over_parts_of_the_batch(void **state) {
     (void)state;
     for (DType dtype = DTYPE_F32; dtype <= DTYPE_BF16; dtype++) {
@@ -88,6 +109,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {CUDA_TEST(a_pipeline_of_many_chunks_replays_a_few_small_graphs),
                                        CUDA_TEST(shared_graphs_train_as_the_reference_does),
                                        CUDA_TEST(a_large_weight_gradient_is_summed_over_parts_of_the_batch),
+                                       CUDA_TEST(gradient_buckets_are_reduced_inside_the_graph_of_a_step),
                                        CUDA_TEST(engines_are_not_timed_on_zeros),
                                        CUDA_TEST(copies_between_gpus_go_straight_where_there_is_a_link)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -55,6 +55,9 @@ def test_a_plan_estimates_a_step_on_a_named_card(without_module):
     assert "not measured" in without_module.run(*plan, "h100").stdout
     assert "a100, h100" in without_module.error(*plan, "t4", status=2)
     assert "--device cuda" in without_module.error(*plan, "h100", "--device", "cpu", status=2)
+    assert "fused engines" in without_module.run(*plan, "h100", "--precision", "bf16").stdout
+    unfused = without_module.json(*plan, "h100", "--precision", "bf16", "--no-fused-engines")
+    assert unfused["traffic_bytes"] > halved["traffic_bytes"] and unfused["launches"] == halved["launches"]
     assert "has no bf16" in without_module.error(*plan, "v100", "--precision", "bf16", status=2)
 
 

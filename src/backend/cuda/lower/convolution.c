@@ -34,7 +34,7 @@ static bool is_symmetric(int64_t in, int64_t out, int64_t reach, int64_t stride,
 
 /* How the image reaches cuDNN: as it is; copied with its padding, which may be negative or lopsided; or
  * folded from space to depth, and the filter with it. */
-typedef enum { FRAME_NONE, FRAME_PADDED, FRAME_FOLDED } Framing;
+typedef enum { FRAME_NONE, FRAME_PADDED, FRAME_FOLDED } ImageFraming;
 
 /* A stem's three channels would be padded to eight. Folded, twelve of sixteen are used, at a stride of 1. */
 static bool folds(const NodeSpec *spec, int64_t channels, int64_t multiple) {
@@ -44,7 +44,7 @@ static bool folds(const NodeSpec *spec, int64_t channels, int64_t multiple) {
            !(cvy_spec_features(spec) & (PROLOGUE_STAGES | FEATURE_TWO_STRIDES | FEATURE_DILATION));
 }
 
-static Framing pose_problem(const NodeSpec *spec, bool tf32, ConvProblem *problem) {
+static ImageFraming pose_problem(const NodeSpec *spec, bool tf32, ConvProblem *problem) {
     const TensorSpec *image = &spec->operands[cvy_cuda_conv_role(spec->op, CONV_IMAGE)];
     const TensorSpec *features = &spec->operands[cvy_cuda_conv_role(spec->op, CONV_FEATURES)];
     const Window *window = &spec->attributes.window;
@@ -93,7 +93,7 @@ static bool is_staged(const Launch *engine, Role role) {
 }
 
 /* The launch of cuDNN, with a place in scratch for each tensor that needs one. */
-static Launch engine_for(Lowering *lowering, const Launch *node, Framing *framing) {
+static Launch engine_for(Lowering *lowering, const Launch *node, ImageFraming *framing) {
     const NodeSpec *spec = &node->spec;
     Launch engine = {LAUNCH_CUDNN, "cudnn", .spec = {spec->op, .attributes = spec->attributes}};
     *framing = pose_problem(spec, lowering->settings->tf32, &engine.problem);
@@ -130,7 +130,8 @@ static Launch pass_with(const Launch *node, Features stages, int sign) {
     return pass;
 }
 
-static void stage(Lowering *lowering, const Launch *node, const Launch *engine, Role role, Framing framing) {
+static void stage(Lowering *lowering, const Launch *node, const Launch *engine, Role role,
+                  ImageFraming framing) {
     bool is_image = role == cvy_cuda_conv_role(node->spec.op, CONV_IMAGE);
     Launch copy = pass_with(node, is_image ? PROLOGUE_STAGES : 0, is_image && framing);
     if (framing == FRAME_FOLDED && role != ROLE_DY)
@@ -141,7 +142,7 @@ static void stage(Lowering *lowering, const Launch *node, const Launch *engine, 
 }
 
 static void deliver(Lowering *lowering, const Launch *node, const Launch *engine, Role role,
-                    Framing framing) {
+                    ImageFraming framing) {
     Features stages = cvy_spec_features(&node->spec) & EPILOGUE_STAGES;
     if (!stages && !is_staged(engine, role))
         return;
@@ -161,7 +162,7 @@ static void deliver(Lowering *lowering, const Launch *node, const Launch *engine
 }
 
 static bool lower_whole(Lowering *lowering, const Launch *node) {
-    Framing framing;
+    ImageFraming framing;
     Launch engine = engine_for(lowering, node, &framing);
     /* A prologue is free where the image is copied anyway. Elsewhere it would cost a pass each time. */
     if (cvy_spec_features(&node->spec) & PROLOGUE_STAGES && !is_staged(&engine, ROLE_X))
