@@ -26,10 +26,18 @@ typedef struct {
     Range rows, depth, columns;
 } DirectStep;
 
+static bool packs_privately(const Sweep *sweep, Range columns) {
+    return sweep->plan->source == FILTERS_PRIVATE && !is_stored_as_packed(sweep->plan->call, columns);
+}
+
+/* Where only a narrow last block of filters needs packing, its tile is a step of its own. */
 static DirectStep step_at(const Sweep *sweep, int64_t row, int64_t depth, int64_t column) {
+    Range columns = cvy_range_from(column, sweep->plan->span_columns, sweep->columns.end);
+    const Range whole = {column, column + cvy_range_size(columns) / TILE_COLUMNS * TILE_COLUMNS};
+    if (whole.end > column && packs_privately(sweep, columns) && !packs_privately(sweep, whole))
+        columns = whole;
     return (DirectStep){cvy_range_from(row, sweep->plan->block_rows, sweep->rows.end),
-                        cvy_range_from(depth, sweep->chunk_depth, sweep->patches.depth),
-                        cvy_range_from(column, sweep->plan->span_columns, sweep->columns.end)};
+                        cvy_range_from(depth, sweep->chunk_depth, sweep->patches.depth), columns};
 }
 
 /* The first step that needs other patches. After the last, there are no rows. */
@@ -56,10 +64,6 @@ static void find_output_pixels(const Sweep *sweep, Range rows, int64_t *pixels) 
     }
 }
 
-static bool packs_privately(const Sweep *sweep, DirectStep step) {
-    return sweep->plan->source == FILTERS_PRIVATE && !is_stored_as_packed(sweep->plan->call, step.columns);
-}
-
 /* Points the product at a step's filters, unless they are private. */
 static void locate_filters(const Sweep *sweep, DirectStep step, Product *product) {
     product->b_block = word_count(sweep->patches.depth, sweep->plan->call.paired) * BLOCK;
@@ -68,7 +72,7 @@ static void locate_filters(const Sweep *sweep, DirectStep step, Product *product
 }
 
 static void list_filters(const Sweep *sweep, DirectStep step, Lookahead *ahead) {
-    if (packs_privately(sweep, step)) {
+    if (packs_privately(sweep, step.columns)) {
         cvy_conv_filters_ahead(&sweep->filters, step.depth, step.columns, ahead);
         return;
     }
@@ -117,7 +121,7 @@ static Product pack_operands(const Sweep *sweep, DirectStep step) {
                         plan->call.paired ? GATHER_DEPTH_PAIRS : GATHER_FLOATS, sweep->patch_buffer,
                         plan->patch_stride);
     }
-    if (packs_privately(sweep, step)) {
+    if (packs_privately(sweep, step.columns)) {
         product.b = sweep->filter_buffer;
         product.b_block = product.depth * BLOCK;
         cvy_conv_pack_filters(&sweep->filters, step.depth, step.columns, sweep->filter_buffer,
