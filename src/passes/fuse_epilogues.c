@@ -31,6 +31,9 @@ static bool append_stage(Node *producer, const Node *node) {
                            !producer->stages.activation;
     if (stage != STAGE_NONE && stage <= last && !adds_after_gate)
         return false;
+    for (int role = ROLE_X + 1; role < ROLE_FIRST_WRITTEN; role++)
+        if (node->operands[role] && producer->operands[role]) /* as BN_INPUT is, between two batch norms */
+            return false;
     producer->stages.activation |= node->stages.activation;
     producer->stages.gate |= node->stages.gate;
     producer->stages.gate_first |= adds_after_gate;

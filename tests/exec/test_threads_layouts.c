@@ -46,6 +46,30 @@ static convoy_model *tangled_model(bool norms) {
     return model;
 }
 
+/* For the rewrites of batch norm's gradient: channels that fill a byte of gates, a norm in a shortcut, and
+ * norms that read other norms, directly and through a sum. */
+static convoy_model *model_of_norms(void) {
+    convoy_error err;
+    convoy_model *model;
+    ASSERT_OK(convoy_model_create("norms", 4, &model, &err));
+    convoy_model_begin_layer(model, "stem");
+    convoy_tensor x = convoy_model_relu(model, unit(model, "c0", "n0", convoy_model_input(model), 8, 1));
+    convoy_model_begin_layer(model, "shortcut");
+    convoy_tensor branch = unit(model, "c1", "n1", x, 8, 1);
+    x = convoy_model_relu(model, convoy_model_add(model, branch, unit(model, "c2", "n2", x, 8, 1)));
+    convoy_model_begin_layer(model, "residual");
+    x = convoy_model_relu(model, convoy_model_add(model, unit(model, "c3", "n3", x, 8, 1), x));
+    convoy_model_begin_layer(model, "twice");
+    x = convoy_model_relu(model, convoy_model_batch_norm(model, "n5", unit(model, "c4", "n4", x, 8, 1)));
+    convoy_model_begin_layer(model, "preactivated");
+    x = unit(model, "c6", "n6", x, 8, 1);
+    x = convoy_model_add(model, convoy_model_relu(model, convoy_model_batch_norm(model, "n7", x)), x);
+    convoy_model_begin_layer(model, "head");
+    ASSERT_OK(convoy_model_finish(
+        model, convoy_model_linear(model, "fc", convoy_model_global_avg_pool(model, x), 4), &err));
+    return model;
+}
+
 static void assert_close(const char *what, int trial, double distance) {
     if (!(distance < 2e-5))
         fail_msg("trial %d: %s differ by %g", trial, what, distance);
@@ -157,6 +181,20 @@ static void random_layouts_match_one_device(void **state) {
         /* Fusion changes the cpu's rounding in forward, which can flip a ReLU; the reference's stays. */
         plain.no_fuse |= trial % 2 == 0;
         assert_same_training(trial % 2 ? "cpu" : "reference", request, plain, trial);
+    }
+    convoy_model_destroy(model);
+}
+
+static void rewritten_norm_gradients_match_unfused_ones(void **state) {
+    (void)state;
+    convoy_model *model = model_of_norms();
+    for (int trial = 0; trial < 20; trial++) {
+        Random random = cvy_random_stream(6, (uint64_t)trial, 0);
+        int balance[LAYERS];
+        PlanRequest request = random_layout(model, &random, balance), plain = on_one_device(request);
+        request.no_fuse = false;
+        plain.no_fuse = true;
+        assert_same_training("reference", request, plain, trial);
     }
     convoy_model_destroy(model);
 }
@@ -289,6 +327,7 @@ static void a_large_divided_tensor_reads_back_and_scores_in_order(void **state) 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_layouts_match_one_device),
+        cmocka_unit_test(rewritten_norm_gradients_match_unfused_ones),
         cmocka_unit_test(synchronized_batch_norm_matches_one_device_with_the_whole_batch),
         cmocka_unit_test(synchronized_batch_norm_takes_any_schedule_and_scope),
         cmocka_unit_test(uneven_chunks_weigh_by_their_size),
