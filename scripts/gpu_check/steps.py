@@ -135,7 +135,8 @@ def make_up_images(folder: Path, side: int) -> Path:
 def learn(machine: Machine, run: Runner, switches: Switches) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         images = os.environ.get("IDX") or make_up_images(Path(folder), 8 if machine.is_rehearsal else 28)
-        batch, steps = machine.sized("128 300", "20 16")
+        # Large enough for cuDNN's fused engines, which no other check of results replays in a graph.
+        batch, steps = machine.sized("256 300", "20 16")
         job = f"train --device cuda --model resnet20 --precision {machine.precision} --batch {batch}"
         job += " --augment none --lr 0.05 --timeout 20 --json"
         losses = []
@@ -237,7 +238,7 @@ STEPS = [
     Step("ops", partial(self_test, "ops"), "self-test", 90),
     Step("training", partial(self_test, "training"), "self-test", 60),
     Step("nccl", partial(self_test, "nccl"), "self-test", 45),
-    Step("learn", learn, "learn", 45),
+    Step("learn", learn, "learn", 90),
     Step("sanitizer", sanitizer, "sanitizer", 90),
     Step("speed", speed, "speed", 330, is_alone=True),
     Step("memory", memory, "memory", 120, is_alone=True),

@@ -137,15 +137,23 @@ static void add_fusable_cases(OpCaseList *list, DType dtype) {
     op_cases_add(list, ungated);
 }
 
+static void count_warning(void *count, convoy_log_level level, const char *line) {
+    *(int *)count += level == CONVOY_LOG_WARNING && strstr(line, "gives other results");
+}
+
 static void a_fused_engine_is_taken_only_where_it_wins_and_agrees(void **state) {
     (void)state;
     for (FusedEngines engines = FUSED_WIN; engines <= FUSED_ARE_REFUSED; engines++) {
         const DType dtype = engines % 2 ? DTYPE_F16 : DTYPE_BF16;
         standin()->settings.fused_engines = engines;
-        Backend *backend = open_cuda((BackendConfig){.dtype = dtype, .least_fused_bytes = 1});
+        int warnings = 0;
+        Backend *backend = open_cuda(
+            (BackendConfig){.dtype = dtype, .least_fused_bytes = 1, .logger = {count_warning, &warnings}});
         OpCaseList list = {0};
         add_fusable_cases(&list, dtype);
         assert_int_equal(op_cases_check(backend, &list, 0), list.count);
+        assert_int_equal(warnings > 0, engines >= FUSED_SUM_WRONGLY && engines <= FUSED_PASS_ZEROS);
+        const int64_t graphs_tried = standin()->fused_graphs;
         for (int64_t i = 0; i < list.count; i++) {
             convoy_error err;
             void *kernel;
@@ -155,12 +163,28 @@ static void a_fused_engine_is_taken_only_where_it_wins_and_agrees(void **state) 
             const LaunchTime *launch;
             for (int index = 0; (launch = backend->ops->launch_time(backend, kernel, index)); index++)
                 is_fused |= strcmp(launch->kernel, "cudnn-fused") == 0;
-            assert_int_equal(is_fused, engines == FUSED_WIN);
+            const Features gate = cvy_spec_features(&list.items[i].spec) & (HAS(GATE) | HAS(GATE_COEF));
+            assert_int_equal(is_fused,
+                             engines == FUSED_WIN || (engines == FUSED_PASS_ZEROS && gate != HAS(GATE)));
             backend->ops->release(backend, kernel);
         }
+        assert_int_equal(standin()->fused_graphs, graphs_tried); /* nothing is compiled twice */
         free(list.items);
         backend->ops->close(backend);
     }
+}
+
+static void a_fused_engine_that_crashes_names_its_switch(void **state) {
+    (void)state;
+    convoy_error err;
+    void *kernel;
+    standin()->settings.fused_engines = FUSED_CRASH;
+    Backend *backend = open_cuda((BackendConfig){.dtype = DTYPE_BF16, .least_fused_bytes = 1});
+    OpCase one = op_case_make(OP_CONV, DTYPE_BF16, (OpShape){2, 4, 4, 8, 8, 1, 1, 1}, WITH_MOMENTS);
+    one.spec.attributes.window.filter_block = 1;
+    assert_int_equal(backend->ops->prepare(backend, &one.spec, &kernel, &err), CONVOY_ERROR_DEVICE);
+    assert_non_null(strstr(err.message, "give `no-fused-engines`"));
+    backend->ops->close(backend);
 }
 
 int main(void) {
@@ -168,6 +192,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {CUDA_TEST(resnet50_moves_at_most_74_gb_in_600_launches),
                                        CUDA_TEST(the_plan_counts_the_launches_and_bytes_of_a_step),
                                        CUDA_TEST(training_is_as_close_as_the_unfused_reference),
-                                       CUDA_TEST(a_fused_engine_is_taken_only_where_it_wins_and_agrees)};
+                                       CUDA_TEST(a_fused_engine_is_taken_only_where_it_wins_and_agrees),
+                                       CUDA_TEST(a_fused_engine_that_crashes_names_its_switch)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

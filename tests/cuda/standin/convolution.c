@@ -82,13 +82,14 @@ static void run_step(const StandinStep *step, double **by_id) {
     by_id[second->id] = by_id[second->id] ? by_id[second->id] : load(second);
     if (!sums)
         by_id[step->result.id] = standin_new((size_t)element_count(&step->result) * sizeof(double));
-    const bool errs = convoy_standin.settings.fused_engines == FUSED_SUM_WRONGLY;
+    const bool errs = convoy_standin.settings.fused_engines == FUSED_SUM_WRONGLY,
+               passes_zeros = convoy_standin.settings.fused_engines == FUSED_PASS_ZEROS;
     for (int64_t i = 0, period = element_count(second); i < element_count(&step->value); i++) {
         const double value = by_id[step->value.id][i], other = by_id[second->id][i % period];
         const double outcomes[] = {value + other,
                                    value - other,
                                    value * other,
-                                   other > 0 ? value : 0,
+                                   other > 0 || (passes_zeros && other == 0) ? value : 0,
                                    other + value * (errs ? 1.03 : 1),
                                    other + value * value};
         by_id[step->result.id][sums ? i % period : i] = outcomes[step->kind];

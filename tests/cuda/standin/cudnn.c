@@ -259,6 +259,7 @@ cudnnStatus_t __wrap_cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescr
     standin_submit(handle->stream, WORK_ON_GPU, standin_convolve, &call, sizeof call);
     if (is_made_up(plan)) {
         standin->fused_launches++;
+        standin->has_crashed = standin->settings.fused_engines == FUSED_CRASH;
         standin_spend(handle->stream, standin->settings.fused_engines == FUSED_ARE_SLOW ? 100 : 0);
         return standin_leave(), CUDNN_STATUS_SUCCESS;
     }

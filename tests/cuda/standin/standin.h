@@ -22,7 +22,9 @@ typedef enum {
     FUSED_ARE_SLOW,
     FUSED_SUM_WRONGLY,
     FUSED_STORE_NOTHING,
-    FUSED_ARE_REFUSED
+    FUSED_PASS_ZEROS, /* their ReLU's gate is open at 0 */
+    FUSED_ARE_REFUSED,
+    FUSED_CRASH
 } FusedEngines;
 
 /* The program takes some from CONVOY_STANDIN_GPUS, CONVOY_STANDIN_FAULT and CONVOY_STANDIN_PLANS_ONLY. */
@@ -47,6 +49,7 @@ typedef struct {
 typedef struct {
     StandinSettings settings;
 
+    bool has_crashed; /* every wait for a stream fails from then on */
     int barriers_seen;
     int64_t live_objects; /* allocations, streams, events, graphs, descriptors, handles, communicators */
     int64_t graph_launches, nccl_operations, plans_made;

@@ -179,7 +179,8 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     standin_enter();
     standin_require_no_capture("synchronizing");
     await(end_of(receiver(stream)));
-    return standin_leave();
+    const bool has_crashed = convoy_standin.has_crashed;
+    return standin_leave(), has_crashed ? cudaErrorIllegalAddress : cudaSuccess;
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {

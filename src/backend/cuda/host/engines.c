@@ -27,9 +27,10 @@ void cvy_engines_stop(Engines *engines) {
     cvy_stopwatch_destroy(engines->stopwatch);
 }
 
-convoy_status cvy_engines_fill(Engines *engines, void *memory, int64_t count, DType dtype,
+convoy_status cvy_engines_fill(Engines *engines, void *memory, int64_t count, DType dtype, bool rectifies,
                                convoy_error *err) {
-    KernelArgs args = {.operands[ROLE_RESULT] = {memory, count, count, 1, 1, 1, (int16_t)dtype, true}};
+    KernelArgs args = {.stages.activation = rectifies ? ACTIVATION_RELU : ACTIVATION_NONE,
+                       .operands[ROLE_RESULT] = {memory, count, count, 1, 1, 1, (int16_t)dtype, true}};
     return cvy_cuda_check(cvy_cuda_launch_flat("noise", &args, count, engines->gpu->lanes[LANE_COMPUTE]),
                           "launching a kernel", err);
 }
@@ -94,7 +95,7 @@ static convoy_status try_candidates(Engines *engines, const Candidates *candidat
         memory.tensors[i] = (char *)block + offsets[i];
     if (times)
         status = cvy_engines_fill(engines, block, offsets[CONV_TENSOR_COUNT] / element_bytes,
-                                  (DType)best->problem.dtype, err);
+                                  (DType)best->problem.dtype, false, err);
     if (status == CONVOY_OK)
         status = take_fastest(engines, candidates, &memory, times, best, err);
     device->release(device, MEMORY_DEVICE, block, size_bytes);
@@ -124,14 +125,18 @@ static convoy_status search(Engines *engines, bool times, ChosenEngine *best, co
     return best->plan ? CONVOY_OK : refuse(&best->problem, err);
 }
 
+const ChosenEngine *cvy_engines_recall(const Engines *engines, const ConvProblem *problem) {
+    for (int64_t i = 0; i < engines->chosen.count; i++)
+        if (memcmp(&engines->chosen.items[i].problem, problem, sizeof *problem) == 0)
+            return &engines->chosen.items[i];
+    return NULL;
+}
+
 convoy_status cvy_engines_choose(Engines *engines, const ConvProblem *problem, cudnnBackendDescriptor_t *plan,
                                  convoy_error *err) {
-    for (int64_t i = 0; i < engines->chosen.count; i++) {
-        if (memcmp(&engines->chosen.items[i].problem, problem, sizeof *problem) == 0) {
-            *plan = engines->chosen.items[i].plan;
-            return CONVOY_OK;
-        }
-    }
+    const ChosenEngine *known = cvy_engines_recall(engines, problem);
+    if (known)
+        return *plan = known->plan, CONVOY_OK;
     ChosenEngine best = {*problem};
     CVY_TRY(search(engines, engines->times, &best, err));
     *plan = best.plan;

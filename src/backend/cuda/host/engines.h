@@ -8,8 +8,8 @@ enum { TIMED_RUNS = 3 };
 
 typedef struct {
     ConvProblem problem;
-    cudnnBackendDescriptor_t plan;
-    int64_t elapsed_ns; /* of its timed runs; 0 where it was not timed */
+    cudnnBackendDescriptor_t plan; /* NULL where no fused engine won */
+    int64_t elapsed_ns;            /* of its timed runs; 0 where it was not timed */
 } ChosenEngine;
 
 typedef struct {
@@ -26,8 +26,11 @@ typedef struct {
 /* Binds cuDNN to the compute lane. A zeroed or half-started value can be stopped. */
 convoy_status cvy_engines_start(Engines *engines, Gpu *gpu, const BackendConfig *config, convoy_error *err);
 void cvy_engines_stop(Engines *engines);
-/* With random values from -1 to 1, which draw power as real ones do. */
-convoy_status cvy_engines_fill(Engines *engines, void *memory, int64_t count, DType dtype, convoy_error *err);
+/* With random values from -1 to 1, which draw power as real ones do; perhaps after a ReLU. */
+convoy_status cvy_engines_fill(Engines *engines, void *memory, int64_t count, DType dtype, bool rectifies,
+                               convoy_error *err);
+/* What an earlier search for this problem settled on, or NULL. */
+const ChosenEngine *cvy_engines_recall(const Engines *engines, const ConvProblem *problem);
 /* The plan lasts until the engines stop. */
 convoy_status cvy_engines_choose(Engines *engines, const ConvProblem *problem, cudnnBackendDescriptor_t *plan,
                                  convoy_error *err);

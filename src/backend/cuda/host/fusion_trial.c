@@ -1,5 +1,6 @@
 #include "backend/cuda/host/fusion_trial.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -80,15 +81,25 @@ static convoy_status take_samples(const FusionTrial *trial, ResultSample *sample
     return device->synchronize(device, LANE_COMPUTE, err);
 }
 
+/* A gate without coefficients is a ReLU's result, so what an engine does at exactly zero decides all. */
+static convoy_status fill(const FusionTrial *trial, convoy_error *err) {
+    Engines *engines = &trial->cuda->engines;
+    const NodeSpec *spec = trial->spec;
+    const DType dtype = spec->operands[ROLE_X].dtype;
+    CVY_TRY(cvy_engines_fill(engines, trial->memory, trial->map_bytes / 2, dtype, false, err));
+    if (cvy_spec_has(spec, ROLE_GATE) && !cvy_spec_has(spec, ROLE_GATE_COEF))
+        CVY_TRY(cvy_engines_fill(engines, trial->operands[ROLE_GATE],
+                                 cvy_spec_span_bytes(&spec->operands[ROLE_GATE]) / 2, dtype, true, err));
+    return cvy_engines_fill(engines, trial->memory + trial->map_bytes,
+                            (trial->operand_bytes - trial->map_bytes) / 4, DTYPE_F32, false, err);
+}
+
 /* Leaves the time at INT64_MAX where the node does not run. */
 static convoy_status run(const FusionTrial *trial, const ReadyNode *node, ResultSample *samples,
                          int64_t *elapsed_ns, convoy_error *err) {
     Engines *engines = &trial->cuda->engines;
     *elapsed_ns = INT64_MAX;
-    CVY_TRY(cvy_engines_fill(engines, trial->memory, trial->map_bytes / 2,
-                             trial->spec->operands[ROLE_X].dtype, err));
-    CVY_TRY(cvy_engines_fill(engines, trial->memory + trial->map_bytes,
-                             (trial->operand_bytes - trial->map_bytes) / 4, DTYPE_F32, err));
+    CVY_TRY(fill(trial, err));
     bool runs = launches(trial, node, 1);
     CVY_TRY(take_samples(trial, samples, err));
     int64_t measured_ns = 0;
@@ -98,7 +109,7 @@ static convoy_status run(const FusionTrial *trial, const ReadyNode *node, Result
     cvy_stopwatch_settle(engines->stopwatch);
     if (runs)
         *elapsed_ns = measured_ns;
-    return CONVOY_OK;
+    return engines->gpu->device.synchronize(&engines->gpu->device, LANE_COMPUTE, err);
 }
 
 /* In the root mean square, to twice the rounding of bf16, since the two round at different places. */
@@ -131,15 +142,27 @@ static convoy_status race(const FusionTrial *trial, const ReadyNode *unfused, co
                              &candidates, NULL);
         for (int i = 0; i < candidates.count; i++) {
             engine->plan = candidates.plans[i];
-            CVY_TRY(run(trial, fused, samples + SAMPLED_PARTS, &elapsed_ns, err));
-            if (elapsed_ns < least_ns && agree(samples, samples + SAMPLED_PARTS)) {
+            convoy_error fault;
+            if (run(trial, fused, samples + SAMPLED_PARTS, &elapsed_ns, &fault) != CONVOY_OK)
+                return CVY_FAIL(err, CONVOY_ERROR_DEVICE,
+                                "a fused engine of cuDNN failed in its trial, so give `no-fused-engines`: %s",
+                                fault.message);
+            if (elapsed_ns >= least_ns)
+                continue;
+            if (!agree(samples, samples + SAMPLED_PARTS)) {
+                cvy_log(&engines->logger, CONVOY_LOG_WARNING,
+                        "a fused engine of cuDNN gives other results for a convolution of %" PRId64
+                        " to %" PRId64 " channels, and is passed over",
+                        engine->launch.problem.c, engine->launch.problem.k);
+            } else {
                 least_ns = elapsed_ns;
                 winner = engine->plan;
             }
         }
     }
     engine->plan = winner;
-    return CONVOY_OK;
+    return CVY_PUSH(engines->chosen, (ChosenEngine){engine->launch.problem, winner}) ? CONVOY_OK
+                                                                                     : CVY_OUT_OF_MEMORY(err);
 }
 
 static convoy_status hold_trial(CudaBackend *cuda, const NodeSpec *spec, const ReadyNode *unfused,
@@ -166,7 +189,11 @@ convoy_status cvy_fusion_try(CudaBackend *cuda, const NodeSpec *spec, ReadyNode 
     convoy_status status = cvy_ready_node_create(cuda, spec, &cuda->config, &fused, err);
     for (int i = 0; status == CONVOY_OK && i < fused->count; i++)
         engine = fused->launches[i].launch.problem.epilogue ? &fused->launches[i] : engine;
-    if (engine)
+    /* Nodes that differ only in what follows the sums, as a recomputed one does, share a verdict. */
+    const ChosenEngine *known = engine ? cvy_engines_recall(&cuda->engines, &engine->launch.problem) : NULL;
+    if (known)
+        engine->plan = known->plan;
+    else if (engine)
         status = hold_trial(cuda, spec, *node, fused, engine, err);
     const bool wins = status == CONVOY_OK && engine && engine->plan;
     free(wins ? *node : fused);

@@ -47,6 +47,7 @@ KERNEL noise_kernel(const KernelArgs args) {
         EACH(i, QUAD) {
             uint32_t bits = (uint32_t)(index * QUAD + i + 1) * 0x9e3779b1u;
             quad[i] = (float)(int32_t)((bits ^ bits >> 15) * 0x85ebca77u) * 0x1p-31f;
+            quad[i] = args.stages.activation ? rectified(quad[i]) : quad[i];
         }
         store_quad(result, 0, index * QUAD, quad);
     }
