@@ -271,10 +271,11 @@ static void zeros_are_skipped_unless_that_is_turned_off(void **state) {
 
 static void large_results_are_streamed_correctly(void **state) {
     (void)state;
-    Backend *backend = open_variant(NULL, 2, false);
+    Backend *backend = open_variant(NULL, 4, false);
     check(backend,
           op_case_make(OP_CONV, DTYPE_F32, (OpShape){1, 96, 257, 1, 64, 1, 1, 1, 0, 0}, WITH_MOMENTS));
-    check(backend, op_case_make(OP_CONV, DTYPE_BF16, (OpShape){1, 128, 257, 2, 96, 1, 1, 1, 0, 0}, 0));
+    /* Two threads' columns begin at a cache line, and two within one. */
+    check(backend, op_case_make(OP_CONV, DTYPE_BF16, (OpShape){1, 46, 46, 2, 1504, 1, 1, 1, 0, 0}, 0));
     backend->ops->close(backend);
 }
 

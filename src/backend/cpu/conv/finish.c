@@ -4,6 +4,9 @@ Epilogue cvy_conv_epilogue(const NodeSpec *spec, void *const *operands, void *su
     Epilogue epilogue = epilogue_of(spec, operands);
     /* A narrower tile writes single lines far apart, which are slower streamed. */
     epilogue.result.streams &= TILE_COLUMNS * 4 > LINE_BYTES;
+    /* A block of bf16 is half a line, so a piece may begin where no streamed store can. */
+    epilogue.result.streams &=
+        piece->columns.begin * cvy_dtype_bytes(epilogue.result.dtype) % LINE_BYTES == 0;
     if (epilogue.features & ANY_SUMS) {
         epilogue.sums =
             (ChannelSums *)sums + piece->row_part * cvy_ceil_div(spec->operands[ROLE_RESULT].c, VEC_LANES);
