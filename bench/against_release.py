@@ -86,13 +86,21 @@ def compare_steps(options: argparse.Namespace, model: str, batch: int, size: int
     return ratio >= 0.97, f"{model}, batch {batch}, {size} px: {ratio:.3f} of its {rate:.4g} images/s"
 
 
+def has_model(program: Path, model: str) -> bool:
+    return subprocess.run([program, "plan", "--model", model], capture_output=True).returncode == 0
+
+
 def speed(options: argparse.Namespace) -> Iterator[Finding]:
+    shared = [model for model in options.models if has_model(options.release, model)]
+    if not shared:
+        yield False, f"nothing to compare: the earlier build has none of {', '.join(options.models)}"
     for model in options.models:
-        if subprocess.run([options.release, "plan", "--model", model], capture_output=True).returncode:
+        if not has_model(PROGRAM, model):
+            yield False, f"this build has no model {model}"
+        elif model in shared:
+            yield from (compare_steps(options, model, batch, size) for batch, size in BATCHES_AND_SIZES)
+        else:
             print(f"skipped {model}, which the earlier build lacks")
-            continue
-        for batch, size in BATCHES_AND_SIZES:
-            yield compare_steps(options, model, batch, size)
 
 
 def main() -> None:
