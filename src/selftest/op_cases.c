@@ -377,8 +377,7 @@ void op_cases_add_others(OpCaseList *list, DType dtype) {
 
 bool op_case_is_lightened(const OpCase *test) {
     const NodeSpec *spec = &test->spec;
-    return cvy_spec_features(spec) &
-               (HAS(BITS) | HAS(GATE_BITS) | HAS(GRAD_TABLE) | FEATURE_STORES_UNGATED) ||
+    return cvy_spec_features(spec) & LIGHTENED_STAGES ||
            (spec->op != OP_MAP && cvy_spec_has(spec, ROLE_GRAD_SUMS) &&
             (spec->op == OP_BN_GRAD_APPLY || !cvy_spec_has(spec, ROLE_RESULT)));
 }

@@ -86,7 +86,7 @@ extern const ReferenceKernel cvy_reference_maps[OP_KERNEL_COUNT], cvy_reference_
 #define EPILOGUE                                                                                             \
     (HAS(COEF) | HAS(SCALE) | HAS(ADDEND) | HAS(ADDEND_COEF) | HAS(ADDEND_SCALE) | FEATURE_ACTIVATION |      \
      HAS(GATE) | HAS(GATE_COEF) | FEATURE_GATE_FIRST | HAS(MOMENTS) | HAS(GRAD_SUMS) | HAS(BN_INPUT) |       \
-     HAS(BN_MOMENTS) | HAS(GATE_BITS) | HAS(GRAD_TABLE) | HAS(BITS) | FEATURE_STORES_UNGATED)
+     HAS(BN_MOMENTS) | LIGHTENED_STAGES)
 
 Features cvy_reference_activations(void);
 double cvy_reference_prologue(const ReferenceCall *call, int64_t pixel, int64_t c);

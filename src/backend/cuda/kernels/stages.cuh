@@ -114,7 +114,11 @@ template <class Form> struct Epilogue {
         const Values ungated = v;
         if (!form.gates_first())
             gate(form, fetched, v);
-        norm_gradient.apply(form, v, bn_input);
+        /* A plain kernel has no registers to keep this table in. */
+        if (Form::WIDTH > QUAD)
+            norm_gradient.apply(form, v, bn_input);
+        else if (form.has(ROLE_GRAD_TABLE))
+            NormGradient<Form, ROLE_GRAD_TABLE>(form).apply(form, v, bn_input);
         return form.stores_ungated() ? ungated : v;
     }
 };
