@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -20,7 +19,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from peer import BENCH, PROGRAM, median_ratio
+from peer import PROGRAM, median_ratio, open_trainer, step_rate
 
 PLANNED = [
     "--model resnet18 --batch 32",
@@ -56,21 +55,6 @@ def plans(options: argparse.Namespace) -> Iterator[Finding]:
     for flags in PLANNED:
         ours, theirs = (run(program, "plan", flags)["total_bytes"] for program in (PROGRAM, options.release))
         yield ours / theirs <= 1.02, f"{flags}: {ours / theirs:.4f} of the release's {theirs} bytes"
-
-
-def open_trainer(program: Path, settings: dict[str, object]) -> subprocess.Popen[str]:
-    build = program.resolve().parent
-    paths = {"CONVOY_LIBRARY": str(build / "libconvoy.so"), "PYTHONPATH": str(build.parent / "python")}
-    command = [sys.executable, str(BENCH / "timed_steps.py"), json.dumps(settings)]
-    return subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env={**os.environ, **paths}
-    )
-
-
-def step_rate(trainer: subprocess.Popen[str]) -> float:
-    assert trainer.stdin and trainer.stdout
-    print(file=trainer.stdin, flush=True)
-    return float(trainer.stdout.readline())
 
 
 def compare_steps(options: argparse.Namespace, model: str, batch: int, size: int) -> Finding:

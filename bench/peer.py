@@ -62,3 +62,19 @@ def run_torch(flags: Sequence[object], script: str = "torch_bench.py") -> Measur
     if not TCMALLOC.exists():
         sys.exit(f"{TCMALLOC} is missing; set CONVOY_TORCH_ENV to an environment made as bench/peer.py shows")
     return measure([TORCH_PYTHON, BENCH / script, *flags], {"LD_PRELOAD": str(TCMALLOC)})
+
+
+def open_trainer(program: Path, settings: dict[str, object]) -> subprocess.Popen[str]:
+    """A process that takes a training step whenever step_rate asks."""
+    build = program.resolve().parent
+    paths = {"CONVOY_LIBRARY": str(build / "libconvoy.so"), "PYTHONPATH": str(build.parent / "python")}
+    command = [sys.executable, str(BENCH / "timed_steps.py"), json.dumps(settings)]
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env={**os.environ, **paths}
+    )
+
+
+def step_rate(trainer: subprocess.Popen[str]) -> float:
+    assert trainer.stdin and trainer.stdout
+    print(file=trainer.stdin, flush=True)
+    return float(trainer.stdout.readline())

@@ -1,4 +1,4 @@
-"""Takes a training step for each line of input and prints its images a second, for against_release.py."""
+"""Takes a training step for each line of input and prints its images a second, for peer.py."""
 
 import json
 import sys

@@ -5,6 +5,7 @@ Takes the same flags and prints one JSON object. race.py starts it, with tcmallo
 
 import argparse
 import json
+import sys
 import time
 from typing import Any
 
@@ -29,6 +30,7 @@ def parse_arguments() -> argparse.Namespace:
     }
     for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--on-demand", action="store_true", help="time a step for each line of input")
     options = parser.parse_args()
     if options.recompute == "always" and not options.model.startswith("amoebanetd"):
         parser.error("--recompute always needs an AmoebaNet-D, whose layers form a sequence")
@@ -59,6 +61,12 @@ def main() -> None:
             loss.backward()
         optimizer.step()
 
+    if options.on_demand:
+        for _ in sys.stdin:
+            start = time.perf_counter()
+            step()
+            print(options.batch / (time.perf_counter() - start), flush=True)
+        return
     for _ in range(options.warmup):
         step()
     start = time.perf_counter()
